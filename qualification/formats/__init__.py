@@ -1,0 +1,1 @@
+"""Readers that judge nothing and run nothing that they read."""

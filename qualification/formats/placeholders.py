@@ -1,0 +1,39 @@
+"""`{name}` and `{name:spec}` in commands and paths. All other braces are the user's text and stay as they are."""
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping
+
+_PLACEHOLDER = re.compile(r"\{\{(?P<escaped>\w+)\}\}|(?<!\$)\{(?P<name>[A-Za-z_]\w*)(?::(?P<spec>[^{}\s]{0,8}))?\}")
+
+
+def fill(template: str, values: Mapping[str, object]) -> str:
+    def replace(match: re.Match[str]) -> str:
+        if match["escaped"] in values:
+            return match[0][1:-1]
+        return format(values[match["name"]], match["spec"] or "") if match["name"] in values else match[0]
+
+    return _PLACEHOLDER.sub(replace, template)
+
+
+def fill_all(templates: Iterable[str], values: Mapping[str, object]) -> list[str]:
+    return [fill(template, values) for template in templates]
+
+
+def used(templates: Iterable[str]) -> set[str]:
+    return {match["name"] for template in templates for match in _PLACEHOLDER.finditer(template) if match["name"]}
+
+
+def check(key: str, templates: Iterable[str], samples: Mapping[str, object]) -> None:
+    """Raises ValueError for a misspelt placeholder or a bad format spec."""
+    for template in templates:
+        if "\0" in template:
+            raise ValueError(f"`{key}` holds a NUL character")
+        try:
+            fill(template, samples)
+        except ValueError as error:
+            raise ValueError(f"`{key}`: bad format in {template!r}: {error}") from None
+        # An argument with spaces is usually a program for `-c`, whose braces are its own.
+        for name in sorted(used([template]) - set(samples)) if len(template.split()) == 1 else ():
+            if near := difflib.get_close_matches(name.lower(), list(samples), 1):
+                raise ValueError(f"`{key}` has no placeholder {{{name}}}; did you mean {{{near[0]}}}?")
