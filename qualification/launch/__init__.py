@@ -1,0 +1,1 @@
+"""A command goes in; an exit record and a log come out."""

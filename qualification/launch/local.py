@@ -1,0 +1,120 @@
+"""Runs commands on this host, each under its own keeper (probes/keeper.py), a limited number at a time."""
+
+import contextlib
+import json
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+
+from qualification.launch.command import PROBES, Cancelled, Command, Exit
+
+# How long a keeper may take to end its processes and answer, beyond the command's own deadline.
+KEEPER_SECONDS = 30.0
+
+
+class Launcher:
+    def __init__(self, jobs: int) -> None:
+        self.jobs = jobs
+        self._free = jobs
+        self._change = threading.Condition()
+        self._lifelines: set[socket.socket] = set()
+        self._cancelled = False
+
+    def run(self, command: Command, *, alone: bool = False) -> Exit:
+        with self.slot(alone), self.started(command) as lifeline:
+            return self.wait(lifeline, command)
+
+    def cancel(self) -> None:
+        """Ends every command. Their callers, and any later ones, get Cancelled."""
+        with self._change:
+            self._cancelled = True
+            for lifeline in self._lifelines:
+                with contextlib.suppress(OSError):
+                    lifeline.shutdown(socket.SHUT_WR)
+            self._change.notify_all()
+
+    def check(self) -> None:
+        if self._cancelled:
+            raise Cancelled
+
+    @contextlib.contextmanager
+    def slot(self, alone: bool = False) -> Iterator[None]:
+        needed = self.jobs if alone else 1
+        with self._change:
+            self._change.wait_for(lambda: self._cancelled or self._free >= needed)
+            self.check()
+            self._free -= needed
+        try:
+            yield
+        finally:
+            with self._change:
+                self._free += needed
+                self._change.notify_all()
+
+    @contextlib.contextmanager
+    def lifeline(self) -> Iterator[tuple[socket.socket, socket.socket]]:
+        """Our end and the keeper's. On leaving, waits until the keeper has ended all that it started."""
+        with self._change:
+            self.check()
+            ours, theirs = socket.socketpair()
+            self._lifelines.add(ours)
+        try:
+            yield ours, theirs
+        finally:
+            theirs.close()
+            with contextlib.suppress(OSError):
+                ours.shutdown(socket.SHUT_WR)
+                ours.settimeout(KEEPER_SECONDS)
+                ours.recv(1)
+            with self._change:
+                self._lifelines.discard(ours)
+            ours.close()
+
+    @contextlib.contextmanager
+    def started(self, command: Command, descriptors: Sequence[int] = ()) -> Iterator[socket.socket]:
+        keeper = None
+        try:
+            with self.lifeline() as (ours, theirs):
+                keeper = subprocess.Popen(
+                    [sys.executable, "-I", "-S", "-B", str(PROBES / "keeper.py")],
+                    stdin=theirs.fileno(),
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    pass_fds=descriptors,
+                    start_new_session=True,
+                )
+                theirs.close()
+                self.send(ours, command, command.argv, descriptors)
+                yield ours
+        finally:
+            if keeper:
+                keeper.kill()
+                keeper.wait()
+
+    def send(
+        self, lifeline: socket.socket, command: Command, argv: Sequence[str], descriptors: Sequence[int] = ()
+    ) -> None:
+        command.log.parent.mkdir(parents=True, exist_ok=True)
+        command.log.write_bytes(b"")
+        request = {
+            "argv": list(argv),
+            "cwd": str(command.cwd),
+            "env": dict(command.env),
+            "timeout": command.timeout,
+            "log": str(command.log),
+            "descriptors": list(descriptors),
+        }
+        try:
+            lifeline.sendall(json.dumps(request).encode() + b"\n")
+        finally:
+            self.check()
+
+    def wait(self, lifeline: socket.socket, command: Command, *, warm: bool = False) -> Exit:
+        lifeline.settimeout(None if command.timeout is None else command.timeout + KEEPER_SECONDS)
+        answer = {"status": None, "seconds": 0.0}
+        with contextlib.suppress(OSError, ValueError), lifeline.makefile("rb") as file:
+            answer = json.loads(file.readline())
+        self.check()
+        return Exit(tuple(command.argv), str(command.cwd), timeout=command.timeout, warm=warm, **answer)  # type: ignore[arg-type]

@@ -1,0 +1,153 @@
+"""Stands in for a launch, so that a recipe's arguments can be read and nothing trains.
+
+As a program (`intercept.py NAME ARGUMENT...`) it is a launcher such as sbatch. Copied onto the path as sitecustomize,
+it stops Python launchers and the plan's named calls. $QUALIFY_INTERCEPT holds its settings.
+"""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import importlib
+import importlib.machinery
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from typing import Any
+
+SETTINGS = json.loads(os.environ.get("QUALIFY_INTERCEPT", "{}"))
+LAUNCHER_MODULES = {
+    "torch.distributed.run": "torchrun",
+    "torch.distributed.launch": "torchrun",
+    "ray.scripts.scripts": "ray",
+}
+LAUNCHER_MODULES["accelerate.commands.launch"] = "accelerate"
+parsed: dict[str, Any] = {}
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    if isinstance(value, argparse.Namespace) or (dataclasses.is_dataclass(value) and hasattr(value, "__dict__")):
+        value = dict(vars(value))
+    if depth < 8 and isinstance(value, Mapping):
+        return {str(key): plain(item, depth + 1) for key, item in value.items()}
+    if depth < 8 and isinstance(value, (list, tuple)):
+        return [plain(item, depth + 1) for item in value[:100]]
+    return value if value is None or isinstance(value, (bool, int, float, str)) else str(value)[:200]
+
+
+def record(launcher: str, argv: list[str], **more: Any) -> None:
+    env = {name: os.environ[name] for name in SETTINGS["variables"] if name in os.environ}
+    name = os.path.join(SETTINGS["folder"], f"{time.time_ns():020}-{os.getpid()}")
+    with open(name, "w") as file:
+        json.dump({"launcher": launcher, "argv": argv, "env": env, **more}, file)
+    os.rename(name, name + ".json")
+
+
+def leave() -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)
+
+
+def batch_script(argv: list[str]) -> tuple[str, list[str]]:
+    """The text of sbatch's script, from a file or from standard input, and its arguments."""
+    for index, word in enumerate(argv):
+        if not word.startswith("-") and os.path.isfile(word):
+            with open(word, errors="replace") as file:
+                text = file.read(1 << 20)
+            if text.startswith("#!"):
+                return text, argv[index + 1 :]
+    return ("" if any(word.startswith("--wrap") for word in argv) else sys.stdin.read(1 << 20)), []
+
+
+def as_program(name: str, argv: list[str]) -> int:
+    if name != "sbatch":
+        record(name, argv)
+        return 0
+    script, arguments = batch_script(argv)
+    record(name, argv, directives=[line[7:].strip() for line in script.splitlines() if line.startswith("#SBATCH")])
+    print("1" if "--parsable" in argv else "Submitted batch job 1", flush=True)
+    if not (script and SETTINGS["follow_batch"]):
+        return 0
+    job = {"SLURM_JOB_ID": "1", "SLURM_JOB_NODELIST": "localhost", "SLURM_SUBMIT_DIR": os.getcwd(), **os.environ}
+    return subprocess.run(
+        ["bash", "-c", script, "batch", *arguments], env=job, stdout=sys.stderr, check=False
+    ).returncode
+
+
+def stand_in(call: str) -> Any:
+    def stop(*arguments: Any, **named: Any) -> None:
+        values = dict(parsed)
+        for argument in (*map(plain, arguments), plain(named)):
+            values.update(argument if isinstance(argument, dict) else {})
+        record(call, sys.argv[1:], values=values)
+        leave()
+
+    return stop
+
+
+class CallFinder:
+    """Replaces each named call as soon as the module that offers it has been run."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        calls = [call for call in SETTINGS["calls"] if call.startswith(name + ".")]
+        others = [finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec")]
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None) if calls else None
+        if spec is None or not hasattr(spec.loader, "__dict__") or isinstance(spec.loader, type):
+            return spec
+        loader: Any = spec.loader
+        execute = loader.exec_module
+
+        def exec_module(module: Any) -> None:
+            execute(module)
+            for call in calls if module.__name__ == name else ():
+                *owners, attribute = call[len(name) + 1 :].split(".")
+                owner = module
+                for part in owners:
+                    owner = getattr(owner, part, None)
+                if hasattr(owner, attribute):
+                    setattr(owner, attribute, stand_in(call))
+
+        loader.exec_module = exec_module
+        return spec
+
+
+def remember_parsing() -> None:
+    """So that defaults count too, and not only what was typed."""
+    parse = argparse.ArgumentParser.parse_known_args
+
+    def parse_known_args(*arguments: Any, **named: Any) -> Any:
+        result = parse(*arguments, **named)
+        parsed.update(plain(result[0]) if isinstance(result[0], argparse.Namespace) else {})
+        return result
+
+    argparse.ArgumentParser.parse_known_args = parse_known_args  # type: ignore[method-assign]
+
+
+def as_site() -> None:
+    with open("/proc/self/cmdline", "rb") as file:
+        words = [os.fsdecode(word) for word in file.read().split(b"\0")[1:-1]]
+    while words and words[0].startswith("-") and words[0] not in ("-m", "-c"):
+        del words[0]
+    module = words[1] if words[:1] == ["-m"] and words[1:] else ""
+    name = LAUNCHER_MODULES.get(module, module) or os.path.basename("".join(words[:1]))
+    if name in SETTINGS["programs"]:  # Started by its full path, or with -m, where the PATH has no say.
+        record(name, words[2 if module else 1 :])
+        leave()
+    if SETTINGS["calls"]:
+        remember_parsing()
+        sys.meta_path.insert(0, CallFinder())
+    here = os.path.dirname(os.path.abspath(__file__))
+    own = importlib.machinery.PathFinder.find_spec("sitecustomize", [p for p in sys.path if os.path.abspath(p) != here])
+    if own and own.loader:
+        own.loader.exec_module(importlib.util.module_from_spec(own))
+
+
+if __name__ == "__main__":
+    sys.exit(as_program(sys.argv[1], sys.argv[2:]))
+elif SETTINGS:
+    as_site()
