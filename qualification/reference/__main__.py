@@ -1,0 +1,4 @@
+from qualification.reference import main, settings
+
+if __name__ == "__main__":
+    main.train(settings.parse())

@@ -1,0 +1,98 @@
+"""One model with its optimizer and schedule: what the training loop needs of a back end, and the plain torch one."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from qualification.reference.settings import Settings
+
+# The rate starts and ends at this share of its peak, so that no step is idle.
+LR_FLOOR = 0.5
+
+
+class Learner(Protocol):
+    def __call__(self, tokens: Tensor) -> Tensor:
+        """The actor's [B,S,V] logits or the critic's [B,S] values."""
+
+    def step(self, loss: Tensor, samples: int) -> float:
+        """One optimizer step on `samples` samples over all ranks. Returns the gradient's norm before clipping."""
+
+    def weights(self) -> dict[str, Tensor]:
+        """Under Hugging Face's names, each shared tensor once."""
+
+    def save(self, folder: Path) -> None: ...
+
+    def load(self, folder: Path) -> None: ...
+
+
+def read(path: Path) -> Any:
+    return torch.load(path, map_location="cpu", weights_only=True)
+
+
+class Schedule:
+    """Linear warm-up, then linear decay. It advances by samples consumed, not by steps."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer, peak: float, warmup: int, total: int) -> None:
+        self.optimizer, self.peak, self.warmup, self.total = optimizer, peak, warmup, total
+        self.samples = 0
+        self.advance(0)
+
+    def advance(self, samples: int) -> None:
+        self.samples += samples
+        if self.samples < self.warmup:
+            height = self.samples / self.warmup
+        else:
+            height = max(self.total - self.samples, 0) / max(self.total - self.warmup, 1)
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.peak * (LR_FLOOR + (1 - LR_FLOOR) * height)
+
+    def state_dict(self) -> dict[str, int]:
+        return {"samples": self.samples}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        self.samples = state["samples"]
+        self.advance(0)
+
+
+class TorchLearner:
+    def __init__(self, model: nn.Module, optimizer: str, lr: float, settings: Settings) -> None:
+        self.model, self.max_grad_norm = model, settings.max_grad_norm
+        self.optimizer: torch.optim.Optimizer
+        if optimizer == "adam":
+            self.optimizer = torch.optim.AdamW(model.parameters(), lr, weight_decay=settings.weight_decay)
+        else:
+            self.optimizer = torch.optim.SGD(
+                model.parameters(), lr, settings.momentum, weight_decay=settings.weight_decay
+            )
+        self.schedule = Schedule(self.optimizer, lr, settings.warmup_samples, settings.total_samples)
+
+    def __call__(self, tokens: Tensor) -> Tensor:
+        output: Tensor = self.model(tokens)
+        return output
+
+    def step(self, loss: Tensor, samples: int) -> float:
+        self.optimizer.zero_grad()
+        loss.backward()
+        norm = nn.utils.clip_grad_norm_(self.model.parameters(), self.max_grad_norm)
+        self.optimizer.step()
+        self.schedule.advance(samples)
+        return float(norm)
+
+    def weights(self) -> dict[str, Tensor]:
+        return {name: parameter.detach() for name, parameter in self.model.named_parameters()}
+
+    def _parts(self) -> dict[str, Any]:
+        return {"model.pt": self.model, "optimizer.pt": self.optimizer, "scheduler.pt": self.schedule}
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir()
+        for name, part in self._parts().items():
+            torch.save(part.state_dict(), folder / name)
+
+    def load(self, folder: Path) -> None:
+        for name, part in self._parts().items():
+            part.load_state_dict(read(folder / name))

@@ -1,0 +1,93 @@
+"""A learner made of Megatron's DDP, optimizer, scheduler and distributed checkpoint."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from megatron.core import dist_checkpointing, parallel_state
+from megatron.core.distributed import DistributedDataParallel, DistributedDataParallelConfig
+from megatron.core.optimizer import OptimizerConfig, get_megatron_optimizer
+from megatron.core.optimizer_param_scheduler import OptimizerParamScheduler
+from torch import Tensor, nn
+
+from qualification.reference.learner import LR_FLOOR
+from qualification.reference.megatron import convert
+from qualification.reference.megatron.model import LoopedGPT
+from qualification.reference.model import Actor, Critic
+from qualification.reference.settings import Settings
+
+
+def _momentum_to_load_into(optimizer: torch.optim.Optimizer, config: object = None) -> None:
+    """Megatron loads only into state that exists, and has no initialiser for torch's SGD.
+
+    Adam's would give it moments that it does not have, and leave out the momentum that it does.
+    """
+    for group in optimizer.param_groups:
+        for parameter in group["params"] if group["momentum"] else ():
+            optimizer.state[parameter].setdefault("momentum_buffer", torch.zeros_like(parameter))
+
+
+class MegatronLearner:
+    def __init__(self, source: nn.Module, optimizer: str, lr: float, settings: Settings) -> None:
+        assert isinstance(source, (Actor, Critic))
+        self.model = LoopedGPT(source)
+        self.parallel = DistributedDataParallel(self.model.config, DistributedDataParallelConfig(), self.model)
+        config = OptimizerConfig(
+            optimizer=optimizer,
+            lr=lr,
+            min_lr=lr * LR_FLOOR,
+            weight_decay=settings.weight_decay,
+            sgd_momentum=settings.momentum,
+            clip_grad=settings.max_grad_norm,
+        )
+        self.optimizer = get_megatron_optimizer(config, [self.parallel])
+        for part in getattr(self.optimizer, "chained_optimizers", [self.optimizer]):
+            part.init_state_fn = part.init_state_fn or _momentum_to_load_into
+        self.schedule = OptimizerParamScheduler(
+            self.optimizer,
+            init_lr=lr * LR_FLOOR,
+            max_lr=lr,
+            min_lr=lr * LR_FLOOR,
+            lr_warmup_steps=settings.warmup_samples,
+            lr_decay_steps=max(settings.total_samples, settings.warmup_samples + 1),
+            lr_decay_style="linear",
+            start_wd=settings.weight_decay,
+            end_wd=settings.weight_decay,
+            wd_incr_steps=settings.total_samples,
+            wd_incr_style="constant",
+        )
+
+    def __call__(self, tokens: Tensor) -> Tensor:
+        output: Tensor = self.parallel(tokens)
+        return output
+
+    def step(self, loss: Tensor, samples: int) -> float:
+        self.parallel.zero_grad_buffer()
+        self.optimizer.zero_grad()
+        loss.backward()
+        self.parallel.finish_grad_sync()
+        _, norm, _ = self.optimizer.step()
+        self.schedule.step(samples)
+        return float(norm)
+
+    def weights(self) -> dict[str, Tensor]:
+        return convert.from_megatron({name: p.detach() for name, p in self.model.named_parameters()}, self.model.shape)
+
+    def _state(self, loading: bool) -> dict[str, Any]:
+        metadata = {"dp_cp_group": parallel_state.get_data_parallel_group(with_context_parallel=True)}
+        model = self.model.sharded_state_dict(metadata=metadata)
+        optimizer = self.optimizer.sharded_state_dict(model, is_loading=loading)
+        return {"model": model, "optimizer": optimizer, "opt_param_scheduler": self.schedule.state_dict()}
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        torch.distributed.barrier()
+        dist_checkpointing.save(self._state(loading=False), str(folder))
+
+    def load(self, folder: Path) -> None:
+        state = dist_checkpointing.load(self._state(loading=True), str(folder))
+        self.model.load_state_dict(state["model"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.schedule.load_state_dict(state["opt_param_scheduler"])

@@ -1,0 +1,99 @@
+"""The rollout engine. It has its own copy of the weights, and a publication is the only way to change them."""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from qualification.reference.config import ModelConfig
+from qualification.reference.model import Actor, KVCache
+from qualification.reference.objectives import log_distribution
+
+
+def digest(weights: Mapping[str, Tensor]) -> str:
+    """Covers names, dtypes, shapes and values, so it does not depend on files or sharding."""
+    total = hashlib.sha256()
+    for name in sorted(weights):
+        tensor = weights[name].detach().cpu().contiguous()
+        total.update(f"{name} {tensor.dtype} {list(tensor.shape)}\n".encode())
+        total.update((ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr()))  # No NumPy in the subject.
+    return total.hexdigest()
+
+
+@dataclass(frozen=True)
+class Publication:
+    version: int
+    digest: str
+    weights: Mapping[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Response:
+    tokens: list[int]
+    logprobs: list[float]
+
+
+class RolloutEngine:
+    def __init__(self, config: ModelConfig, device: str, dtype: torch.dtype) -> None:
+        self.config, self.device = config, device
+        self.model = Actor(config, device, dtype).requires_grad_(False)
+        self.version = 0
+        self.committed: str | None = None
+
+    def held_digest(self) -> str:
+        """Of the weights that it holds now, whatever it was told."""
+        return digest(dict(self.model.named_parameters()))
+
+    def receive(self, publication: Publication) -> None:
+        repeated = publication.version == self.version and self.committed not in (None, publication.digest)
+        if repeated or publication.version < self.version:
+            raise ValueError(f"version {publication.version} cannot replace version {self.version}")
+        self.committed = None
+        for name, parameter in self.model.named_parameters():
+            parameter.copy_(publication.weights[name].detach())
+        if self.held_digest() != publication.digest:
+            raise ValueError(f"the weights of version {publication.version} do not have the published digest")
+        self.version, self.committed = publication.version, publication.digest
+
+    def generate(
+        self, prompts: Sequence[list[int]], seeds: Sequence[int], limit: int, temperature: float
+    ) -> list[Response]:
+        """Each sample has its own generator, so the global RNG plays no part."""
+        if self.committed is None:
+            raise RuntimeError("the engine has no committed weights")
+        responses = [Response([], []) for _ in prompts]
+        for length in sorted({len(prompt) for prompt in prompts}):
+            rows = [row for row, prompt in enumerate(prompts) if len(prompt) == length]
+            generators = [torch.Generator().manual_seed(seeds[row]) for row in rows]
+            tokens = torch.tensor([prompts[row] for row in rows], device=self.device)
+            self._decode(tokens, generators, [responses[row] for row in rows], limit, temperature)
+        return responses
+
+    @torch.no_grad()
+    def _decode(
+        self,
+        tokens: Tensor,
+        generators: list[torch.Generator],
+        responses: list[Response],
+        limit: int,
+        temperature: float,
+    ) -> None:
+        cache = KVCache(self.config)
+        active = set(range(len(responses)))
+        for _ in range(limit):
+            logprobs = log_distribution(self.model(tokens, cache)[:, -1], temperature).cpu()
+            drawn = [
+                int(torch.multinomial(row.exp(), 1, generator=g)) for row, g in zip(logprobs, generators, strict=True)
+            ]
+            for row in active:
+                responses[row].tokens.append(drawn[row])
+                responses[row].logprobs.append(float(logprobs[row, drawn[row]]))
+            active = {row for row in active if drawn[row] not in self.config.eos_tokens}
+            if not active:
+                return
+            tokens = torch.tensor(drawn, device=self.device)[:, None]
