@@ -1,0 +1,1 @@
+"""Lock files of every kind, reduced to one record."""
