@@ -1,0 +1,1 @@
+"""What every stage is given, and the shape that every stage has."""

@@ -1,0 +1,1 @@
+"""Bundles: writing, sealing, signing, publishing and reporting."""

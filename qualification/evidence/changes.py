@@ -1,0 +1,70 @@
+"""What changed between two bundles, for "it passed last week"."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from qualification.evidence.manifest import Manifest
+from qualification.evidence.summary import Summary
+from qualification.findings import Verdict
+
+NOT_MEASURED = "not measured: only matched GPU campaigns can be timed against each other, and neither bundle has one"
+
+Table = dict[str, str]
+
+
+class Change(msgspec.Struct, frozen=True):
+    """A side is None where the thing is absent."""
+
+    name: str
+    a: str | None
+    b: str | None
+
+
+class Changes(msgspec.Struct, frozen=True):
+    changes: dict[str, list[Change]]
+    not_compared: list[str]
+    """Topics that only one bundle recorded."""
+    speed: str = NOT_MEASURED
+    memory: str = NOT_MEASURED
+
+
+def _pin(pin: Mapping[str, object]) -> str:
+    return f"{pin['files']} files, {str(pin['digest'])[:16]}" + (
+        f", commit {str(pin['commit'])[:12]}" if pin["commit"] else ""
+    )
+
+
+def tables(result: Manifest | Summary) -> dict[str, Table]:
+    """By topic. A topic is left out if its stage did not run."""
+    origin = result if isinstance(result, Summary) else result.subject
+    verdicts = {"run": str(result.verdict), **{name: str(stage.verdict) for name, stage in result.stages.items()}}
+    findings = {
+        " ".join(filter(None, [f.rule, f.name, f.where])): "waived" if f.waived else str(f.verdict)
+        for stage in result.stages.values()
+        for f in stage.findings
+        if f.waived or f.verdict is not Verdict.PASS
+    }
+    if isinstance(result, Summary):
+        versions, packages = result.versions, result.packages
+        libraries = {name: " ".join(d for n, d in result.libraries if n == name) for name, _ in result.libraries}
+        pins = {f"pin {number}": _pin(pin) for number, pin in enumerate(result.pins, 1)}
+    else:
+        versions = result.versions | result.fact("deps", "toolchain")
+        packages, libraries = result.fact("deps", "packages"), result.fact("native", "libraries")
+        pins = {
+            name: _pin(entry.facts["pin"]) for name, entry in result.entries("sources").items() if "pin" in entry.facts
+        }
+        verdicts |= {f"{s} {n}": str(e.verdict) for s in result.stages for n, e in result.entries(s).items() if n != s}
+    subject = {"commit": origin.commit or "none", "tree": "dirty" if origin.dirty else "clean"}
+    optional = {"packages": packages, "libraries": libraries, "pins": pins}
+    always = {"verdicts": verdicts, "findings": findings, "subject": subject, "versions": versions}
+    return always | {topic: table for topic, table in optional.items() if table}
+
+
+def between(first: Mapping[str, Table], second: Mapping[str, Table]) -> Changes:
+    changes = {}
+    for topic in (topic for topic in first if topic in second):
+        a, b = first[topic], second[topic]
+        changes[topic] = [Change(name, a.get(name), b.get(name)) for name in {**a, **b} if a.get(name) != b.get(name)]
+    return Changes(changes, sorted(first.keys() ^ second.keys()))

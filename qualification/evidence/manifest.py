@@ -1,0 +1,86 @@
+"""`run.json` records how a run was asked for; `manifest.json` is what the judges made of it, and only a claim."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from qualification.findings import Finding, Verdict
+
+FORMAT = 1
+MANIFEST_FILE = "manifest.json"
+RUN_FILE = "run.json"
+PLAN_FILE = "plan.toml"
+STAGES_FOLDER = "stages"
+
+
+class SubjectRecord(msgspec.Struct, frozen=True):
+    name: str
+    python: str
+    cwd: str
+    commit: str
+    dirty: bool
+
+
+class Run(msgspec.Struct, frozen=True):
+    format: int
+    nonce: str
+    created: str
+    subject: SubjectRecord
+    requested: tuple[str, ...]
+    stages: tuple[str, ...]
+    strict: bool
+    cold: bool
+    jobs: int
+    qualify: str
+    judges: str
+    """A digest of the code that judged."""
+    seconds: dict[str, float]
+
+
+class EntryResult(msgspec.Struct, frozen=True):
+    verdict: Verdict
+    coverage: str
+    facts: dict[str, Any]
+
+
+class StageResult(msgspec.Struct, frozen=True):
+    verdict: Verdict
+    findings: tuple[Finding, ...]
+    coverage: str
+    seconds: float
+    entries: dict[str, EntryResult]
+
+
+class Scope(msgspec.Struct, frozen=True):
+    stages: tuple[str, ...]
+    not_run: tuple[str, ...]
+    """Stages that the plan has and the command line left out."""
+    strict: bool
+    not_shown: tuple[str, ...]
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    format: int
+    verdict: Verdict
+    created: str
+    nonce: str
+    subject: SubjectRecord
+    environment: str
+    """A digest of the interpreter's version, its platform and every installed distribution's version."""
+    versions: dict[str, str]
+    scope: Scope
+    stages: dict[str, StageResult]
+    sizes: dict[str, int]
+
+    def findings(self) -> Iterator[tuple[str, Finding]]:
+        return ((name, finding) for name, stage in self.stages.items() for finding in stage.findings)
+
+    def entries(self, stage: str) -> dict[str, EntryResult]:
+        return self.stages[stage].entries if stage in self.stages else {}
+
+    def fact(self, stage: str, name: str) -> dict[str, Any]:
+        """A table that the stage's entries record, such as `packages`; empty if the stage did not run."""
+        return {
+            key: value for entry in self.entries(stage).values() for key, value in entry.facts.get(name, {}).items()
+        }

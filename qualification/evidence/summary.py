@@ -1,0 +1,120 @@
+"""The public summary. It is built from an allow-list: each field is a count, a digest, a version or a word of ours.
+
+Nothing that a user or a subject wrote passes through, so there is nothing to scrub: no entry name, path, command,
+message or test id, and no digest of a private file.
+"""
+
+import re
+from collections import Counter
+from typing import Any
+
+import msgspec
+
+from qualification.evidence.manifest import EntryResult, Manifest, StageResult
+from qualification.findings import Finding, Verdict, overall
+
+KIND = "summary"
+REPORT_FILE = "report.md"
+
+_NAME = re.compile(r"\w[\w.+-]{0,127}", re.ASCII)
+_VERSION = re.compile(r"\d+(?:[.!]\d+)*(?:\.?(?:a|b|rc|post|dev)\d+)*(?:\+(?:cpu|cu\d+|rocm[\d.]+|xpu)(?![\w.]))?")
+_DIGEST = re.compile(r"[0-9a-f]{40,64}")
+_MACHINES = ("x86_64", "aarch64", "arm64", "ppc64le")
+_OWN_WORDS = ("objective", "backend", "start", "updates", "seen", "not_seen", "counts")
+
+
+class PublicEntry(msgspec.Struct, frozen=True):
+    verdict: Verdict
+    facts: dict[str, Any]
+
+
+class PublicStage(msgspec.Struct, frozen=True):
+    verdict: Verdict
+    findings: list[Finding]
+    """Their rules and verdicts alone, each once."""
+    counts: dict[str, int]
+    entries: list[PublicEntry]
+
+
+class Summary(msgspec.Struct, frozen=True):
+    format: int
+    kind: str
+    verdict: Verdict
+    private_id: str
+    judges: str
+    date: str
+    commit: str
+    dirty: bool
+    environment: str
+    strict: bool
+    versions: dict[str, str]
+    not_shown: list[str]
+    stages: dict[str, PublicStage]
+    packages: dict[str, str]
+    pins: list[dict[str, Any]]
+    libraries: list[tuple[str, str]]
+
+
+def _version(text: str) -> str:
+    """A local label other than a build's may name a person or a host."""
+    match = _VERSION.search(text)
+    return match[0] if match else ""
+
+
+def _digest(text: str) -> str:
+    return text if _DIGEST.fullmatch(text) else ""
+
+
+def build(manifest: Manifest, private_id: str, judges: str) -> Summary:
+    versions = {name: _version(text) for name, text in manifest.versions.items()}
+    versions["machine"] = next((known for known in _MACHINES if known == manifest.versions["machine"]), "other")
+    for name, text in manifest.fact("deps", "toolchain").items():
+        versions[name] = _version(
+            (re.findall(r"(?<![\w.-])V?(\d+\.\d\S*)", text.partition(": ")[2] or text) or [""])[-1]
+        )
+    pins = [entry.facts["pin"] for entry in manifest.entries("sources").values() if "pin" in entry.facts]
+    libraries = [(name.rpartition("/")[2], digest) for name, digest in manifest.fact("native", "libraries").items()]
+    return Summary(
+        format=manifest.format,
+        kind=KIND,
+        verdict=manifest.verdict,
+        private_id=private_id,
+        judges=judges,
+        date=manifest.created[:10],
+        commit=_digest(manifest.subject.commit),
+        dirty=manifest.subject.dirty,
+        environment=_digest(manifest.environment),
+        strict=manifest.scope.strict,
+        versions=versions,
+        not_shown=list(manifest.scope.not_shown),
+        stages={name: _stage(stage) for name, stage in manifest.stages.items()},
+        packages={name: _version(v) for name, v in manifest.fact("deps", "packages").items() if _NAME.fullmatch(name)},
+        pins=[
+            {"files": int(pin["files"]), **{key: _digest(pin[key]) for key in ("digest", "commit", "patch")}}
+            for pin in pins
+        ],
+        libraries=sorted((name if _NAME.fullmatch(name) else "", _digest(digest)) for name, digest in libraries),
+    )
+
+
+def _stage(stage: StageResult) -> PublicStage:
+    rules = dict.fromkeys(
+        (finding.rule, finding.verdict, "yes" if finding.waived else "") for finding in stage.findings
+    )
+    return PublicStage(
+        verdict=stage.verdict,
+        findings=[Finding(rule, verdict, waived=waived) for rule, verdict, waived in rules],
+        counts=dict(Counter("waived" if finding.waived else str(finding.verdict) for finding in stage.findings)),
+        entries=[_entry(entry) for entry in stage.entries.values()],
+    )
+
+
+def _entry(entry: EntryResult) -> PublicEntry:
+    facts = {name: entry.facts[name] for name in _OWN_WORDS if entry.facts.get(name)}
+    return PublicEntry(entry.verdict, facts)
+
+
+def is_consistent(public: Summary) -> bool:
+    stages = public.stages.values()
+    told = all(stage.verdict == overall((f.verdict for f in stage.findings), public.strict) for stage in stages)
+    return told and public.verdict == overall(stage.verdict for stage in stages)
