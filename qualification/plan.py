@@ -1,0 +1,159 @@
+"""The plan: TOML in, typed and frozen values out. Parsing touches no file, so `verify` can do it anywhere."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from qualification.context.stage import Entry, Text
+from qualification.context.subject import SubjectConfig
+from qualification.findings import PlanError
+from qualification.formats import tables
+from qualification.formats.text import MIB, parse_toml, read_text
+from qualification.stages import NOT_AVAILABLE, STAGES
+
+DEFAULT_FILE = Path("qualify.toml")
+MAX_PLAN_BYTES = MIB
+MAX_ENTRIES = 1000
+BUILT_IN = """\
+# No plan was given: audit the subject's environment and run the reference stack in it.
+[deps]
+
+[native]
+
+[[resume]]
+reference = "ppo"
+
+[[resume]]
+reference = "grpo"
+
+[[resume]]
+reference = "dppo"
+
+[[resume]]
+reference = "flow-dppo"
+"""
+
+T = TypeVar("T")
+
+
+class Waiver(msgspec.Struct, frozen=True):
+    rule: Text
+    reason: str
+    where: Text = "*"
+    name: Text = "*"
+
+    def __post_init__(self) -> None:
+        if not self.reason.strip():
+            raise ValueError("a waiver needs a `reason`")
+        if self.stage not in STAGES or "." not in self.rule:
+            advice = tables.suggestion(self.stage, list(STAGES))
+            raise ValueError(f"`rule` must start with a stage and a dot, as in native.missing-library; {advice}")
+
+    @property
+    def stage(self) -> str:
+        return self.rule.partition(".")[0]
+
+
+@dataclass(frozen=True)
+class Plan:
+    text: str
+    subject: SubjectConfig
+    stages: Mapping[str, tuple[Entry, ...]]
+    waivers: tuple[Waiver, ...]
+
+    def entries(self, stage: str) -> tuple[Entry, ...]:
+        """The stage's entries, or its defaults if the plan has none."""
+        return self.stages.get(stage) or _named(stage, STAGES[stage].defaults)
+
+
+def load(path: Path | None) -> tuple[Plan, Path]:
+    """The plan and the folder that its paths are relative to."""
+    if path is None and not DEFAULT_FILE.exists() and not DEFAULT_FILE.is_symlink():
+        return parse(BUILT_IN, "the built-in plan"), Path.cwd()
+    path = path or DEFAULT_FILE
+    return parse(read_text(path, MAX_PLAN_BYTES), str(path)), path.absolute().parent
+
+
+def parse(text: str, source: str) -> Plan:
+    document = parse_toml(text, source)
+    try:
+        document = tables.known_keys(document, ["format", "subject", "waive", *STAGES, *NOT_AVAILABLE])
+    except tables.TableError as error:
+        raise PlanError(f"{source}{_line(text, error.key)}: {error}") from None
+    if document.get("format", 1) != 1:
+        raise PlanError(f"{source}{_line(text, 'format')}: plan format {document['format']} needs a newer qualify")
+    for name in NOT_AVAILABLE:
+        if name in document:
+            raise PlanError(f"{source}{_line(text, name)}: this version of qualify has no `{name}` stage")
+
+    def read(name: str, kind: type[T], single: bool) -> list[T]:
+        value: Any = document.get(name, [])
+        rows = value if isinstance(value, list) else [value]
+        if len(rows) > (1 if single else MAX_ENTRIES):
+            limit = f"write one [{name}] table" if single else f"more than {MAX_ENTRIES} [[{name}]] entries"
+            raise PlanError(f"{source}{_line(text, name)}: {limit}")
+        values = []
+        for index, row in enumerate(rows):
+            try:
+                values.append(tables.convert(row, kind))
+            except tables.TableError as error:
+                place = f"[{name}]" if single else f"[[{name}]] entry {index + 1}"
+                raise PlanError(f"{source}{_line(text, error.key, name, index)}: {place}: {error}") from None
+        return values
+
+    try:
+        stages = {name: _named(name, read(name, stage.config, stage.single)) for name, stage in STAGES.items()}
+    except ValueError as error:
+        raise PlanError(f"{source}: {error}") from None
+    subject = next(iter(read("subject", SubjectConfig, True)), SubjectConfig())
+    waivers = tuple(read("waive", Waiver, False))
+    return Plan(text, subject, {name: entries for name, entries in stages.items() if entries}, waivers)
+
+
+def select(plan: Plan, requested: Sequence[str]) -> list[str]:
+    """The stages that `--stage` asks for, in the order in which they run."""
+    chosen: set[str] = set()
+    for word in [word.lower() for word in requested] or ["cpu"]:
+        if word == "cpu":
+            chosen.update(plan.stages)
+        elif word in ("gpu", "all", *NOT_AVAILABLE):
+            missing = word if word in NOT_AVAILABLE else "campaign"
+            raise PlanError(f"--stage {word}: this version of qualify has no `{missing}` stage")
+        elif word not in STAGES:
+            raise PlanError(f"--stage {word}: no such stage; {tables.suggestion(word, ['cpu', *STAGES])}")
+        elif not plan.entries(word):
+            raise PlanError(f"--stage {word}: the plan has no [[{word}]] entry, and this stage has no defaults")
+        else:
+            chosen.add(word)
+    if not chosen:
+        raise PlanError(f"the plan configures no stage, so nothing would be checked; add one of {', '.join(STAGES)}")
+    return [name for name in STAGES if name in chosen]
+
+
+def _named(stage: str, entries: Sequence[Entry]) -> tuple[Entry, ...]:
+    taken = [entry.name for entry in entries if entry.name]
+    for name in taken:
+        if taken.count(name) > 1:
+            raise ValueError(f"two [[{stage}]] entries are named {name!r}")
+    named = []
+    for entry in entries:
+        if not entry.name:
+            natural = entry.natural_name or stage
+            choices = (natural if number == 1 else f"{natural}-{number}" for number in range(1, len(taken) + 2))
+            taken.append(next(choice for choice in choices if choice not in taken))
+            entry = msgspec.structs.replace(entry, name=taken[-1])
+        named.append(entry)
+    return tuple(named)
+
+
+def _line(text: str, key: str, table: str = "", index: int = 0) -> str:
+    """`:N` for the line of a key, which tomllib does not keep."""
+    headers = list(re.finditer(rf"(?im)^[ \t]*\[+\s*{re.escape(table)}\s*\]", text)) if table else []
+    start = headers[index].start() if index < len(headers) else None
+    found = re.compile(rf"(?im)^[^#\n]*?(?<![\w-]){re.escape(key)}[\"']?\s*[=\].,\n]").search(text, start or 0)
+    position = found.start() if found and key else start
+    return "" if position is None else f":{text.count(chr(10), 0, position) + 1}"

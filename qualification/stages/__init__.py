@@ -1,0 +1,19 @@
+"""Every stage, in running order. `native` is last, so that it sees the libraries which the others generated."""
+
+from typing import Any
+
+from qualification.context.stage import Stage
+from qualification.stages import deps, imports, native, recipe, resume, sources, tests
+
+STAGES: dict[str, Stage[Any]] = {
+    "deps": deps.STAGE,
+    "sources": sources.STAGE,
+    "imports": imports.STAGE,
+    "recipe": recipe.STAGE,
+    "tests": tests.STAGE,
+    "resume": resume.STAGE,
+    "native": native.STAGE,
+}
+
+# Reserved names. A plan that uses one is refused, so that no check is dropped in silence.
+NOT_AVAILABLE = ("objectives", "model", "reward", "data", "campaign")

@@ -1,0 +1,79 @@
+"""Records the lock, the state of installed files, where modules come from, and the toolchain."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import msgspec
+
+from qualification.context.session import Session
+from qualification.context.subject import Subject
+from qualification.evidence.folder import Recorder
+from qualification.stages.deps import files, lock
+from qualification.stages.deps.config import Config
+
+LOCK_FILE, FILES_FILE, ORIGINS_FILE, TOOLCHAIN_FILE = "lock.json", "files.json", "origins.json", "toolchain.json"
+EXPORT_FOLDER, PROBE_FOLDER = "uv-export", "origins"
+_DRIVER = Path("/proc/driver/nvidia/version")
+
+
+class Origin(msgspec.Struct, frozen=True):
+    module: str
+    owner: str
+    home: str
+    on_path: list[str]
+    from_cwd: list[str]
+    """What is found when the working folder is first on the path, as under `python -m`."""
+
+
+def describe(config: Config, subject: Subject) -> list[str]:
+    return [f"hold the packages of {subject.python} against {config.lock or 'their own requirements'}"]
+
+
+def collect(config: Config, session: Session, out: Recorder) -> None:
+    if config.lock:
+        sources: dict[Path, str] = {}
+        parsed = lock.read(config, session.base, sources)
+        for number, (path, text) in enumerate(sources.items(), 1):
+            (out / "sources").write(f"{number}-{re.sub(r'[^A-Za-z0-9.-]', '_', path.name)}", text.encode())
+        if needed := lock.export(config, parsed, session, out / EXPORT_FOLDER) if parsed.kind == "uv" else parsed:
+            out.record(LOCK_FILE, needed)
+    installed = session.interpreter.installed()
+    listed = files.records(installed.values())
+    if config.files:
+        out.record(FILES_FILE, files.check(listed))
+    readable = {name: found for name, found in listed.items() if isinstance(found, list)}
+    homes = [
+        (module, name, home)
+        for name, distribution in installed.items()
+        for module, home in files.homes(distribution, readable.get(name, [])).items()
+    ]
+    answer = session.probe(
+        "origins", {"modules": [module for module, _, _ in homes]}, config.timeout, out / PROBE_FOLDER
+    )
+    if answer:
+        out.record(
+            ORIGINS_FILE, [Origin(m, name, home, answer["path"][m], answer["cwd"][m]) for m, name, home in homes]
+        )
+    out.record(TOOLCHAIN_FILE, _toolchain(session))
+
+
+def _toolchain(session: Session) -> dict[str, str]:
+    env, found = session.subject.env, {}
+    for label, default in (("CC", "cc"), ("CXX", "c++"), ("NVCC", "nvcc")):
+        words = (env.get(label) or default).split()
+        if words and shutil.which(words[0], path=env.get("PATH")):
+            lines = (session.output([*words, "--version"]) or "").splitlines()
+            version = next((line for line in lines if re.search(r"\d\.\d", line)), "no version")
+            found[label] = f"{shlex.join(words)}: {version}"
+    torch = session.interpreter.installed().get("torch")
+    if torch and (source := Path(torch.path).parent / "torch" / "version.py").is_file():
+        for name, label in (("__version__", "torch build"), ("cuda", "torch CUDA"), ("hip", "torch HIP")):
+            if match := re.search(
+                rf"^{name}\b[^=\n]*=\s*['\"]([^'\"]+)", source.read_text(errors="replace"), re.MULTILINE
+            ):
+                found[label] = match[1]
+    if _DRIVER.is_file() and (match := re.search(r"\s(\d{3,}\.[\d.]+)\s", _DRIVER.read_text(errors="replace"))):
+        found["driver"] = match[1]
+    return found

@@ -1,0 +1,146 @@
+"""What is wrong with the installation itself, whatever the lock says."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import PurePath
+
+from qualification.context.subject import Distribution, Interpreter
+from qualification.findings import Finding, count, fail, note, some, warn
+from qualification.stages.deps.collect import Origin
+from qualification.stages.deps.files import Files
+from qualification.stages.deps.versions import TOOLING
+
+MINIMUM_DRIVERS = {11: 450, 12: 525, 13: 580}
+_CODE = re.compile(r"\.(?:py|pth|so(?:\.[\d.]+)?)$")
+_NOT_IMPORTED = re.compile(r"(?:^|/)(?:tests?|docs?|examples?|benchmarks?)/")
+_NAMESPACE_STUB_BYTES = 300
+# These keep RECORD true. System and conda packagers patch files after it is written.
+_FAITHFUL_INSTALLERS = re.compile(r"pip|uv|poetry|pdm|installer|$", re.IGNORECASE)
+
+
+def _matters(name: str) -> bool:
+    return bool(_CODE.search(name)) and not _NOT_IMPORTED.search(name.rpartition("-packages/")[2])
+
+
+def doubles(interpreter: Interpreter) -> Iterator[Finding]:
+    copies: dict[str, list[Distribution]] = defaultdict(list)
+    for copy in interpreter.distributions:
+        if copy.name:
+            copies[copy.key].append(copy)
+        else:
+            yield warn(
+                "deps.bad-metadata", copy.path, "its metadata cannot be read; an install was probably interrupted"
+            )
+    for name, found in copies.items():
+        if any(copy.direct_url.get("dir_info", {}).get("editable") for copy in found):
+            found = [
+                copy for copy in found if not copy.path.endswith(".egg-info")
+            ]  # The build leaves one in the project.
+        folders = [os.path.dirname(copy.path) for copy in found]
+        if len(found) < 2 or (name in TOOLING and len(set(folders)) == len(folders)):
+            continue
+        # A virtual environment that sees the system's packages overrides them on purpose.
+        layered = [PurePath(folder).is_relative_to(interpreter.prefix) for folder in folders] == [True, False]
+        yield (warn if layered else fail)(
+            "deps.doubly-installed",
+            name,
+            f"{name} is installed {len(found)} times",
+            actual=some(f"{copy.version} at {copy.path}" for copy in found),
+            hint="Uninstall it until none is left, then install it once.",
+        )
+
+
+def damage(files: Files, installed: Mapping[str, Distribution]) -> Iterator[Finding]:
+    for name, found in files.damaged.items():
+        faithful = _FAITHFUL_INSTALLERS.match(installed[name].installer)
+        if found.unreadable:
+            yield warn("deps.bad-metadata", name, f"the RECORD of {name} cannot be read", actual=found.unreadable)
+        for rule, names, state in (("changed", found.changed, "changed"), ("missing", found.missing, "gone")):
+            # Launchers in bin/ are rewritten when an environment moves, and slim images drop tests and documents.
+            serious = [
+                n
+                for n in names
+                if not n.startswith("../") and (_matters(n) or (rule == "changed" and "-info/" not in n))
+            ]
+            if names:
+                message = f"{count(len(names), 'file')} of {name} {state} since it was installed"
+                hint = "Reinstall it, or pin a deliberate patch in [[sources]] and waive this."
+                # Python's distributors patch the pip that seeds each environment, and pip trains nothing.
+                verdict = note if name == "pip" else fail if serious and faithful else warn
+                yield verdict(f"deps.file-{rule}", name, message, actual=some(serious or names), hint=hint)
+    clashes = defaultdict(list)
+    for file in files.shared:
+        agreed = len(file.matching) == len(file.owners)
+        if not agreed or (
+            _matters(file.path) and not (file.path.endswith("__init__.py") and file.size < _NAMESPACE_STUB_BYTES)
+        ):
+            clashes[tuple(file.owners)].append(file)
+    for owners, shared in clashes.items():
+        broken = [file for file in shared if len(file.matching) < len(owners) and _matters(file.path)]
+        first = (broken or shared)[0]
+        yield (fail if broken else warn)(
+            "deps.shared-file",
+            first.path,
+            f"{' and '.join(owners)} own {count(len(shared), 'file')} in common",
+            actual=f"the one on disk matches the RECORD of {' and '.join(first.matching) or 'neither'}",
+            hint="Uninstall both, then install only one.",
+        )
+    if files.without_record:
+        yield note("deps.no-record", "", f"no RECORD, so their files were not checked: {some(files.without_record)}")
+
+
+def shadows(origins: list[Origin]) -> Iterator[Finding]:
+    homes = defaultdict(list)
+    for origin in origins:
+        homes[origin.module].append(origin.home)
+
+    def foreign(origin: Origin, places: list[str]) -> bool:
+        """A project's own environment may lie inside it, and what is installed there is not the checkout."""
+        own = [
+            PurePath(place).relative_to(home)
+            for place in places
+            for home in homes[origin.module]
+            if PurePath(place).is_relative_to(home)
+        ]
+        return bool(places) and not any("site-packages" not in rest.parts for rest in own)
+
+    told = set()
+    for origin in origins:
+        on_path = foreign(origin, origin.on_path)
+        if (on_path or foreign(origin, origin.from_cwd)) and origin.owner not in told:
+            told.add(origin.owner)
+            when = "" if on_path else " when the working folder is on the path, as under `python -m`"
+            yield (fail if on_path else warn)(
+                "deps.shadowed",
+                origin.owner,
+                f"`import {origin.module}` does not reach the installed {origin.owner}{when}",
+                expected=origin.home,
+                actual=(origin.on_path if on_path else origin.from_cwd)[0],
+                hint="Remove the other copy, or what puts it first: PYTHONPATH, a .pth file or a leftover folder.",
+            )
+
+
+def driver(declared: str, toolchain: Mapping[str, str], installed: Mapping[str, Distribution]) -> Iterator[Finding]:
+    builds = {"torch": toolchain["torch CUDA"]} if "torch CUDA" in toolchain else {}
+    for name, found in installed.items():
+        if name.startswith("nvidia-cuda-runtime"):
+            builds[name] = found.version
+        elif build := re.search(r"\+cu(\d\d)", found.version):
+            builds[name] = build[1]
+    majors = {name: int(match[0]) for name, build in builds.items() if (match := re.match(r"\d+", build))}
+    present = declared or toolchain.get("driver", "")
+    if present and majors:
+        name = max(majors, key=majors.__getitem__)
+        needed = MINIMUM_DRIVERS.get(min(majors[name], max(MINIMUM_DRIVERS)), 0)
+        if int(present.partition(".")[0]) < needed:
+            # This host's driver may be helped by a compatibility package; the plan's is a promise.
+            yield (fail if declared else warn)(
+                "deps.driver-too-old",
+                name,
+                f"{name} is built for CUDA {majors[name]}, which the driver cannot run",
+                expected=f"driver {needed} or later",
+                actual=present,
+                hint="Lock a build for an older CUDA, or upgrade the driver.",
+            )

@@ -1,0 +1,7 @@
+"""Will the native libraries load, here or on a named target? They are parsed, never run."""
+
+from qualification.context.stage import Stage
+from qualification.stages.native import collect, judge
+from qualification.stages.native.config import Config
+
+STAGE = Stage(Config, collect.collect, judge.judge, collect.describe, single=True, defaults=(Config(),))

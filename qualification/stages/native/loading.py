@@ -1,0 +1,142 @@
+"""Words the loader's events. Each cause is one finding, however many libraries it stops."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from qualification.findings import Finding, count, fail, incomplete, note, some, warn
+from qualification.formats.native import loader
+from qualification.formats.native.loader import Event
+from qualification.stages.native.records import CACHE, ENVIRONMENT, HOOK, Audit, Opened
+
+_INTEL_LIBRARY = re.compile(r"lib(?:imf|svml|intlc|irng|irc|ifcore\w*)\.so")
+_INTEL_SYMBOL = re.compile(r"_*intel_|__svml_|__libm_")
+_USE_GNU = 'Build it with GNU compilers (env = { CC = "gcc", CXX = "g++" } under [subject])'
+
+
+def is_strict(opened: Opened) -> bool:
+    return opened.origin != ENVIRONMENT and not opened.helper
+
+
+def arrow(chain: tuple[str, ...] | list[str], *more: str) -> str:
+    return " -> ".join([*map(os.path.basename, chain), *more])
+
+
+def findings(audit: Audit) -> Iterator[Finding]:
+    causes: dict[tuple[str, ...], list[tuple[Opened, Event]]] = defaultdict(list)
+    for opened in sorted(audit.opened, key=lambda opened: not is_strict(opened)):
+        # A helper that loads with its owner is in order. Only where the plan lists it is its own state of interest.
+        for event in opened.events if not opened.helper or opened.origin == "listed" else ():
+            causes[_cause(event)].append((opened, event))
+    for (kind, *_), cases in causes.items():
+        opened, event = cases[0]
+        askers = list(
+            dict.fromkeys(e.chain[-1] if e.chain else o.path for o, e in cases if is_strict(o) == is_strict(opened))
+        )
+        if kind == loader.DRIVER:
+            yield note("native.driver-provided", askers[0], f"{event.name} is provided by the driver, not checked")
+        elif kind in loader.FATAL:
+            rule, message, details = _WORDINGS[kind](audit, opened, event)
+            stopped = len({case.path for case, _ in cases})
+            message += f" ({count(stopped, 'library', 'libraries')} will not load)" if stopped > 1 else ""
+            message += " when opened alone; it loads as a dependency of another" if opened.helper else ""
+            if opened.origin == CACHE:
+                message += f". It was generated in the JIT cache {opened.cache} ({audit.caches[opened.cache]})"
+            if opened.origin == HOOK:
+                message += ". An LD_PRELOAD hook loads before any import can bring in what it needs"
+            yield (fail if is_strict(opened) else warn)(rule, askers[0], message, also=tuple(askers[1:]), **details)
+    if borrowed := [cases[0][1] for (kind, *_), cases in causes.items() if kind == loader.BORROWED]:
+        message = f"taken as loaded by importing their own packages first: {some(event.name for event in borrowed)}"
+        yield note(
+            "native.load-order", borrowed[0].chain[-1], message, hint="List those packages in `preload` to check it."
+        )
+    if assumed := [name for kind, name, *_ in causes if kind == loader.ASSUMED]:
+        message = f"the target's own {some(assumed)} are not at hand, so versions and symbols were not checked"
+        yield incomplete(
+            "native.no-sysroot", audit.target.machine, message, hint="Give the target's files as `sysroot`."
+        )
+
+
+def _cause(event: Event) -> tuple[str, ...]:
+    if event.kind == loader.SYMBOLS:
+        return event.kind, *event.details
+    return (
+        (event.kind, event.provider) if event.kind in (loader.VERSION, loader.UNLOADABLE) else (event.kind, event.name)
+    )
+
+
+Wording = tuple[str, str, dict[str, str]]
+
+
+def _missing(audit: Audit, opened: Opened, event: Event) -> Wording:
+    hint = "Install it, give the library a run path to it, or list the module that loads it in `preload`."
+    if _INTEL_LIBRARY.match(event.name):
+        hint = (
+            f"It is the Intel compiler's runtime. {_USE_GNU} and fresh caches, or put that runtime on LD_LIBRARY_PATH."
+        )
+    elif opened.origin == CACHE:
+        hint = "Clear the cache, or leave `fresh_caches` on, so that it is built against what is installed now."
+    if opened.origin == CACHE and audit.compilers:
+        hint += " This run had " + ", ".join(f"{name}={value}" for name, value in audit.compilers.items()) + "."
+    looked = (
+        f"not in {some(event.details, 8)}, nor among the system's libraries"
+        if event.details
+        else "not among the system's libraries"
+    )
+    return (
+        "native.missing-library",
+        f"{event.name} is not found: {arrow(event.chain, event.name)}",
+        {"expected": event.name, "actual": looked, "hint": hint},
+    )
+
+
+def _unloadable(audit: Audit, opened: Opened, event: Event) -> Wording:
+    reason, chain = event.details[0], [
+        *event.chain,
+        *([event.provider] if event.provider not in ("", *event.chain) else []),
+    ]
+    rule = "native.wrong-machine" if "built for" in reason else "native.not-loadable"
+    return rule, f"{arrow(chain)} cannot be loaded: {reason}", {"actual": event.provider or opened.path}
+
+
+def _version(audit: Audit, opened: Opened, event: Event) -> Wording:
+    hint = "It was built against a newer copy than the one found first. Check LD_LIBRARY_PATH, or rebuild it here."
+    message = (
+        f"the version {event.name} is not in {event.provider}: {arrow(event.chain, os.path.basename(event.provider))}"
+    )
+    return (
+        "native.missing-version",
+        message,
+        {"expected": event.name, "actual": f"newest there: {event.details[0]}", "hint": hint},
+    )
+
+
+def _symbols(audit: Audit, opened: Opened, event: Event) -> Wording:
+    def readable(symbol: str) -> str:
+        return audit.demangled.get(symbol, symbol)
+
+    names = [name.partition("@")[0] for name in event.details]
+    symbol = next((name for name in names if audit.lookalikes.get(name)), names[0])
+    others = audit.lookalikes.get(symbol, [])
+    hint = "It was built against another version of a library, or linked without one. Check which copy is found first."
+    if others and ("cxx11" in symbol) != ("cxx11" in others[0]):
+        wanted = int("cxx11" in others[0])
+        hint = f"A C++ ABI mismatch: the two sides use different std::string types. Rebuild it with -D_GLIBCXX_USE_CXX11_ABI={wanted}."
+    elif others:
+        hint = "The name exists with another signature, so it was built against another release. Rebuild it against this one."
+    elif any(map(_INTEL_SYMBOL.match, names)):
+        hint = f"These are the Intel compiler's helpers. {_USE_GNU}, or link Intel's runtime."
+    elif all(re.match(r"_?Py", name) for name in names):
+        hint = "It was built for another version of Python."
+    message = f"{count(len(names), 'undefined symbol')} in {arrow(event.chain)}: {some(map(readable, names), 4)}"
+    actual = f"defined instead: {some(map(readable, others))}" if others else ""
+    return "native.undefined-symbol", message, {"expected": symbol, "actual": actual, "hint": hint}
+
+
+_WORDINGS = {
+    loader.MISSING: _missing,
+    loader.UNLOADABLE: _unloadable,
+    loader.VERSION: _version,
+    loader.SYMBOLS: _symbols,
+}

@@ -1,0 +1,114 @@
+"""Reads a launch's settings out of its words, in the styles of argparse, Hydra and SLURM."""
+
+import contextlib
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+
+from qualification.evidence import secrets
+
+# What slime, verl, NeMo RL, TRL, Megatron and the launchers call each quantity. A dotted name matches by its end.
+QUANTITIES = {
+    "updates": ("updates", "num_rollout", "total_training_steps", "max_num_steps", "max_steps", "train_iters"),
+    "group_size": ("group_size", "n_samples_per_prompt", "rollout.n", "num_generations_per_prompt", "num_generations"),
+    "steps_per_rollout": ("steps_per_rollout", "num_steps_per_rollout", "num_iterations"),
+    "response_length": (
+        *("response_length", "response_tokens", "rollout_max_response_len", "max_response_length"),
+        *("max_new_tokens", "max_completion_length"),
+    ),
+    "precision": ("precision", "dtype", "params_dtype", "model_dtype", "torch_dtype", "mixed_precision"),
+    "offload": ("offload", "offload_train", "param_offload", "cpu_offload"),
+    "nodes": ("nodes", "nnodes", "num_nodes", "actor_num_nodes"),
+    "gpus_per_node": ("gpus_per_node", "n_gpus_per_node", "actor_num_gpus_per_node", "nproc_per_node", "gres_gpus"),
+    "rollout_gpus": ("rollout_gpus", "rollout_num_gpus"),
+}
+_PRECISIONS = {
+    "float32": "fp32",
+    "float": "fp32",
+    "32": "fp32",
+    "no": "fp32",
+    "bfloat16": "bf16",
+    "float16": "fp16",
+    "half": "fp16",
+}
+_OPTION = re.compile(r"--?[A-Za-z][\w.-]*(?:=.*)?", re.DOTALL)
+_OVERRIDE = re.compile(r"\+*([A-Za-z_][\w.-]*)=(.*)", re.DOTALL)
+
+
+class Launch(msgspec.Struct, frozen=True):
+    launcher: str
+    argv: list[str]
+    env: dict[str, str]
+    directives: list[str] = []
+    values: dict[str, Any] = {}
+    """What a Python call was given, and what its program had parsed."""
+
+    def words(self) -> list[str]:
+        """In rising order of precedence. NeMo RL's launcher passes its driver in $COMMAND."""
+        return list(_unquoted([*self.directives, self.env.get("COMMAND", ""), *self.argv], 0))
+
+    def settings(self) -> dict[str, str]:
+        """By normalised name. The last mention wins, as it does in the parsers."""
+        found: dict[str, str] = {}
+        words = self.words()
+        for word, following in zip(words, [*words[1:], "--"], strict=False):
+            if _OPTION.fullmatch(word):
+                name, equals, value = word.partition("=")
+                takes = not (_OPTION.fullmatch(following) or _OVERRIDE.fullmatch(following) or following == "--")
+                name, value = "nodes" if name == "-N" else normalised(name), (
+                    value if equals else following if takes else "true"
+                )
+                found[name] = value
+                if name.startswith("no_") and not equals:
+                    found[name.removeprefix("no_")] = "false"
+            elif override := _OVERRIDE.fullmatch(word):
+                found[normalised(override[1])] = override[2]
+        found.update(_flattened(self.values, ""))
+        if gres := re.fullmatch(r"gpu:(?:\w+:)?(\d+)", found.get("gres", "")):
+            found["gres_gpus"] = gres[1]
+        return found
+
+    def secrets(self) -> set[str]:
+        quoted = re.findall(r"[\"'](\w+)[\"']\s*:\s*[\"']([^\"']+)", " ".join(self.argv))  # As in --runtime-env-json.
+        exported = re.findall(r"(\w+)=([^,\s]+)", " ".join(self.argv))  # As in --export.
+        named = dict([*quoted, *exported, *_flattened(self.values, ""), *self.env.items()])
+        return secrets.in_command(self.words()) | secrets.in_command(
+            [f"{name}={value}" for name, value in named.items()]
+        )
+
+
+def normalised(name: str) -> str:
+    return name.lstrip("-+").replace("-", "_")
+
+
+def precision(text: str) -> str:
+    text = text.lower().removeprefix("torch.").removesuffix("-mixed")
+    return _PRECISIONS.get(text, text)
+
+
+def _unquoted(words: Iterable[str], depth: int) -> Iterator[str]:
+    """Opens the commands that travel inside one word: `bash -c "…"`, `--wrap="…"`."""
+    for word in filter(None, words):
+        inner = word.removeprefix("--wrap=")
+        if (
+            depth < 4
+            and re.search(r"\s", inner)
+            and not inner.startswith("{")
+            and (inner != word or re.search(r"\s-|\s\S+=|^-\w\s|^--[\w-]+\s", inner))
+        ):
+            with contextlib.suppress(ValueError):
+                if not re.match(r"--[\w-]+=[{\[]", inner):
+                    yield from _unquoted(shlex.split(inner.replace("\\\n", " "), comments=True), depth + 1)
+                    continue
+        yield word
+
+
+def _flattened(values: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
+    for name, value in values.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{normalised(name)}.")
+        elif value is not None:
+            yield prefix + normalised(name), " ".join(map(str, value)) if isinstance(value, list) else str(value)

@@ -1,0 +1,95 @@
+"""Runs the script with stand-ins for every launcher (probes/intercept.py)."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from qualification.context.session import Session, keep
+from qualification.context.stage import Argv, Entry, Seconds
+from qualification.context.subject import Subject
+from qualification.evidence.folder import Recorder
+from qualification.formats import placeholders
+from qualification.formats.text import read_bytes
+from qualification.launch.command import PROBES
+from qualification.stages.recipe.arguments import Launch
+
+LAUNCHES_FILE = "launches.json"
+LAUNCHERS = ("sbatch", "srun", "salloc", "torchrun", "ray", "accelerate", "deepspeed", "mpirun")
+# Launch scripts often begin by killing every Python or job in sight. Here that would be someone else's.
+DISARMED = ("pkill", "killall", "scancel", "ssh", "pdsh")
+MAX_LAUNCHES = 1000
+
+Value = bool | int | float | str
+
+
+class Config(Entry, frozen=True, kw_only=True):
+    command: Argv
+    timeout: Seconds = 120
+    intercept: Annotated[str, msgspec.Meta(min_length=1)] | tuple[str, ...] = ()
+    launcher: str = ""
+    follow_batch: bool = False
+    expect: dict[str, Value | tuple[Value, ...]] = {}
+    expect_env: dict[str, str] = {}
+
+    def __post_init__(self) -> None:
+        placeholders.check("command", self.command, {"python": "", "out": ""})
+        if not self.expect and not self.expect_env:
+            raise ValueError("give `expect` or `expect_env`, or there is nothing to hold the launch against")
+        if not all(re.fullmatch(r"\w[\w.+-]*", name) for name in self.intercepted):
+            raise ValueError("`intercept` takes names of programs (srun) and of Python calls (ray.init)")
+
+    @property
+    def intercepted(self) -> tuple[str, ...]:
+        own = (self.intercept,) if isinstance(self.intercept, str) else self.intercept
+        return tuple(dict.fromkeys((*LAUNCHERS, *own)))
+
+    @property
+    def calls(self) -> list[str]:
+        return [name for name in self.intercepted if "." in name and not name.endswith((".py", ".sh"))]
+
+
+def describe(config: Config, subject: Subject) -> list[str]:
+    line = shlex.join(placeholders.fill_all(config.command, {"python": subject.python}))
+    return [f"{line}    (intercepting {', '.join(config.intercepted)})"]
+
+
+def collect(config: Config, session: Session, out: Recorder) -> None:
+    programs, site, seen = session.scratch(), session.scratch(), session.scratch()
+    names = [name for name in config.intercepted if name not in config.calls]
+    settings = {"folder": str(seen), "programs": names, "calls": config.calls, "follow_batch": config.follow_batch}
+    settings["variables"] = ["COMMAND", *config.expect_env]
+    shutil.copy(PROBES / "intercept.py", site / "sitecustomize.py")
+    env = {
+        "QUALIFY_INTERCEPT": json.dumps(settings),
+        "PATH": os.pathsep.join([str(programs), session.subject.env.get("PATH", os.defpath)]),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(site), session.subject.env.get("PYTHONPATH")])),
+        "SLURM_CONF": str(site / "no-cluster.conf"),  # Even sbatch by its full path then finds no cluster.
+    }
+    (site / "no-cluster.conf").touch()
+    for name in (*names, *DISARMED):
+        recorder = shlex.join([sys.executable, "-I", "-S", "-B", str(PROBES / "intercept.py"), name])
+        _write_program(programs / name, f'exec {recorder} "$@"' if name in names else "exit 0")
+        # As bash functions too, which win even after a script has put something else first on the PATH.
+        env[f"BASH_FUNC_{name}%%"] = f'() {{ {shlex.quote(str(programs / name))} "$@"; }}'
+    values = {"python": session.subject.python, "out": session.scratch()}
+    command = session.command(placeholders.fill_all(config.command, values), config.timeout, env)
+    ended = session.launcher.run(command)
+    files = sorted(seen.glob("*.json"))[:MAX_LAUNCHES]
+    launches = [msgspec.convert(json.loads(read_bytes(path), parse_constant=str), Launch) for path in files]
+    # The script may have passed on a secret that the harness's own environment never held.
+    found = set().union(*(launch.secrets() for launch in launches))
+    out = Recorder(out.folder, out.redact.also(found))
+    keep(command, ended, out)
+    out.record(LAUNCHES_FILE, launches)
+
+
+def _write_program(path: Path, body: str) -> None:
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)

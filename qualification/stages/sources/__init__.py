@@ -1,0 +1,70 @@
+"""The files of a tree, or of a module as it is really imported, are the ones that were pinned."""
+
+from pathlib import Path
+
+from qualification.context.importing import import_problem
+from qualification.context.session import Session
+from qualification.context.stage import Stage
+from qualification.context.subject import Subject
+from qualification.evidence.folder import Folder, Recorder
+from qualification.findings import InputError, Outcome, count, fail, note, some
+from qualification.formats import pins
+from qualification.formats.text import read_text
+from qualification.stages.sources.tree import IMPORT_FOLDER, Config, Tree, observe
+
+PIN_FILE, TREE_FILE = "pinned.sha256", "tree.json"
+
+
+def _read_pin(config: Config, base: Path) -> pins.Pin:
+    path = base / config.pin
+    if not path.exists():
+        raise InputError(f"{path}: there is no such pin yet; write it with `qualify pin`")
+    return pins.parse(read_text(path), str(path))
+
+
+def check_inputs(config: Config, base: Path) -> None:
+    _read_pin(config, base)
+
+
+def describe(config: Config, subject: Subject) -> list[str]:
+    return [f"hold the files of {config.module or config.path} against {config.pin}"]
+
+
+def collect(config: Config, session: Session, out: Recorder) -> None:
+    out.write(PIN_FILE, pins.render(_read_pin(config, session.base)))
+    if observed := observe(config, session, session.base, out):
+        out.record(TREE_FILE, observed[0])
+
+
+def judge(config: Config, folder: Folder) -> Outcome:
+    if config.module and (
+        problem := import_problem(folder / IMPORT_FOLDER, "sources", f"importing {config.module}", "not-importable")
+    ):
+        return Outcome([problem])
+    pinned, tree = pins.parse(folder.text(PIN_FILE), folder.place(PIN_FILE)), folder.read(TREE_FILE, Tree)
+    changes, findings = pins.changes(pinned, tree.pin), []
+    for kind, names in changes.items():
+        if names:
+            message = f"{count(len(names), 'file')} {kind} in {some(tree.roots)} since {config.pin} was written"
+            hint = "If that is intended, run `qualify pin` and commit the result."
+            findings.append(
+                fail(f"sources.{kind}", names[0], message, actual=some(names, 20), hint=hint, also=tuple(names[1:]))
+            )
+    if pinned.commit and tree.pin.commit != pinned.commit and not findings:
+        message = "the files are the pinned ones, though the commit is not"
+        findings.append(
+            note("sources.other-commit", config.name, message, expected=pinned.commit, actual=tree.pin.commit)
+        )
+    same = len(pinned.files) - len(changes["changed"]) - len(changes["missing"])
+    facts = {
+        "pin": {
+            "digest": tree.pin.digest,
+            "files": len(tree.pin.files),
+            "commit": tree.pin.commit,
+            "patch": tree.pin.patch,
+        }
+    }
+    return Outcome(findings, f"{same:,} of {count(len(pinned.files), 'file')} as pinned", facts)
+
+
+STAGE = Stage(Config, collect, judge, describe, check_inputs, concurrent=True)

@@ -1,0 +1,173 @@
+"""A green run counts only if tests ran, all of them, once, and now."""
+
+import contextlib
+import re
+from collections import Counter
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from qualification.context import exits
+from qualification.context.session import EXIT_FILE, LOG_FILE
+from qualification.evidence.folder import Folder
+from qualification.findings import Finding, InputError, Outcome, count, fail, incomplete, note, some, warn
+from qualification.formats import globs, junit
+from qualification.formats.junit import Case, Report, Status
+from qualification.launch.command import Exit
+from qualification.stages.tests.collect import OBSERVED_FILE, REPORT_FILE, Config, Observed
+
+PYTEST_COLLECTED_NOTHING = 5
+CLOCK_SLACK_SECONDS = 2
+WIDEST_TIME_ZONE_SECONDS = 14 * 3600
+_PYTEST_EXIT = re.compile(r"^!+ _pytest\.outcomes\.Exit: .*|^Exit: .*\n?\Z", re.MULTILINE)
+_PYTEST_COLLECTED = re.compile(r"^(?:collecting \.\.\. )?collected (\d+) items?(?:.*/ (\d+) selected)?", re.MULTILINE)
+
+
+def judge(config: Config, folder: Folder) -> Outcome:
+    observed = folder.read(OBSERVED_FILE, Observed)
+    tool = f"{config.tool} {observed.tool_version}" if observed.tool_version else "the command"
+    facts: dict[str, object] = {"tool": config.tool, "version": observed.tool_version}
+    if stopped := exits.unfinished(folder, "tests", tool):
+        return Outcome([stopped], facts=facts)
+    bad_exit = exits.problem(folder, "tests", tool, "exit-status")
+    crash = [bad_exit] if bad_exit else []
+    if not config.has_report:
+        return Outcome([*crash, *_unreported(config)], f"{tool} {folder.read(EXIT_FILE, Exit).ending}", facts)
+    if not folder.has(REPORT_FILE):
+        hint = "A hard exit, such as os._exit(0), ends a run before the report is written."
+        lost = incomplete(
+            "tests.no-report", folder.place(REPORT_FILE), f"{tool} exited 0 and wrote no report", hint=hint
+        )
+        return Outcome(crash or [lost], facts=facts)
+    try:
+        report = junit.parse(folder.bytes(REPORT_FILE), REPORT_FILE)
+    except InputError as error:
+        return Outcome([*crash, incomplete("tests.bad-report", folder.place(REPORT_FILE), str(error))], facts=facts)
+
+    tally = Counter(case.status for case in report.cases)
+    findings = [
+        *_failures(report, folder, bad_exit),
+        *_gaps(config, report, folder),
+        *_reruns(config, report),
+        *_staleness(report, observed, folder),
+        *_overwritten(report, observed, folder),
+    ]
+    others = [f"{tally[status]:,} {status}" for status in Status if status is not Status.PASSED and tally[status]]
+    coverage = ", ".join([f"{tally[Status.PASSED]:,} of {count(len(report.cases), 'test')} passed", *others])
+    facts["counts"] = {str(status): tally[status] for status in Status}
+    return Outcome(findings, coverage if tally[Status.PASSED] or tally[Status.FAILED] else "", facts)
+
+
+def _named(case: Case, pattern: str) -> bool:
+    """Patterns may be JUnit ids, bare test names or pytest's node ids."""
+    name, bracket, parameters = pattern.partition("[")
+    path, *inner = name.split("::")
+    if path.endswith(".py"):
+        owner = ".".join([path.removesuffix(".py").replace("/", "."), *inner[:-1]])
+        if not inner:
+            return globs.matches(case.id, owner) or globs.matches(case.id, f"{owner}[.:]*")
+        pattern = f"{owner}::{inner[-1]}{bracket}{parameters}"
+    spellings = (case.id, case.id.partition("::")[2], case.id.replace("::", ".", 1))
+    return any(globs.matches(text, pattern) or globs.matches(text.partition("[")[0], pattern) for text in spellings)
+
+
+def _unreported(config: Config) -> Iterator[Finding]:
+    if config.tool == "pytest":
+        message = "pytest ran without {junit}, so skips and early exits cannot be seen"
+        yield warn("tests.unreported", "", message, hint='Add "--junitxml={junit}" to the command.')
+
+
+def _failures(report: Report, folder: Folder, bad_exit: Finding | None) -> Iterator[Finding]:
+    failed = {case.id: case for case in reversed(report.cases) if case.status is Status.FAILED}
+    for case in reversed(failed.values()):
+        if re.search(r"worker '?\w+'? crashed", case.message):
+            yield fail("tests.worker-crashed", case.id, "a worker crashed in this test", actual=case.message)
+        else:
+            yield fail(
+                "tests.failed", case.id, "the test failed", actual=case.message, hint=f"See {folder.place(LOG_FILE)}."
+            )
+    status = folder.read(EXIT_FILE, Exit).status
+    if failed and not bad_exit:
+        yield fail("tests.disagree", folder.place(EXIT_FILE), "the command exited 0 although its report has failures")
+    elif not failed and report.suite_failures:
+        message = f"a suite declares {count(report.suite_failures, 'failure')} that no test case shows"
+        yield fail("tests.disagree", folder.place(REPORT_FILE), message)
+    elif bad_exit and not failed:
+        ran = any(case.status is not Status.SKIPPED for case in report.cases)
+        if ran or status != PYTEST_COLLECTED_NOTHING:
+            yield bad_exit
+
+
+def _gaps(config: Config, report: Report, folder: Folder) -> Iterator[Finding]:
+    """Tests that should have run and did not."""
+    place = folder.place(REPORT_FILE)
+    ran = [case for case in report.cases if case.status not in (Status.SKIPPED, Status.UNFINISHED)]
+    if (distinct := len({case.id for case in ran})) < config.min_tests:
+        rule, message = ("tests.too-few", "too few tests ran") if ran else ("tests.none-ran", "no test ran")
+        yield incomplete(rule, place, message, expected=f"at least {config.min_tests}", actual=str(distinct))
+    for pattern in config.expect:
+        if not any(_named(case, pattern) for case in ran):
+            yield incomplete("tests.missing", pattern, "an expected test did not run")
+
+    allowed = ("*",) if config.allow_skips is True else config.allow_skips or ()
+    skipped = [case for case in report.cases if case.status is Status.SKIPPED]
+    if refused := [case for case in skipped if not any(_named(case, pattern) for pattern in allowed)]:
+        reasons = some(f"{case.id} ({case.message or 'no reason given'})" for case in refused)
+        hint = "Install what they need, or list them in `allow_skips`."
+        yield incomplete(
+            "tests.skipped", refused[0].id, f"{count(len(refused), 'test')} skipped", actual=reasons, hint=hint
+        )
+    elif skipped:
+        yield note("tests.allowed-skips", place, f"skipped, as the plan allows: {some(case.id for case in skipped)}")
+
+    log = folder.text(LOG_FILE)
+    collected = _PYTEST_COLLECTED.search(log)
+    selected = int(collected[2] or collected[1]) if collected else 0
+    cut_short = selected > len(report.cases) and all(case.status is not Status.FAILED for case in report.cases)
+    if cut_short or _PYTEST_EXIT.search(log[-2000:]) or any(case.status is Status.UNFINISHED for case in report.cases):
+        hint = "Look for pytest.exit() or an interrupt in the log."
+        yield incomplete("tests.early-exit", place, "the session ended before all of its tests had run", hint=hint)
+
+    wanted = config.require_property
+    if wanted and (bare := [case.id for case in ran if wanted not in case.properties]):
+        message = f"{count(len(bare), 'test')} did not record the property `{wanted}`"
+        hint = "A test that returns early passes without doing its work."
+        yield incomplete("tests.no-proof", bare[0], message, actual=some(bare), hint=hint)
+
+
+def _reruns(config: Config, report: Report) -> Iterator[Finding]:
+    failed = {case.id for case in report.cases if case.status is Status.FAILED}
+    times = Counter(case.id for case in report.cases if case.status is not Status.UNFINISHED)
+    again = {case.id: None for case in report.cases if (case.retried or times[case.id] > 1) and case.id not in failed}
+    if again and config.allow_reruns:
+        yield note("tests.allowed-reruns", "", f"ran more than once, as the plan allows: {some(again)}")
+    for identity in () if config.allow_reruns else again:
+        hint = "A rerun hides a failure. Fix the test, give duplicates distinct ids, or set `allow_reruns`."
+        yield fail("tests.rerun", identity, "the test ran more than once before it passed", hint=hint)
+
+
+def _staleness(report: Report, observed: Observed, folder: Folder) -> Iterator[Finding]:
+    written = [observed.report_modified or observed.started]
+    for text in report.timestamps:
+        with contextlib.suppress(ValueError, OverflowError):
+            stamp = datetime.fromisoformat(text)
+            zone_slack = 0 if stamp.tzinfo else WIDEST_TIME_ZONE_SECONDS
+            if stamp.year > 1970:  # Some runners write the epoch for "no time".
+                written.append(stamp.replace(tzinfo=stamp.tzinfo or UTC).timestamp() + zone_slack)
+    if min(written) < observed.started - CLOCK_SLACK_SECONDS:
+        message = "the report is older than this run, so it was copied from an earlier one"
+        yield incomplete("tests.stale-report", folder.place(REPORT_FILE), message, hint="Write straight to {junit}.")
+
+
+def _overwritten(report: Report, observed: Observed, folder: Folder) -> Iterator[Finding]:
+    final = {(case.id, case.status) for case in report.cases}
+    for number in range(1, observed.earlier_reports + 1):
+        name = f"earlier-{number}.xml"
+        lost = [case for case in junit.parse(folder.bytes(name), name).cases if (case.id, case.status) not in final]
+        if lost:
+            failed = [case for case in lost if case.status is Status.FAILED]
+            message = f"a later report replaced this one and hid {count(len(failed or lost), 'failure' if failed else 'result')}"
+            hint = "Give each invocation an entry of its own."
+            verdict = fail if failed else incomplete
+            yield verdict(
+                "tests.overwritten", folder.place(name), message, actual=some(c.id for c in failed or lost), hint=hint
+            )
