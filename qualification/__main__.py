@@ -1,0 +1,3 @@
+from qualification.cli import main
+
+main()

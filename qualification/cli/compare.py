@@ -1,0 +1,48 @@
+"""qualify compare"""
+
+from pathlib import Path
+
+import click
+
+from qualification.cli import options
+from qualification.cli.verify import report
+
+MAX_ROWS = 40
+
+
+@click.command()
+@click.argument("a", type=options.PATH)
+@click.argument("b", type=options.PATH)
+@options.as_json
+def compare(a: Path, b: Path, as_json: bool) -> int:
+    """Say what changed between two bundles."""
+    from qualification.cli import output
+    from qualification.runner import compare as runner
+    from qualification.runner.verify import verify
+
+    first, second = verify(a), verify(b)
+    if broken := next((side for side in (first, second) if side.problems), None):
+        return report(broken, as_json)
+    result = runner.compare(first, second)
+    if as_json:
+        sides = {
+            name: {"evidence": str(s.folder), "id": s.id, "verdict": s.verdict}
+            for name, s in (("a", first), ("b", second))
+        }
+        rest = {"not_compared": result.not_compared, "speed": result.speed, "memory": result.memory}
+        output.print_json(sides | {"changes": result.changes} | rest)
+        return options.PASS
+    output.say(f"A: {a} (", output.coloured(first.verdict), f")\nB: {b} (", output.coloured(second.verdict), ")\n")
+    for topic, changes in result.changes.items():
+        if changes:
+            output.print_table(
+                (topic, "A", "B"), ([c.name, c.a or "absent", c.b or "absent"] for c in changes[:MAX_ROWS])
+            )
+            output.say(f"and {len(changes) - MAX_ROWS} more; --json has them all\n" if len(changes) > MAX_ROWS else "")
+    output.say(
+        "Unchanged: " + (", ".join(topic for topic, changes in result.changes.items() if not changes) or "nothing")
+    )
+    if result.not_compared:
+        output.say("Recorded on one side only: " + ", ".join(result.not_compared))
+    output.say(f"Speed and memory: {result.speed}")
+    return options.PASS

@@ -1,0 +1,72 @@
+"""qualify diff"""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from qualification.cli import options
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from qualification.formats.checkpoints.diff import Diff
+
+MAX_ROWS_PER_GROUP = 12
+
+
+@click.command()
+@click.argument("a", type=options.PATH)
+@click.argument("b", type=options.PATH)
+@click.option("--ignore", multiple=True, metavar="GLOB", help="Leave out these keys, and those below them.")
+@options.as_json
+def diff(a: Path, b: Path, ignore: tuple[str, ...], as_json: bool) -> int:
+    """Compare two checkpoints by value: 0 equal, 1 different."""
+    # Start-up is a good part of this command's time, so it does without the other commands' tables and colours.
+    import msgspec
+
+    from qualification.formats.checkpoints import diff as differ
+    from qualification.formats.text import printable
+
+    result = differ.diff(a, b, ignore)
+    verdict = "fail" if not result.equal else "pass" if result.compared else "incomplete"
+    if as_json:
+        print(json.dumps({"verdict": verdict, **msgspec.to_builtins(result), "equal": verdict == "pass"}, indent=1))
+    else:
+        print(printable("\n".join(_lines(result))))
+    return options.EXIT_CODES[verdict]
+
+
+def _lines(result: "Diff") -> "Iterator[str]":
+    from qualification.findings import count, some
+    from qualification.formats.checkpoints.gaps import Gap
+    from qualification.formats.checkpoints.groups import STATE_GROUPS
+
+    rows: dict[str, list[str]] = {group: [] for group in (*STATE_GROUPS, "other", "logs")}
+    for d in sorted(result.differences, key=lambda d: -(d.max_abs or 0)):
+        gap = str(Gap(d.count, d.elements, d.max_abs, d.max_rel, d.max_ulp))
+        sides = f"{d.a} against {d.b}" if d.elements <= 4 else d.a
+        rows[d.group].append(f"{d.key}: " + "; ".join(filter(None, [sides, gap])))
+    for side, keys in (("A", result.only_in_a), ("B", result.only_in_b)):
+        for key, group in keys.items():
+            rows[group].append(f"{key}: only in {side}")
+    for group, lines in rows.items():
+        if lines or group in result.compared:
+            yield f"{group}: " + (
+                count(len(lines), "difference") if lines else "equal"
+            ) + f" ({count(result.compared.get(group, 0), 'key')} compared)"
+            yield from (f"  {line}" for line in lines[:MAX_ROWS_PER_GROUP])
+            if len(lines) > MAX_ROWS_PER_GROUP:
+                yield f"  and {len(lines) - MAX_ROWS_PER_GROUP:,} more; --json has them all"
+    remarks = {
+        "layout": result.layouts,
+        "ignored": result.ignored,
+        "--ignore matched nothing": result.unused_ignores,
+        "stamps that differ and are not values": result.stamps,
+        "of unknown format, compared as bytes": result.compared_as_bytes,
+    }
+    yield from (f"{label}: {some(items)}" for label, items in remarks.items() if items)
+    yield (
+        "DIFFERENT" if not result.equal else "EQUAL" if result.compared else "INCOMPLETE: there was nothing to compare"
+    )

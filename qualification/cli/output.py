@@ -1,0 +1,98 @@
+"""Results, for people and for scripts."""
+
+import json
+import sys
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from qualification.evidence.manifest import Manifest, StageResult
+from qualification.evidence.reports import view
+from qualification.evidence.summary import PublicStage
+from qualification.findings import Finding, Verdict
+from qualification.formats.text import printable
+
+MAX_OF_ONE_RULE = 10
+LOG_WIDTH = 200
+_STYLES = {"pass": "bold green", "fail": "bold red", "incomplete": "bold yellow", "warn": "yellow", "waived": "yellow"}
+
+
+def console() -> Console:
+    return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else LOG_WIDTH)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(msgspec.to_builtins(value), indent=1))
+
+
+def result_json(
+    verdict: Verdict, folder: Path, identity: str, stages: Mapping[str, StageResult | PublicStage]
+) -> dict[str, Any]:
+    def stage_json(stage: StageResult | PublicStage) -> dict[str, Any]:
+        extra = {"coverage": stage.coverage, "seconds": stage.seconds} if isinstance(stage, StageResult) else {}
+        return {"verdict": stage.verdict, "findings": stage.findings, **extra}
+
+    listed = {name: stage_json(stage) for name, stage in stages.items()}
+    return {"verdict": verdict, "evidence": str(folder), "id": identity, "stages": listed}
+
+
+def coloured(word: str) -> Text:
+    return Text(word, _STYLES.get(word.lower(), ""))
+
+
+def say(*parts: str | Text) -> None:
+    """One line, never wrapped, so that it can be copied."""
+    texts = [part if isinstance(part, Text) else printable(part).replace("##[", "## [") for part in parts]
+    console().print(Text.assemble(*texts), soft_wrap=True)
+
+
+def print_findings(findings: Iterable[Finding]) -> None:
+    told: Counter[str] = Counter()
+    for finding in view.ranked(findings):
+        told[finding.rule] += 1
+        if told[finding.rule] <= MAX_OF_ONE_RULE:
+            title = f" {finding.rule}" + (f" [{finding.name}]" if finding.name else "")
+            say(coloured(view.label(finding).upper()), Text(title, "bold"))
+            # The bar keeps the subject's text off the start of a line, where a CI runner would obey it.
+            for name, text in [("", finding.message), *view.details(finding)]:
+                for number, line in enumerate(text.split("\n") if text else ()):
+                    say(Text("  | " + (f"{name + ':' if not number else '':10}" if name else ""), "dim"), line)
+            say()
+    for rule, number in told.items():
+        if number > MAX_OF_ONE_RULE:
+            say(f"{number - MAX_OF_ONE_RULE} more of {rule}; --json has them all.\n")
+
+
+def print_table(columns: Iterable[str], rows: Iterable[Iterable[str | Text]]) -> None:
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for column in columns:
+        table.add_column(column, overflow="fold", justify="right" if column == "time" else "left")
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, Text) else Text(printable(cell)) for cell in row))
+    screen = console()
+    with screen.capture() as captured:
+        screen.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def print_manifest(manifest: Manifest) -> None:
+    print_findings(finding for _, finding in manifest.findings())
+    rows: list[list[str | Text]] = []
+    for name, stage in manifest.stages.items():
+        rows.append([name, coloured(stage.verdict), stage.coverage or "nothing", f"{stage.seconds:.1f} s"])
+        for entry_name, entry in stage.entries.items() if len(stage.entries) > 1 else ():
+            rows.append(
+                [f" - {entry_name}", coloured(entry.verdict), entry.coverage.partition("; seen")[0] or "nothing", ""]
+            )
+    print_table(("stage", "verdict", "coverage", "time"), rows)
+    say()
+    subject = manifest.subject
+    say(coloured(manifest.verdict.upper()), f": {subject.name}, {subject.python}, {view.revision(subject)}")
+    for limit in manifest.scope.not_shown:
+        say(Text(f"  not shown: {limit}", "dim"))

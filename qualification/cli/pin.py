@@ -1,0 +1,28 @@
+"""qualify pin"""
+
+from pathlib import Path
+
+import click
+
+from qualification.cli import options
+
+
+@click.command()
+@options.plan
+@options.python
+@options.as_json
+def pin(plan: Path | None, python: str | None, as_json: bool) -> int:
+    """Freeze the plan's source trees."""
+    from qualification.cli import output
+    from qualification.findings import count
+    from qualification.runner import pin as runner
+
+    results = runner.pin(plan, python)
+    if as_json:
+        output.print_json({"pins": results})
+    for result in () if as_json else results:
+        changes = ", ".join(f"{len(names)} {kind}" for kind, names in (result.changes or {}).items() if names)
+        state = "new" if result.changes is None else changes or "unchanged"
+        commit = f" at {result.commit[:12]}{' with a patch' * result.patched}" if result.commit else ""
+        output.say(f"{result.pin}: {count(result.files, 'file')} of {result.name}{commit} ({state})")
+    return options.PASS

@@ -1,0 +1,63 @@
+"""Progress, on stderr: live on a terminal, and plain lines anywhere else."""
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Iterator
+
+from rich import progress as bars
+from rich.console import Console
+
+from qualification.formats.text import printable
+from qualification.runner.run import Progress
+
+
+class Lines:
+    def __init__(self) -> None:
+        self._started: dict[str, float] = {}
+
+    def started(self, label: str) -> None:
+        self._started[label] = time.monotonic()
+        self._write(f"{label}: started")
+
+    def doing(self, label: str, detail: str) -> None:
+        """A log has no use for what is overwritten a moment later."""
+
+    def finished(self, label: str) -> None:
+        self._write(f"{label}: collected in {time.monotonic() - self._started[label]:.1f} s")
+
+    @staticmethod
+    def _write(line: str) -> None:
+        with contextlib.suppress(OSError):  # A closed terminal must not end the run.
+            sys.stderr.write(printable(line) + "\n")
+
+
+class Live:
+    def __init__(self, display: bars.Progress) -> None:
+        self._display = display
+        self._tasks: dict[str, bars.TaskID] = {}
+
+    def started(self, label: str) -> None:
+        self._tasks[label] = self._display.add_task(printable(label), total=1, detail="")
+
+    def doing(self, label: str, detail: str) -> None:
+        self._display.update(self._tasks[label], detail=detail)
+
+    def finished(self, label: str) -> None:
+        self._display.update(self._tasks[label], completed=1, detail="")
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[Progress]:
+    if not sys.stderr.isatty() or os.environ.get("CI") or os.environ.get("TERM") == "dumb":
+        yield Lines()
+        return
+    columns = (
+        bars.SpinnerColumn(finished_text="·"),
+        bars.TextColumn("{task.description}", markup=False),
+        bars.TimeElapsedColumn(),
+        bars.TextColumn("{task.fields[detail]}", style="dim", markup=False),
+    )
+    with bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as display:
+        yield Live(display)

@@ -1,0 +1,70 @@
+"""qualify run"""
+
+from pathlib import Path
+
+import click
+
+from qualification.cli import options
+
+
+@click.command()
+@click.option("--stage", "stages", multiple=True, metavar="S", help="A stage, or cpu (the default): all in the plan.")
+@options.plan
+@options.python
+@click.option("--out", type=options.PATH, metavar="DIR", help="The bundle's folder. Default: evidence/<time>-<stage>.")
+@click.option("--work", type=options.PATH, metavar="DIR", help="Where checkpoints and caches go. Default: $TMPDIR.")
+@click.option(
+    "--jobs", type=click.IntRange(1, 1024), metavar="N", help="Commands at a time. Default: the cores, up to 8."
+)
+@click.option("--cold", is_flag=True, help="Start every phase from nothing, whatever `preload` says.")
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+@click.option("--dry-run", is_flag=True, help="Check the plan and print what would run.")
+@options.sign
+@options.as_json
+def run(
+    stages: tuple[str, ...],
+    plan: Path | None,
+    python: str | None,
+    out: Path | None,
+    work: Path | None,
+    jobs: int | None,
+    cold: bool,
+    strict: bool,
+    dry_run: bool,
+    sign: Path | None,
+    as_json: bool,
+) -> int:
+    """Collect, judge and seal."""
+    from qualification.cli import github, output
+    from qualification.cli.progress import progress
+    from qualification.evidence.reports import HTML_FILE
+    from qualification.formats.hashing import cores
+    from qualification.runner import run as runner
+
+    prepared = runner.prepare(
+        runner.Options(stages, plan, python, out, work, jobs or min(cores(), 8), cold, strict, sign)
+    )
+    if dry_run:
+        planned = runner.describe(prepared)
+        if as_json:
+            output.print_json({"dry_run": True, "python": prepared.python, "stages": planned})
+            return options.PASS
+        for stage, entries in planned.items():
+            for name, lines in entries.items():
+                output.say("\n  ".join([stage if name == stage else f"{stage} {name}", *lines]))
+        output.say("\nA dry run: nothing ran, and nothing was shown.")
+        return options.PASS
+
+    with progress() as display:
+        result = runner.run(prepared, display)
+    manifest = result.manifest
+    github.announce(manifest, result.folder)
+    if as_json:
+        extra = {"subject": manifest.subject, "scope": manifest.scope, "work": result.work and str(result.work)}
+        output.print_json(output.result_json(manifest.verdict, result.folder, result.id, manifest.stages) | extra)
+    else:
+        output.print_manifest(manifest)
+        output.say(f"  evidence:  {result.folder} (open {HTML_FILE})\n  id:        {result.id}")
+        if result.work:
+            output.say(f"  kept:      {result.work} (checkpoints and caches)")
+    return options.EXIT_CODES[manifest.verdict]

@@ -1,0 +1,72 @@
+"""qualify verify"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from qualification.cli import options
+
+if TYPE_CHECKING:
+    from qualification.runner.verify import Verification
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=options.PATH)
+@click.option(
+    "--signers", type=options.PATH, metavar="FILE", help="Require a signature by one of these allowed signers."
+)
+@click.option("--plan", type=options.PATH, metavar="FILE", help="Hold the bundle to your own plan.")
+@click.option("--commit", metavar="ID", help="Require that it qualifies this commit, with a clean tree.")
+@click.option("--private", type=options.PATH, metavar="DIR", help="The evidence behind a public summary.")
+@options.as_json
+def verify(
+    folder: Path, signers: Path | None, plan: Path | None, commit: str | None, private: Path | None, as_json: bool
+) -> int:
+    """Check a bundle's seal and judge it again."""
+    from qualification.runner import verify as runner
+
+    return report(runner.verify(folder, runner.Demands(signers, plan, commit, private)), as_json)
+
+
+def report(result: "Verification", as_json: bool) -> int:
+    """Prints the result and returns the exit code. Evidence that does not verify is not quoted at all."""
+    from qualification.cli import output
+    from qualification.evidence.manifest import StageResult
+
+    source = result.manifest or result.summary
+    if as_json:
+        broken = {"evidence": StageResult(result.verdict, tuple(result.problems), "", 0.0, {})}
+        body = output.result_json(
+            result.verdict, result.folder, result.id, broken if result.problems or not source else source.stages
+        )
+        recomputed = bool(result.manifest) and not result.problems
+        body |= {
+            "verified": not result.problems,
+            "recomputed": recomputed,
+            "signer": result.signer or None,
+            "notes": result.notes,
+        }
+        output.print_json(
+            body
+            | (
+                {"subject": result.manifest.subject, "scope": result.manifest.scope}
+                if recomputed and result.manifest
+                else {}
+            )
+        )
+    elif result.problems or not source:
+        output.print_findings(result.problems)
+        output.say(output.coloured("FAIL"), f": {result.folder} does not verify")
+    else:
+        if result.manifest:
+            output.print_manifest(result.manifest)
+        else:
+            output.print_table(
+                ("stage", "verdict"), ([name, output.coloured(s.verdict)] for name, s in source.stages.items())
+            )
+            output.say("\n", output.coloured(result.verdict.upper()), ", as claimed")
+        judged = "; judged again from the raw files" if result.manifest else ""
+        output.say(f"  seal:      intact{judged}" + (f"; signed by {result.signer}" if result.signer else ""))
+        output.say("\n  note:      ".join([f"  id:        {result.id}", *result.notes]))
+    return options.UNVERIFIED if result.problems else options.EXIT_CODES[result.verdict]

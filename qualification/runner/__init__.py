@@ -1,0 +1,1 @@
+"""Collect, judge, seal; and verify, which judges again."""

@@ -1,0 +1,1 @@
+"""`qualify init`: looks at a folder, running nothing in it, and drafts a plan."""
