@@ -39,7 +39,7 @@ def skip(owner: Any, name: str) -> None:
 
 @fault
 def drop_optimizer() -> None:
-    skip(torch.optim.Optimizer, "load_state_dict")
+    replace(torch.optim.Optimizer, "load_state_dict", lambda _, self, state: self.state.clear())
 
 
 @fault

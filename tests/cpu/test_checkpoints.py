@@ -54,7 +54,11 @@ def test_every_view_of_every_dtype_reads_as_torch_sees_it(tmp_path, tensor, how)
     torch.save({"a": [tensor], "tied": tensor}, tmp_path / "any name", **options[how])
     leaves = reader.read(tmp_path / "any name").leaves
     for leaf in (leaves["a/0"], leaves["tied"]):
-        assert (f"torch.{leaf.dtype.name}", leaf.shape, content(leaf)) == (str(tensor.dtype), tuple(tensor.shape), raw(tensor))
+        assert (f"torch.{leaf.dtype.name}", leaf.shape, content(leaf)) == (
+            str(tensor.dtype),
+            tuple(tensor.shape),
+            raw(tensor),
+        )
 
 
 @given(views(), st.data())
@@ -71,7 +75,9 @@ def test_any_range_of_a_view_is_gathered_through_small_windows(tmp_path, monkeyp
 @given(views([*FLOATS, *FLOAT8[:2], *OTHERS]))
 def test_safetensors_equals_torch_save(tmp_path, tensor):
     torch.save({"w": torch.nn.Parameter(tensor, requires_grad=False)}, tmp_path / "a.pt")
-    safetensors.torch.save_file({"w": tensor.clone(memory_format=torch.contiguous_format)}, tmp_path / "b.bin", {"note": "x"})
+    safetensors.torch.save_file(
+        {"w": tensor.clone(memory_format=torch.contiguous_format)}, tmp_path / "b.bin", {"note": "x"}
+    )
     assert diff(tmp_path / "a.pt", tmp_path / "b.bin").equal
 
 
@@ -173,17 +179,26 @@ WRITERS = {
     "compressed npz": (_savez(np.savez_compressed), np.load),
     "npy of a dict": (_np_save, lambda path: np.load(path, allow_pickle=True).item()),
     "pickled arrays": (lambda s, p: p.write_bytes(pickle.dumps(s, 5)), lambda p: pickle.loads(p.read_bytes())),
-    "pickled tensors": (_as(torch.from_numpy, lambda s, p: p.write_bytes(pickle.dumps(s))), lambda p: pickle.loads(p.read_bytes())),
+    "pickled tensors": (
+        _as(torch.from_numpy, lambda s, p: p.write_bytes(pickle.dumps(s))),
+        lambda p: pickle.loads(p.read_bytes()),
+    ),
     "json": (_as(np.ndarray.tolist, lambda s, p: p.write_text(json.dumps(s))), lambda p: json.loads(p.read_text())),
 }
 
 
 @pytest.mark.parametrize("kind", WRITERS)
 def test_each_format_reads_alike_and_still_loads_after_the_dye(tmp_path, kind):
-    (save, load), path, state = WRITERS[kind], tmp_path / "state", {"w": np.array([0.3, -7.0, 0.0, np.inf]), "n": np.arange(3)}
+    (save, load), path, state = (
+        WRITERS[kind],
+        tmp_path / "state",
+        {"w": np.array([0.3, -7.0, 0.0, np.inf]), "n": np.arange(3)},
+    )
     save(state, path)
     leaves = reader.read(path).leaves
-    assert {key: content(leaf) for key, leaf in leaves.items()} == {key: array.tobytes() for key, array in state.items()}
+    assert {key: content(leaf) for key, leaf in leaves.items()} == {
+        key: array.tobytes() for key, array in state.items()
+    }
 
     dye.unpack_archives([path], tmp_path)
     checkpoint, plan = reader.read(path), dye.Dye(tmp_path)
@@ -200,19 +215,28 @@ def test_shards_and_their_index_equal_one_file(tmp_path):
     (one := tmp_path / "one").mkdir()
     (many := tmp_path / "many").mkdir()
     safetensors.torch.save_file(tensors, one / "model.safetensors")
-    places = {"a": "model-00002-of-00002.safetensors", "b": "model-00001-of-00002.safetensors", "c": "model-00002-of-00002.safetensors"}
+    places = {
+        "a": "model-00002-of-00002.safetensors",
+        "b": "model-00001-of-00002.safetensors",
+        "c": "model-00002-of-00002.safetensors",
+    }
     for shard in set(places.values()):
         safetensors.torch.save_file({name: t for name, t in tensors.items() if places[name] == shard}, many / shard)
     assert diff(one, many).equal
-    (many / "model.safetensors.index.json").write_text(json.dumps({"metadata": {"total_size": 36}, "weight_map": places}))
+    (many / "model.safetensors.index.json").write_text(
+        json.dumps({"metadata": {"total_size": 36}, "weight_map": places})
+    )
     assert diff(one, many).equal and diff(one / "model.safetensors", many / "model.safetensors.index.json").equal
     (many / places["b"]).unlink()
-    with pytest.raises(InputError, match="00001-of-00002.safetensors, which is missing"):
+    with pytest.raises(InputError, match=r"00001-of-00002\.safetensors, which is missing"):
         reader.read(many)
 
 
 def test_documents_compare_by_value_and_other_files_by_their_bytes(tmp_path):
-    for side, texts in {"a": ('{"x": 1, "y": [1.5]}', "k: !!python/tuple [1]\nj: 2", "one\n"), "b": ('\ufeff{"y": [1.5],\r\n"x": 1.0}', "j: 2\r\nk: !!python/tuple [1]", "one\r\n")}.items():
+    for side, texts in {
+        "a": ('{"x": 1, "y": [1.5]}', "k: !!python/tuple [1]\nj: 2", "one\n"),
+        "b": ('\ufeff{"y": [1.5],\r\n"x": 1.0}', "j: 2\r\nk: !!python/tuple [1]", "one\r\n"),
+    }.items():
         (tmp_path / side).mkdir()
         for name, text in zip(("c.json", "c.YAML", "c.txt"), texts, strict=True):
             (tmp_path / side / name).write_bytes(text.encode())
@@ -260,7 +284,9 @@ def test_distributed_checkpoints_and_dtensor_shards_equal_the_whole(tmp_path):
     checkpoint, plan = reader.read(last), dye.Dye(tmp_path)
     plan.add([checkpoint.leaves["cols"]], checkpoint.files)
     plan.apply(checkpoint.files)
-    assert list(diff(tmp_path / "whole", tmp_path / "ranks-4").only_in_b) == [f"{last.name}/cols"], "a replica that differs is shown"
+    assert list(diff(tmp_path / "whole", tmp_path / "ranks-4").only_in_b) == [
+        f"{last.name}/cols"
+    ], "a replica that differs is shown"
     last.unlink()
     with pytest.raises(InputError, match="is a rank's file missing"):
         reader.read(tmp_path / "ranks-4")
@@ -291,7 +317,11 @@ class TestHostileFiles:
             ("huge.safetensors", (1 << 60).to_bytes(8, "little") + b"{}", "limit of 100 MiB"),
             ("deep.json", b"[" * 100_000, "nested too deeply"),
             ("twice.json", b'{"a": 1, "a": 2}', "repeats a key"),
-            ("laughs.yaml", b"a0: &a0 [x]\n" + b"".join(b"a%d: &a%d [*a%d, *a%d]\n" % (i + 1, i + 1, i, i) for i in range(60)), "expand"),
+            (
+                "laughs.yaml",
+                b"a0: &a0 [x]\n" + b"".join(b"a%d: &a%d [*a%d, *a%d]\n" % (i + 1, i + 1, i, i) for i in range(60)),
+                "expand",
+            ),
         ],
         ids=lambda value: value if isinstance(value, str) else "",
     )
@@ -321,7 +351,9 @@ class TestHostileFiles:
         path.write_bytes(whole[: data.draw(st.integers(0, len(whole) - 1))])
         with pytest.raises(InputError, match=r"state\.pt"):
             reader.read(path)
-        for place, byte in data.draw(st.lists(st.tuples(st.integers(0, len(whole) - 1), st.integers(0, 255)), min_size=1, max_size=4)):
+        for place, byte in data.draw(
+            st.lists(st.tuples(st.integers(0, len(whole) - 1), st.integers(0, 255)), min_size=1, max_size=4)
+        ):
             whole[place] = byte
         path.write_bytes(whole)
         try:

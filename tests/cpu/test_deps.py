@@ -29,7 +29,9 @@ class Environment:
 @pytest.fixture
 def environment(project):
     made = Environment(project)
-    install(made.site, "alpha", "1.0", requires=["beta>=2", "winonly; sys_platform == 'win32'", "gamma; extra == 'more'"])
+    install(
+        made.site, "alpha", "1.0", requires=["beta>=2", "winonly; sys_platform == 'win32'", "gamma; extra == 'more'"]
+    )
     install(made.site, "beta", "2.1+cpu")
     return made
 
@@ -38,7 +40,10 @@ def environment(project):
     ("lock", "trouble"),
     [
         ("alpha==1.0\nbeta==2.1", {}),
-        ("\ufeffALPHA == 1.0.0 # why\r\n\r\n--index-url https://example.invalid\r\nbeta==2.1+CPU \\\r\n  --hash=sha256:00\r\n", {}),
+        (
+            "\ufeffALPHA == 1.0.0 # why\r\n\r\n--index-url https://example.invalid\r\nbeta==2.1+CPU \\\r\n  --hash=sha256:00\r\n",
+            {},
+        ),
         ("alpha==1.0\nbeta==2.1\nold==1; python_version < '3'", {}),
         ("alpha==1.0\nbeta==2.1\ngamma==1", {"deps.missing": "fail"}),
         ("alpha==1.0.1\nbeta==2.1", {"deps.drifted": "fail"}),
@@ -60,7 +65,9 @@ def test_requirements_files(environment, lock, trouble):
 
 def test_a_pass_states_its_coverage_and_the_build_it_accepted(environment):
     ran = environment.run("alpha==1.0\nbeta==2.1", exact=True)
-    assert "2 of 2 packages as locked" in ran.only("deps.ok")["message"] and "2.1+cpu" in ran.only("deps.build")["message"]
+    assert (
+        "2 of 2 packages as locked" in ran.only("deps.ok")["message"] and "2.1+cpu" in ran.only("deps.build")["message"]
+    )
     assert environment.run("alpha==1.0", exact=True).trouble == {"deps.unlocked": "fail"}
     assert environment.run("alpha==1.0\nbeta==9", exact=True, pins=["beta==2.1+cpu"]).trouble == {}
 
@@ -168,7 +175,17 @@ def test_a_lock_from_real_uv(project):
         dev = ["linter"]
         """,
     )
-    uv = [Path(sys.executable).with_name("uv"), "lock", "--offline", "--no-cache", "--no-index", "--find-links", wheels, "--python", sys.executable]
+    uv = [
+        Path(sys.executable).with_name("uv"),
+        "lock",
+        "--offline",
+        "--no-cache",
+        "--no-index",
+        "--find-links",
+        wheels,
+        "--python",
+        sys.executable,
+    ]
     subprocess.run(uv, cwd=project.root, check=True, timeout=60)
     assert made.run(lock="uv.lock").only("deps.missing")["where"] == "alpha"
     install(made.site, "alpha", "1.0")
@@ -181,7 +198,9 @@ def test_a_lock_from_real_uv(project):
 
 def test_markers_are_the_subjects_own(environment):
     (environment.site / "sitecustomize.py").write_text("import platform; platform.machine = lambda: 'riscv64'")
-    assert environment.run("alpha==1.0\nbeta==2.1\nrv==1; platform_machine == 'riscv64'").trouble == {"deps.missing": "fail"}
+    assert environment.run("alpha==1.0\nbeta==2.1\nrv==1; platform_machine == 'riscv64'").trouble == {
+        "deps.missing": "fail"
+    }
 
 
 def test_disjoint_pins_on_a_third_package(environment):
@@ -208,7 +227,10 @@ def test_two_owners_of_one_file(environment):
     for name in ("triton", "triton-fork"):
         install(environment.site, name, "1", {"triton/__init__.py": f"name = {name!r}"})
     ran = environment.run()
-    assert ran.trouble == {"deps.shared-file": "fail"} and "RECORD of triton-fork" in ran.only("deps.shared-file")["actual"]
+    assert (
+        ran.trouble == {"deps.shared-file": "fail"}
+        and "RECORD of triton-fork" in ran.only("deps.shared-file")["actual"]
+    )
 
 
 def test_a_package_shadowed_on_the_path(environment):

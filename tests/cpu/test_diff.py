@@ -26,7 +26,11 @@ def trained():
     scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1)
     model(torch.ones(3)).sum().backward()
     optimizer.step()
-    rng = {"cpu": torch.get_rng_state(), "numpy": np.random.RandomState(0).get_state(), "random": random.Random(0).getstate()}
+    rng = {
+        "cpu": torch.get_rng_state(),
+        "numpy": np.random.RandomState(0).get_state(),
+        "random": random.Random(0).getstate(),
+    }
     return model.state_dict(), optimizer.state_dict(), scheduler.state_dict(), rng
 
 
@@ -46,24 +50,43 @@ def slime(run, cursor):
     model, _, _, rng = trained()
     args = argparse.Namespace(save=run, load=run, start_rollout_id=len(run), lr=0.1)
     return {
-        "iter_0000002/": {"decoder.weight": model["weight"], "optimizer.state.exp_avg.decoder.weight": model["weight"], "rng_state/shard_0.0_1.1": [rng["cpu"]]},
-        "iter_0000002/common.pt": {"args": args, "iteration": 2, "opt_param_scheduler": {"num_steps": 12, "lr_decay_style": "constant"}},
+        "iter_0000002/": {
+            "decoder.weight": model["weight"],
+            "optimizer.state.exp_avg.decoder.weight": model["weight"],
+            "rng_state/shard_0.0_1.1": [rng["cpu"]],
+        },
+        "iter_0000002/common.pt": {
+            "args": args,
+            "iteration": 2,
+            "opt_param_scheduler": {"num_steps": 12, "lr_decay_style": "constant"},
+        },
         "rollout/global_dataset_state_dict_2.pt": {"sample_offset": cursor, "epoch_id": 0},
     }
 
 
 def verl(run, cursor):
     model, optimizer, scheduler, rng = trained()
-    roles = {"model_world_size_1_rank_0.pt": model, "optim_world_size_1_rank_0.pt": optimizer, "fsdp_config.json": {"world_size": 1}}
+    roles = {
+        "model_world_size_1_rank_0.pt": model,
+        "optim_world_size_1_rank_0.pt": optimizer,
+        "fsdp_config.json": {"world_size": 1},
+    }
     roles["extra_state_world_size_1_rank_0.pt"] = {"lr_scheduler": scheduler, "rng": rng}
-    return {"data.pt": {"samples_yielded": cursor}, **{f"{role}/{name}": value for role in ("actor", "critic") for name, value in roles.items()}}
+    return {
+        "data.pt": {"samples_yielded": cursor},
+        **{f"{role}/{name}": value for role in ("actor", "critic") for name, value in roles.items()},
+    }
 
 
 def nemo(run, cursor):
     model, optimizer, scheduler, _ = trained()
     return {
         "training_info.json": {"consumed_samples": cursor, "current_step": 3},
-        "config.yaml": {"checkpointing": {"checkpoint_dir": run}, "logger": {"log_dir": run}, "grpo": {"max_num_steps": len(run)}},
+        "config.yaml": {
+            "checkpointing": {"checkpoint_dir": run},
+            "logger": {"log_dir": run},
+            "grpo": {"max_num_steps": len(run)},
+        },
         "policy/weights/": {"model": model},
         "value/weights/": {"model": model},
         "policy/optimizer/": {"optim": {"optim": optimizer, "sched": scheduler}},
@@ -93,7 +116,9 @@ COMMON = {"weights", "optimizer", "scheduler", "cursor"}
     ],
 )
 def test_a_known_layout_drops_its_stamps_and_keeps_its_state(tmp_path, layout, name, groups):
-    first, same, moved = (write(tmp_path / run, layout(run, cursor)) for run, cursor in (("a", 4), ("bb", 4), ("ccc", 5)))
+    first, same, moved = (
+        write(tmp_path / run, layout(run, cursor)) for run, cursor in (("a", 4), ("bb", 4), ("ccc", 5))
+    )
     result = diff(first, same)
     assert result.equal and result.layouts == [name] and set(result.compared) - {"other", "logs"} == groups, result
     assert [difference.group for difference in diff(first, moved).differences] == ["cursor"]
@@ -116,7 +141,13 @@ def test_the_command_reports_sizes_and_one_sided_keys(project):
     ran = project.qualify("diff", "a.pt", "b.pt", "--json")
     (found,) = ran.json["differences"]
     assert ran.status == 1 and (list(ran.json["only_in_a"]), list(ran.json["only_in_b"])) == (["old"], ["new"])
-    assert [found[key] for key in ("group", "count", "max_abs", "max_rel", "max_ulp")] == ["weights", 1, 0.5, 0.2, 1 << 21]
+    assert [found[key] for key in ("group", "count", "max_abs", "max_rel", "max_ulp")] == [
+        "weights",
+        1,
+        0.5,
+        0.2,
+        1 << 21,
+    ]
     assert "1 of 2 differ" in project.qualify("diff", "a.pt", "b.pt").out
     assert project.qualify("diff", "a.pt", "a.pt").status == 0
     assert project.qualify("diff", "a.pt", "b.pt", "--ignore", "old", "--ignore", "new", "--ignore", "w").status == 3
@@ -127,4 +158,9 @@ def test_the_command_reports_sizes_and_one_sided_keys(project):
 def test_reading_imports_no_torch(tmp_path):
     torch.save(trained(), tmp_path / "a.pt")
     program = "import sys; sys.modules['torch'] = None; from qualification.cli import main; main()"
-    assert subprocess.run([sys.executable, "-c", program, "diff", tmp_path, tmp_path], capture_output=True, timeout=60).returncode == 0
+    assert (
+        subprocess.run(
+            [sys.executable, "-c", program, "diff", tmp_path, tmp_path], capture_output=True, timeout=60
+        ).returncode
+        == 0
+    )

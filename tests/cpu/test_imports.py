@@ -3,7 +3,9 @@ import pytest
 from support.gcc import library
 from support.project import table
 
-FLUSH = "#include <xmmintrin.h>\n__attribute__((constructor)) static void f(void) { _mm_setcsr(_mm_getcsr() | 0x8040); }"
+FLUSH = (
+    "#include <xmmintrin.h>\n__attribute__((constructor)) static void f(void) { _mm_setcsr(_mm_getcsr() | 0x8040); }"
+)
 
 
 def run(project, source, **keys):
@@ -41,7 +43,9 @@ def test_a_leftover_folder_is_not_a_module(project):
     assert project.run(table("[[imports]]", module="gone")).trouble == {"imports.empty": "fail"}
 
 
-@pytest.mark.parametrize(("source", "trouble"), [(FLUSH, {"imports.floating-point": "fail"}), ("int x;", {})], ids=["flushing", "plain"])
+@pytest.mark.parametrize(
+    ("source", "trouble"), [(FLUSH, {"imports.floating-point": "fail"}), ("int x;", {})], ids=["flushing", "plain"]
+)
 def test_a_library_that_flushes_subnormals(project, source, trouble):
     path = library(project.root / "libfast.so", source)
     assert run(project, f"import ctypes; ctypes.CDLL('{path}')").trouble == trouble
@@ -51,7 +55,9 @@ def test_a_library_that_flushes_subnormals(project, source, trouble):
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_stub_beside_the_real_runtime(project, order):
     paths = [library(project.root / name) for name in ("libcudart.so.12", "libcudart_stub.so")][::order]
-    assert run(project, f"import ctypes; [ctypes.CDLL(p) for p in {list(map(str, paths))}]").trouble == {"imports.stub-loaded": "warn"}
+    assert run(project, f"import ctypes; [ctypes.CDLL(p) for p in {list(map(str, paths))}]").trouble == {
+        "imports.stub-loaded": "warn"
+    }
 
 
 def test_an_attempt_to_start_cuda_is_seen_even_when_it_is_swallowed(project):

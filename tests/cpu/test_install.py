@@ -36,7 +36,10 @@ def interpreter(version):
     """From the PATH, or from among pyenv's versions."""
     installed = sorted(os.path.join(folder, "bin", f"python{version}") for folder in pyenv_versions())
     for candidate in filter(None, [shutil.which(f"python{version}"), *installed]):
-        if os.path.exists(candidate) and subprocess.run([candidate, "-V"], capture_output=True, timeout=60).returncode == 0:
+        if (
+            os.path.exists(candidate)
+            and subprocess.run([candidate, "-V"], capture_output=True, timeout=60).returncode == 0
+        ):
             return candidate
     pytest.skip(f"no Python {version} on this machine")
 
@@ -61,16 +64,24 @@ def test_the_base_install_audits_and_verifies_without_torch(project, repository,
 
     assert "`reference` extra" in qualify("run", "--stage", "resume", status=3)
     result = json.loads(qualify("run", "--python", frameworks, "--json"))
-    assert {name: stage["verdict"] for name, stage in result["stages"].items()} == dict.fromkeys(["deps", "resume", "native"], "pass")
+    assert {name: stage["verdict"] for name, stage in result["stages"].items()} == dict.fromkeys(
+        ["deps", "resume", "native"], "pass"
+    )
     qualify("verify", result["evidence"])
-    assert project.qualify("verify", result["evidence"]).status == 0, "another Python gives the same manifest and reports"
+    assert (
+        project.qualify("verify", result["evidence"]).status == 0
+    ), "another Python gives the same manifest and reports"
     qualify("verify", ROOT / "tests/frozen/evidence-1", status=1)
 
 
 def test_the_probes_run_on_python_3_9(project):
     call(interpreter("3.9"), "-m", "venv", venv := project.tmp / "venv")
 
-    ran = project.run('[deps]\n[native]\n[[imports]]\nmodule = "json"\nwithout = ["yaml"]\n' + toy(preload=["json"]), "--python", venv / "bin/python")
+    ran = project.run(
+        '[deps]\n[native]\n[[imports]]\nmodule = "json"\nwithout = ["yaml"]\n' + toy(preload=["json"]),
+        "--python",
+        venv / "bin/python",
+    )
     assert ran.status == 0 and "warm start" in ran.only("resume.ok")["message"], ran
 
 
@@ -84,9 +95,18 @@ def test_the_actions_own_steps_gate_on_the_verdict(project, repository):
     project.write("my plan.toml", table("[[tests]]", command=["false"]))
     inputs = {"PLAN": "my plan.toml", "STAGES": "tests", "SUBJECT": "", "STRICT": "true", "OUT": "a bundle", "KEY": ""}
     assert set(inputs) == set(steps["run"]["env"])
-    runner = {"GITHUB_ACTION_PATH": repository, "RUNNER_TEMP": project.tmp, "GITHUB_OUTPUT": project.tmp / "output", "HARNESS": sys.executable}
+    runner = {
+        "GITHUB_ACTION_PATH": repository,
+        "RUNNER_TEMP": project.tmp,
+        "GITHUB_OUTPUT": project.tmp / "output",
+        "HARNESS": sys.executable,
+    }
     env = project.env | inputs | {name: str(value) for name, value in runner.items()}
     for step, status in (("install", 0), ("run", 1)):
         call("bash", "-eo", "pipefail", "-c", steps[step]["run"], status=status, cwd=project.root, env=env)
     outputs = dict(line.split("=", 1) for line in (project.tmp / "output").read_text().splitlines())
-    assert outputs == {"verdict": "fail", "evidence": "a bundle", "id": project.qualify("verify", "a bundle", "--json").json["id"]}
+    assert outputs == {
+        "verdict": "fail",
+        "evidence": "a bundle",
+        "id": project.qualify("verify", "a bundle", "--json").json["id"],
+    }

@@ -17,7 +17,9 @@ from qualification.formats.native.loader import Disk, Process
 from support.gcc import dlopen, library
 
 FOLDERS = ["a", "b", "c"]
-DIAGNOSTICS = subprocess.run([Elf(os.path.realpath(sys.executable)).interpreter, "--list-diagnostics"], capture_output=True, text=True).stdout
+DIAGNOSTICS = subprocess.run(
+    [Elf(os.path.realpath(sys.executable)).interpreter, "--list-diagnostics"], capture_output=True, text=True
+).stdout
 HOST = system.describe(platform.machine(), platform.libc_ver()[1], DIAGNOSTICS)
 
 
@@ -59,25 +61,49 @@ def test_generated_graphs_load_as_predicted(tmp_path_factory, graph, library_pat
         (root / "map").write_text(f"{version} {{ global: f{number}; }};")
         return [f"-Wl,--version-script={root / 'map'}"]
 
-    stand_ins = {n: library(root / f"link/lib{n}.so", f"int f{n}(void) {{ return 0; }}", *script(n, "V1") * linked_versioned[n]) for n in (1, 2, 3)}
+    stand_ins = {
+        n: library(root / f"link/lib{n}.so", f"int f{n}(void) {{ return 0; }}", *script(n, "V1") * linked_versioned[n])
+        for n in (1, 2, 3)
+    }
     for number, places in enumerate([{"top": graph[0]}, *graph[1:]]):
         for folder, copy in places.items():
             needs = [n for n in copy["needs"] or [1] * (not number) if n != number]
             uses = {n for n in [*needs[:1], *copy["uses"]] if n != number}
-            source = "".join(f"int f{n}(void) {'__attribute__((weak))' * copy['weak']}; int u{number}_{n}(void) {{ return f{n}(); }}" for n in uses)
+            source = "".join(
+                f"int f{n}(void) {'__attribute__((weak))' * copy['weak']}; int u{number}_{n}(void) {{ return f{n}(); }}"
+                for n in uses
+            )
             source += "" if copy["defines"] == "nothing" else f"int f{number}(void) {{ return 1; }}"
-            search = {copy["tag"]: ":".join(f"{'$ORIGIN/..' if copy['origin'] else root}/{f}" for f in copy["folders"])} if copy["tag"] else {}
+            search = (
+                {copy["tag"]: ":".join(f"{'$ORIGIN/..' if copy['origin'] else root}/{f}" for f in copy["folders"])}
+                if copy["tag"]
+                else {}
+            )
             flags = script(number, copy["defines"]) if copy["defines"][0] == "V" else []
-            library(root / folder / f"lib{number}.so", source, *flags, needs=[stand_ins[n] for n in needs], soname=copy["soname"], **search)
+            library(
+                root / folder / f"lib{number}.so",
+                source,
+                *flags,
+                needs=[stand_ins[n] for n in needs],
+                soname=copy["soname"],
+                **search,
+            )
     agree(root / "top/lib0.so", root, ":".join(str(root / folder) for folder in library_path))
 
 
 USES = "int own(void); int top(void) { return own(); }"
 
 
-@pytest.mark.parametrize(("top", "middle", "loads"), [("rpath", None, True), ("runpath", None, False), ("rpath", "runpath", False)])
+@pytest.mark.parametrize(
+    ("top", "middle", "loads"), [("rpath", None, True), ("runpath", None, False), ("rpath", "runpath", False)]
+)
 def test_only_rpath_is_inherited(tmp_path, top, middle, loads):
-    mid = library(tmp_path / "lib/libmid.so", USES, needs=[library(tmp_path / "lib/libleaf.so")], **({middle: "/nowhere"} if middle else {}))
+    mid = library(
+        tmp_path / "lib/libmid.so",
+        USES,
+        needs=[library(tmp_path / "lib/libleaf.so")],
+        **({middle: "/nowhere"} if middle else {}),
+    )
     assert agree(library(tmp_path / "libtop.so", "", needs=[mid], **{top: "$ORIGIN/lib"}), tmp_path) is loads
 
 
@@ -88,19 +114,26 @@ def test_ld_library_path_loses_to_rpath_and_beats_runpath(tmp_path, tag, loads):
     assert agree(top, tmp_path, str(tmp_path / "old")) is loads
 
 
-@pytest.mark.parametrize(("first", "loads"), [("script", False), ("foreign", True), ("dangling", True), ("folder", False)])
+@pytest.mark.parametrize(
+    ("first", "loads"), [("script", False), ("foreign", True), ("dangling", True), ("folder", False)]
+)
 def test_a_bad_candidate_is_skipped_or_fatal(tmp_path, first, loads):
     good = library(tmp_path / "good/libdep.so")
     (bad := tmp_path / "bad/libdep.so").parent.mkdir()
     data = good.read_bytes()
     actions = {
-        "script": lambda: bad.write_text("/* a linker script, long enough to hold an ELF header */ GROUP ( libdep.so.1 )"),
+        "script": lambda: bad.write_text(
+            "/* a linker script, long enough to hold an ELF header */ GROUP ( libdep.so.1 )"
+        ),
         "foreign": lambda: bad.write_bytes(data[:18] + b"\xb7\0" + data[20:]),
         "dangling": lambda: bad.symlink_to("gone"),
         "folder": bad.mkdir,
     }
     actions[first]()
-    assert agree(library(tmp_path / "libtop.so", USES, needs=[good], runpath="$ORIGIN/bad:${ORIGIN}/good"), tmp_path) is loads
+    assert (
+        agree(library(tmp_path / "libtop.so", USES, needs=[good], runpath="$ORIGIN/bad:${ORIGIN}/good"), tmp_path)
+        is loads
+    )
 
 
 def test_origin_is_the_folder_of_the_link(tmp_path):
@@ -111,10 +144,19 @@ def test_origin_is_the_folder_of_the_link(tmp_path):
 
 @pytest.mark.parametrize(
     ("folder", "runpath"),
-    [(HOST.lib, "$ORIGIN/$LIB"), (HOST.platform, "$ORIGIN/$PLATFORM"), (".", "/nowhere:"), ("sub", "sub"), ("x/glibc-hwcaps/x86-64-v2", "$ORIGIN/x")],
+    [
+        (HOST.lib, "$ORIGIN/$LIB"),
+        (HOST.platform, "$ORIGIN/$PLATFORM"),
+        (".", "/nowhere:"),
+        ("sub", "sub"),
+        ("x/glibc-hwcaps/x86-64-v2", "$ORIGIN/x"),
+    ],
 )
 def test_tokens_and_special_folders(tmp_path, folder, runpath):
-    assert agree(library(tmp_path / "libtop.so", USES, needs=[library(tmp_path / folder / "libdep.so")], runpath=runpath), tmp_path)
+    assert agree(
+        library(tmp_path / "libtop.so", USES, needs=[library(tmp_path / folder / "libdep.so")], runpath=runpath),
+        tmp_path,
+    )
 
 
 def test_system_libraries_the_interpreter_and_nodefaultlib(tmp_path):
@@ -126,8 +168,15 @@ def test_system_libraries_the_interpreter_and_nodefaultlib(tmp_path):
 
 @pytest.mark.parametrize("style", ["gnu", "sysv"])
 def test_a_library_without_section_headers(tmp_path, style):
-    dep = library(tmp_path / "libdep.so", "__thread int own_state; int own(void) { return 1; }", f"-Wl,--hash-style={style}")
-    top = library(tmp_path / "libtop.so", "extern __thread int own_state; int s(void) { return own_state; }" + USES, needs=[dep], runpath="$ORIGIN")
+    dep = library(
+        tmp_path / "libdep.so", "__thread int own_state; int own(void) { return 1; }", f"-Wl,--hash-style={style}"
+    )
+    top = library(
+        tmp_path / "libtop.so",
+        "extern __thread int own_state; int s(void) { return own_state; }" + USES,
+        needs=[dep],
+        runpath="$ORIGIN",
+    )
     for path in (dep, top):
         data = path.read_bytes()
         path.write_bytes(data[:40] + bytes(8) + data[48:60] + bytes(4) + data[64:])
@@ -140,7 +189,11 @@ def test_a_hidden_symbol_and_an_old_hidden_version(tmp_path):
     assert not agree(top, tmp_path)
     (tmp_path / "map").write_text("V1 { }; V2 { };")
     for version, loads in (("V1", True), ("V2", False)):
-        library(tmp_path / "libdep.so", f'int old(void) {{ return 1; }} __asm__(".symver old, own@{version}");', f"-Wl,--version-script={tmp_path}/map")
+        library(
+            tmp_path / "libdep.so",
+            f'int old(void) {{ return 1; }} __asm__(".symver old, own@{version}");',
+            f"-Wl,--version-script={tmp_path}/map",
+        )
         assert agree(top, tmp_path) is loads
 
 
@@ -160,22 +213,36 @@ def test_a_damaged_library_is_an_event_and_never_a_crash(tmp_path, data):
 
 @pytest.mark.parametrize(
     ("target", "runs", "does_not"),
-    [("sm_80", [80, 86, 89], [75, 87, 90]), ("compute_80", [80, 120], [75]), ("sm_90a", [90], [100]), ("compute_90a", [90], [100]),
-     ("compute_100f", [100, 103], [110, 120]), ("sm_120f", [120, 121], [100]), ("sm_101", [101, 110], [100, 103]), ("lto_90", [], [90])],
+    [
+        ("sm_80", [80, 86, 89], [75, 87, 90]),
+        ("compute_80", [80, 120], [75]),
+        ("sm_90a", [90], [100]),
+        ("compute_90a", [90], [100]),
+        ("compute_100f", [100, 103], [110, 120]),
+        ("sm_120f", [120, 121], [100]),
+        ("sm_101", [101, 110], [100, 103]),
+        ("lto_90", [], [90]),
+    ],
 )
 def test_which_devices_run_a_target(target, runs, does_not):
-    assert [fatbin.runs_on(target, device) for device in runs + does_not] == [True] * len(runs) + [False] * len(does_not)
+    assert [fatbin.runs_on(target, device) for device in runs + does_not] == [True] * len(runs) + [False] * len(
+        does_not
+    )
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
-@pytest.mark.parametrize("flags", [[], ["-Xfatbin=-compress-all"], ["-rdc=true"]], ids=["plain", "compressed", "relocatable"])
+@pytest.mark.parametrize(
+    "flags", [[], ["-Xfatbin=-compress-all"], ["-rdc=true"]], ids=["plain", "compressed", "relocatable"]
+)
 def test_fatbins_hold_what_nvcc_was_asked_for(tmp_path, flags):
     units = {"a": {"80": "sm_80", "90a": "sm_90a", "100f": "sm_100f", "120": "compute_120"}, "b": {"89": "sm_89"}}
     for name, targets in units.items():
         (tmp_path / f"{name}.cu").write_text(f"__global__ void {name}(int* x) {{ *x = 1; }}")
         codes = [f"-gencode=arch=compute_{arch},code={code}" for arch, code in targets.items()]
-        subprocess.run(["nvcc", "-c", "-Xcompiler=-fPIC", *flags, *codes, f"{name}.cu"], cwd=tmp_path, check=True, timeout=300)
+        subprocess.run(
+            ["nvcc", "-c", "-Xcompiler=-fPIC", *flags, *codes, f"{name}.cu"], cwd=tmp_path, check=True, timeout=300
+        )
     path = library(tmp_path / "libkernels.so", "", tmp_path / "a.o", tmp_path / "b.o")
     assert fatbin.containers(Elf(str(path))) == {" ".join(sorted(targets.values())): 1 for targets in units.values()}
     path.write_bytes(path.read_bytes().replace(b"\x50\xed\x55\xba\x01", b"\x50\xed\x55\xba\x02"))

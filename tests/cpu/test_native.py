@@ -29,11 +29,17 @@ def build(project):
 
 
 def test_a_healthy_library_passes_unrun_with_its_hash_kept(project, build):
-    trap = f'#include <stdio.h>\n__attribute__((constructor)) static void f(void) {{ fopen("{project.root}/ran", "w"); }}'
+    trap = (
+        f'#include <stdio.h>\n__attribute__((constructor)) static void f(void) {{ fopen("{project.root}/ran", "w"); }}'
+    )
     path = library(build / "libext.so", trap)
     (build / "libc.so").write_text("GROUP ( libc.so.6 )")
     ran = audit(project)
-    assert ran.trouble == {} and "1 of 1 library load" in ran.only("native.ok")["message"] and not (project.root / "ran").exists()
+    assert (
+        ran.trouble == {}
+        and "1 of 1 library load" in ran.only("native.ok")["message"]
+        and not (project.root / "ran").exists()
+    )
     assert hashlib.sha256(path.read_bytes()).hexdigest() in (project.bundle / "manifest.json").read_text()
     assert audit(project, paths=["build", "nothing"]).trouble == {"native.no-libraries": "incomplete"}
 
@@ -45,7 +51,10 @@ def test_one_cause_is_one_finding_with_its_chain(project, build):
         library(build / f"{name}.so", "", needs=[mid], runpath=mid.parent)
     library(build / "c.so", USES, needs=[gone])
     (finding,) = audit(project).findings
-    assert finding["rule"] == "native.missing-library" and "a.so -> libmid.so -> libgone.so (3 libraries" in finding["message"]
+    assert (
+        finding["rule"] == "native.missing-library"
+        and "a.so -> libmid.so -> libgone.so (3 libraries" in finding["message"]
+    )
 
     waive = table("[[waive]]", rule="native.missing-library", where="*/libmid.so", reason="never used")
     assert audit(project, extra=waive).only("native.missing-library")["where"].endswith("c.so")
@@ -87,14 +96,25 @@ def test_an_intel_helper_with_no_library_missing(project, build):
 
 def test_a_symbol_version_that_the_first_copy_lacks(project, build):
     for folder, script in (("old", "X_1.9 { own; };"), ("new", "X_1.9 { }; X_1.10 { own; };")):
-        library(project.root / folder / "libx.so", "int own(void) { return 1; }", f"-Wl,--version-script={project.write('map', script)}")
+        library(
+            project.root / folder / "libx.so",
+            "int own(void) { return 1; }",
+            f"-Wl,--version-script={project.write('map', script)}",
+        )
     library(build / "ext.so", USES, needs=[project.root / "new/libx.so"], runpath=project.root / "new")
     assert audit(project).trouble == {}
     (finding,) = audit(project, {"LD_LIBRARY_PATH": "old"}).findings
-    assert (finding["rule"], finding["expected"], finding["actual"]) == ("native.missing-version", "X_1.10", "newest there: X_1.9")
+    assert (finding["rule"], finding["expected"], finding["actual"]) == (
+        "native.missing-version",
+        "X_1.10",
+        "newest there: X_1.9",
+    )
 
 
-@pytest.mark.parametrize(("mode", "listed", "loads"), [("RTLD_LOCAL", True, True), ("RTLD_LOCAL", False, False), ("RTLD_GLOBAL", False, True)])
+@pytest.mark.parametrize(
+    ("mode", "listed", "loads"),
+    [("RTLD_LOCAL", True, True), ("RTLD_LOCAL", False, False), ("RTLD_GLOBAL", False, True)],
+)
 def test_a_preloaded_module_offers_its_name_and_only_globally_its_symbols(project, build, mode, listed, loads):
     dep = library(project.root / "private/libdep.so")
     path = library(build / "ext.so", USES, needs=[dep] * listed)
@@ -108,9 +128,17 @@ def test_a_hook_loads_before_any_import(project, build):
     dep = library(project.root / "private/libdep.so")
     hook = library(build / "hook.so", USES, needs=[dep])
     project.write("provider.py", f"import ctypes; ctypes.CDLL('{dep}')")
-    assert subprocess.run([sys.executable, "-c", ""], env={"LD_PRELOAD": str(hook)}, capture_output=True, timeout=60).returncode == 127
+    assert (
+        subprocess.run(
+            [sys.executable, "-c", ""], env={"LD_PRELOAD": str(hook)}, capture_output=True, timeout=60
+        ).returncode
+        == 127
+    )
     assert audit(project, preload=["provider"]).status == 0
-    for ran in (audit(project, preload=["provider"], ld_preload=["build/hook.so"]), audit(project, {"LD_PRELOAD": str(hook)}, preload=["provider"])):
+    for ran in (
+        audit(project, preload=["provider"], ld_preload=["build/hook.so"]),
+        audit(project, {"LD_PRELOAD": str(hook)}, preload=["provider"]),
+    ):
         assert ran.status == 1 and "LD_PRELOAD" in ran.only("native.missing-library")["message"], ran
     assert audit(project, {"LD_PRELOAD": f"{hook} {dep}"}).status == 0
 
@@ -135,12 +163,19 @@ def test_the_driver_may_be_absent_but_not_a_stub(project, build):
     ],
 )
 def test_rival_runtimes_are_graded_by_pair(project, build, names, verdict):
-    library(build / "ext.so", "", needs=[library(project.root / "lib" / name) for name in names], runpath=project.root / "lib")
+    library(
+        build / "ext.so",
+        "",
+        needs=[library(project.root / "lib" / name) for name in names],
+        runpath=project.root / "lib",
+    )
     assert audit(project).trouble == ({"native.rival-runtimes": verdict} if verdict else {})
 
 
 def test_the_deny_list_is_transitive(project, build):
-    mid = library(project.root / "lib/libmid.so", USES, needs=[library(project.root / "lib/libimf.so.5")], runpath="$ORIGIN")
+    mid = library(
+        project.root / "lib/libmid.so", USES, needs=[library(project.root / "lib/libimf.so.5")], runpath="$ORIGIN"
+    )
     library(build / "ext.so", "", needs=[mid], runpath=mid.parent)
     assert audit(project, deny=["libimfx.so"]).trouble == {}
     assert "ext.so -> libmid.so -> libimf.so.5" in audit(project, deny=["libimf.so"]).only("native.denied")["message"]
@@ -167,7 +202,9 @@ def test_a_library_is_judged_against_the_target(project, build, flags, fit, unfi
     assert audit(project, **fit).trouble == {} and audit(project, **unfit).trouble == {rule: "fail"}
 
 
-@pytest.mark.parametrize("damage", [lambda data: data[:5000], lambda data: b"version 1\noid sha256:0\n"], ids=["truncated", "text"])
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:5000], lambda data: b"version 1\noid sha256:0\n"], ids=["truncated", "text"]
+)
 def test_a_file_that_is_not_a_whole_library(project, build, damage):
     path = library(build / "ext.so")
     path.write_bytes(damage(path.read_bytes()))
@@ -189,12 +226,17 @@ def gpu_library(path, *containers, magic=0xBA55ED50):
     for architectures in containers:
         entries = b"".join(struct.pack("<HHIQ12xI32x", 2, 0x101, 64, 0, number) for number in architectures)
         data += struct.pack("<IHHQ", magic, 1, 16, len(entries)) + entries
-    library(path, f'__attribute__((section(".nv_fatbin"))) const unsigned char code[] = {{{", ".join(map(str, data))}}};')
+    library(
+        path, f'__attribute__((section(".nv_fatbin"))) const unsigned char code[] = {{{", ".join(map(str, data))}}};'
+    )
 
 
 def test_gpu_code_against_the_target(project, build):
     gpu_library(build / "ext.so", [80, 90], [80])
-    assert audit(project, gpu="8.6").trouble == {} and "1 of 2 containers" in audit(project, gpu="sm_90").only("native.partial-gpu-code")["message"]
+    assert (
+        audit(project, gpu="8.6").trouble == {}
+        and "1 of 2 containers" in audit(project, gpu="sm_90").only("native.partial-gpu-code")["message"]
+    )
     assert audit(project, gpu=["sm_80", "sm_100"]).trouble == {"native.gpu-architecture": "fail"}
     gpu_library(build / "ext.so", [80], magic=1)
     assert audit(project, gpu="sm_80").trouble == {"native.unknown-gpu-code": "incomplete"}
@@ -205,7 +247,9 @@ def test_the_environment_warns_and_an_imported_distribution_fails(project):
     broken = library(project.root / "ext.so", USES, needs=[library(project.root / "gone/libgone.so")])
     install(site, "stack", "1", {"stack/__init__.py": "", "stack_kernels/ext.so": broken.read_bytes()})
     assert project.run("[native]", "--python", python).trouble == {"native.missing-library": "warn"}
-    assert project.run('[native]\n[[imports]]\nmodule = "stack"', "--python", python).trouble == {"native.missing-library": "fail"}
+    assert project.run('[native]\n[[imports]]\nmodule = "stack"', "--python", python).trouble == {
+        "native.missing-library": "fail"
+    }
 
 
 JIT = """
@@ -227,13 +271,25 @@ def intel_compiler(project):
 
 def test_a_jit_library_that_needs_libimf(project):
     project.write("kernel.cpp", "int kernel() { return 1; }")
-    python, inherited = project.bare_environment()[0], {"CXX": intel_compiler(project), "TORCHINDUCTOR_CACHE_DIR": str(project.root / "old")}
+    python, inherited = project.bare_environment()[0], {
+        "CXX": intel_compiler(project),
+        "TORCHINDUCTOR_CACHE_DIR": str(project.root / "old"),
+    }
 
     def run(**subject):
-        return project.run(table("[subject]", python=python, **subject) + table("[[tests]]", command=["{python}", "-c", JIT]) + "[native]", **inherited)
+        return project.run(
+            table("[subject]", python=python, **subject)
+            + table("[[tests]]", command=["{python}", "-c", JIT])
+            + "[native]",
+            **inherited,
+        )
 
     finding = run().only("native.missing-library")
-    assert finding["verdict"] == "fail" and "kernel.so -> libimf.so" in finding["message"] and "TORCHINDUCTOR_CACHE_DIR" in finding["message"]
+    assert (
+        finding["verdict"] == "fail"
+        and "kernel.so -> libimf.so" in finding["message"]
+        and "TORCHINDUCTOR_CACHE_DIR" in finding["message"]
+    )
     assert "GNU compilers" in finding["hint"] and "fresh caches" in finding["hint"]
     assert run(fresh_caches=False).status == 1
     assert run(fresh_caches=False, env={"CXX": "g++"}).status == 1, "the old cache still holds the bad library"
@@ -255,12 +311,29 @@ def test_a_healthy_torch_ray_and_transformers_environment_is_silent(project, fra
     modules = "".join(table("[[imports]]", module=name) for name in ("torch", "ray", "transformers", "numpy"))
     ran = project.run("[deps]\n[native]\n" + modules, "--python", frameworks)
     assert ran.status == 0 and all("tbb" in f["message"] for f in ran.findings if f["verdict"] != "pass"), ran
-    assert len(json.loads((project.bundle / "manifest.json").read_text())["stages"]["native"]["entries"]["native"]["facts"]["libraries"]) > 100
+    assert (
+        len(
+            json.loads((project.bundle / "manifest.json").read_text())["stages"]["native"]["entries"]["native"][
+                "facts"
+            ]["libraries"]
+        )
+        > 100
+    )
 
 
 def unpack(requirement, machine, folder):
     platforms = [f"--platform={tag}_{machine}" for tag in ("manylinux2014", "manylinux_2_28")]
-    command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary=:all:", *platforms, requirement]
+    command = [
+        sys.executable,
+        "-m",
+        "pip",
+        "download",
+        "--quiet",
+        "--no-deps",
+        "--only-binary=:all:",
+        *platforms,
+        requirement,
+    ]
     subprocess.run([*command, "--dest", folder], check=True, timeout=300)
     (wheel,) = folder.glob("*.whl")
     zipfile.ZipFile(wheel).extractall(folder)
@@ -269,16 +342,23 @@ def unpack(requirement, machine, folder):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
-@pytest.mark.parametrize(("cuda", "runtime"), [(12, "nvidia-cuda-runtime-cu12==12.8.90"), (13, "nvidia-cuda-runtime==13.0.96")])
+@pytest.mark.parametrize(
+    ("cuda", "runtime"), [(12, "nvidia-cuda-runtime-cu12==12.8.90"), (13, "nvidia-cuda-runtime==13.0.96")]
+)
 def test_the_real_torch_memory_saver_wheels(project, machine, cuda, runtime):
     unpack("torch-memory-saver==0.0.10", machine, project.root / "tms")
     cudart = next(unpack(runtime, machine, project.root / "cuda").rglob("libcudart.so*")).parent
     hook, allocator = (f"*_{mode}_cu{cuda}.abi3.so" for mode in ("preload", "torch"))
     shared = ["tms_pause", "tms_resume", "tms_set_interesting_region"]
-    keys = {"paths": [f"tms/*cu{cuda}*.so"], "exports": {hook: [*shared, "cudaMalloc", "cudaFree"], allocator: [*shared, "tms_torch_malloc"]}}
+    keys = {
+        "paths": [f"tms/*cu{cuda}*.so"],
+        "exports": {hook: [*shared, "cudaMalloc", "cudaFree"], allocator: [*shared, "tms_torch_malloc"]},
+    }
     if machine == "aarch64":
         assert audit(project, paths=keys["paths"]).trouble == {"native.wrong-machine": "fail"}
-        assert audit(project, **keys, machine=machine, library_path=[cudart]).trouble == {"native.no-sysroot": "incomplete"}
+        assert audit(project, **keys, machine=machine, library_path=[cudart]).trouble == {
+            "native.no-sysroot": "incomplete"
+        }
         shutil.copytree("/usr/aarch64-linux-gnu/lib", project.root / "sysroot/lib", symlinks=True)
         keys |= {"machine": machine, "sysroot": "sysroot"}
     else:

@@ -42,12 +42,16 @@ def wait_for(condition):
 def survivors(project):
     """Every process that the run started has the project's own TMPDIR."""
     found = psutil.process_iter(["environ", "status"], ad_value={})
-    return [p for p in found if (p.info["environ"] or {}).get("TMPDIR") == str(project.tmp) and p.info["status"] != "zombie"]
+    return [
+        p for p in found if (p.info["environ"] or {}).get("TMPDIR") == str(project.tmp) and p.info["status"] != "zombie"
+    ]
 
 
 def start(project, out, **options):
     command = [*QUALIFY, "run", "--out", out]
-    return subprocess.Popen(command, cwd=project.root, env=project.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options)
+    return subprocess.Popen(
+        command, cwd=project.root, env=project.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options
+    )
 
 
 @pytest.mark.parametrize(("sleep", "status"), [(0, 0), (300, 3)])
@@ -94,7 +98,9 @@ def test_a_kill_at_any_point_never_leaves_a_pass(project):
 def test_a_disk_that_fills_leaves_no_seal(project):
     """A limit on file size refuses the harness's writes as a full disk does."""
     project.write("qualify.toml", table("[[tests]]", command=["true"]) + "# padding\n" * 30_000)
-    with start(project, "bundle", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))) as process:
+    with start(
+        project, "bundle", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+    ) as process:
         _, said = process.communicate(timeout=60)
     assert process.returncode == 3 and b"Traceback" not in said
     assert not (project.root / "bundle/SHA256SUMS").exists() and not survivors(project)
@@ -125,7 +131,9 @@ class TestWarmStart:
         project.write("script.py", self.SCRIPT)
         project.write("preloaded.py", preloaded)
         command = ["{python}", *program, "{out}", "{stop}"]
-        ran = project.run(table("[[resume]]", train=command, resume=command, checkpoint="{out}", preload=["preloaded"]), *flags)
+        ran = project.run(
+            table("[[resume]]", train=command, resume=command, checkpoint="{out}", preload=["preloaded"]), *flags
+        )
         return ran, project.bundle / "stages/resume/resume"
 
     @pytest.mark.parametrize("program", [["script.py"], ["-u", "-m", "script"], ["-c", "import script"]])
@@ -145,8 +153,16 @@ class TestWarmStart:
     @pytest.mark.parametrize(
         ("program", "preloaded", "reason"),
         [
-            (["-c", "import os; os.environ['OMP_NUM_THREADS'] = '7'; import script"], "PID = 0", "sets OMP_NUM_THREADS"),
-            (["script.py"], "import threading, time; PID = 0; threading.Thread(target=time.sleep, args=[9], daemon=True).start()", "thread"),
+            (
+                ["-c", "import os; os.environ['OMP_NUM_THREADS'] = '7'; import script"],
+                "PID = 0",
+                "sets OMP_NUM_THREADS",
+            ),
+            (
+                ["script.py"],
+                "import threading, time; PID = 0; threading.Thread(target=time.sleep, args=[9], daemon=True).start()",
+                "thread",
+            ),
             (["-X", "utf8", "script.py"], "PID = 0", "not a plain script"),
         ],
     )
@@ -161,5 +177,7 @@ def test_live_progress_on_a_terminal_and_plain_lines_elsewhere(project):
     assert plain.out.split("\n")[0].split() == ["stage", "verdict", "coverage", "time"]
     env = {name: value for name, value in project.env.items() if name != "CI"} | {"TERM": "xterm"}
     program = f"import pty, sys; pty.spawn({[*QUALIFY, 'run']!r})"
-    shown = subprocess.run([sys.executable, "-c", program], cwd=project.root, env=env, input=b"", capture_output=True, timeout=60).stdout
+    shown = subprocess.run(
+        [sys.executable, "-c", program], cwd=project.root, env=env, input=b"", capture_output=True, timeout=60
+    ).stdout
     assert b"\x1b[" in shown and b"tests nap" in shown and b"started" not in shown

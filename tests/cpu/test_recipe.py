@@ -15,7 +15,14 @@ ray job submit --runtime-env-json='{"env_vars": {"HF_TOKEN": "hf_inthescript"}}'
   --num-rollout 9 --num-rollout $STEPS --n-samples-per-prompt=4 --rollout-max-response-len 48 --lr 1e-5 --bf16 \\
   --num-steps-per-rollout 2 --offload-train --actor-num-gpus-per-node 4 --rollout-num-gpus 4
 """
-RIGHT = {"updates": 3, "group_size": 4, "response_length": 48, "steps_per_rollout": 2, "precision": "bfloat16", "offload": True}
+RIGHT = {
+    "updates": 3,
+    "group_size": 4,
+    "response_length": 48,
+    "steps_per_rollout": 2,
+    "precision": "bfloat16",
+    "offload": True,
+}
 RIGHT |= {"gpus_per_node": 4, "rollout_gpus": 4, "--lr": 0.00001, "--num-gpus": 8, "--colocate": False}
 
 
@@ -32,7 +39,9 @@ def test_resolved_arguments_are_held_against_the_plan(project):
     assert not any(b"hf_inthescript" in path.read_bytes() for path in project.bundle.rglob("*.*"))
     wrong = {"updates": 9, "precision": "fp32", "offload": False, "--lr": 0.1}
     ran = run(project, SLIME, RIGHT | wrong | {"nodes": 1})
-    assert {f["where"]: f["rule"] for f in ran.findings} == dict.fromkeys(wrong, "recipe.mismatch") | {"nodes": "recipe.not-set"}
+    assert {f["where"]: f["rule"] for f in ran.findings} == dict.fromkeys(wrong, "recipe.mismatch") | {
+        "nodes": "recipe.not-set"
+    }
 
 
 @pytest.mark.parametrize(
@@ -64,7 +73,9 @@ def test_a_named_python_call_stops_the_program_and_shows_its_defaults(project):
     source = "import argparse\nfrom cluster import init\np = argparse.ArgumentParser()\np.add_argument('--group-size', default=4)\n"
     project.write("main.py", source + "p.parse_args()\ninit(num_gpus=2)\n" + TRAINER)
     assert run(project, "python main.py", {"group_size": 4, "num_gpus": 2}, intercept="cluster.init").status == 0
-    assert run(project, "python main.py", {"group_size": 8}, intercept=["cluster.init"]).trouble == {"recipe.mismatch": "fail"}
+    assert run(project, "python main.py", {"group_size": 8}, intercept=["cluster.init"]).trouble == {
+        "recipe.mismatch": "fail"
+    }
 
 
 @pytest.mark.slow
@@ -79,6 +90,6 @@ def test_a_script_that_launches_nothing_or_crashes(project):
 
 
 def test_the_launchs_environment_and_its_killers(project):
-    script = 'case $(type -t pkill) in function) MODE=fast srun x;; esac'
+    script = "case $(type -t pkill) in function) MODE=fast srun x;; esac"
     assert run(project, script, {}, expect_env={"MODE": "fast"}).status == 0
     assert run(project, script, {}, expect_env={"MODE": "safe"}).trouble == {"recipe.mismatch": "fail"}

@@ -20,7 +20,12 @@ def one_token(pi, old, mu, advantage):
     logits, old_logits = (torch.tensor([[[p, 1 - p]]], dtype=torch.float64).log() for p in (pi, old))
     rest = {"rollout_logprobs": math.log(mu), "mask": 1.0, "advantages": advantage}
     batch = {name: torch.tensor([[value]], dtype=torch.float64) for name, value in rest.items()}
-    return batch | {"logits": logits.requires_grad_(), "old_logits": old_logits, "tokens": torch.tensor([[0]]), "temperature": 1.0}
+    return batch | {
+        "logits": logits.requires_grad_(),
+        "old_logits": old_logits,
+        "tokens": torch.tensor([[0]]),
+        "temperature": 1.0,
+    }
 
 
 @pytest.mark.parametrize(
@@ -46,10 +51,14 @@ def test_worked_losses_and_gradients(objective, token, loss, gradient):
 
 def test_worked_advantages():
     raw, returns = advantages.gae(torch.tensor([1.0]), torch.tensor([[0.2, -0.1, 0.4, 99.0]]), torch.tensor([3]))
-    assert raw[0].tolist() == pytest.approx([0.7165, 1.07, 0.6, 0]) and returns[0, :3].tolist() == pytest.approx([0.9165, 0.97, 1])
+    assert raw[0].tolist() == pytest.approx([0.7165, 1.07, 0.6, 0]) and returns[0, :3].tolist() == pytest.approx(
+        [0.9165, 0.97, 1]
+    )
     whitened = advantages.whiten(raw, torch.tensor([[1.0, 1, 1, 0]]))
     assert whitened[0, :3].tolist() == pytest.approx([-0.322770, 1.121523, -0.798753], abs=1e-5)
-    assert advantages.group_advantages(torch.tensor([[0.0, 0, 0, 1]]))[0].tolist() == pytest.approx([-0.499999] * 3 + [1.499997])
+    assert advantages.group_advantages(torch.tensor([[0.0, 0, 0, 1]]))[0].tolist() == pytest.approx(
+        [-0.499999] * 3 + [1.499997]
+    )
     assert not advantages.group_advantages(torch.full((1, 7), 0.35)).any()
     with pytest.raises(ValueError, match="every token is masked"):
         advantages.whiten(raw, torch.zeros(1, 4))

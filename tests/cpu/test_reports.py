@@ -13,7 +13,11 @@ from support.toy import toy
 
 HOSTILE = '<script>document.title=1</script><img src="x.png" onerror="document.title=1"> | [a](b) **c** `d` &amp;'
 PLAN = (
-    table("[[tests]]", name=HOSTILE, command=["{python}", "-c", f"print({HOSTILE!r}, '\\x1b[2J\\0', '\\n::error::forged'); exit(1)"])
+    table(
+        "[[tests]]",
+        name=HOSTILE,
+        command=["{python}", "-c", f"print({HOSTILE!r}, '\\x1b[2J\\0', '\\n::error::forged'); exit(1)"],
+    )
     + table("[[tests]]", name="fine", command=["true"])
     + toy("frozen", name="idle")
     + table("[[resume]]", reference="grpo", fault="drop-optimizer")
@@ -50,7 +54,9 @@ pytestmark = pytest.mark.xdist_group("reports")
 @pytest.fixture(scope="module")
 def failed(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("reports"))
-    project.ran = project.run(PLAN, GITHUB_ACTIONS="true", GITHUB_STEP_SUMMARY=str(project.write("summary.md", "earlier\n")))
+    project.ran = project.run(
+        PLAN, GITHUB_ACTIONS="true", GITHUB_STEP_SUMMARY=str(project.write("summary.md", "earlier\n"))
+    )
     return project
 
 
@@ -74,7 +80,11 @@ def test_github_gets_a_summary_and_annotations_that_cannot_be_forged(failed):
     commands = [line for line in failed.ran.err.splitlines() if line.startswith("::")]
     assert len(commands) == 3 and all(line.startswith("::error title=") for line in commands)
     shown = failed.qualify("verify", failed.bundle).out
-    assert "::error::forged" in shown and "\x1b" not in shown and not any(line.lstrip().startswith("::") for line in shown.splitlines())
+    assert (
+        "::error::forged" in shown
+        and "\x1b" not in shown
+        and not any(line.lstrip().startswith("::") for line in shown.splitlines())
+    )
 
 
 @pytest.mark.slow

@@ -12,7 +12,18 @@ TRACE = "{out}/trace.jsonl"
 
 @pytest.mark.parametrize(
     "traits",
-    ["", "pickle", "saves-at-stop", "keep-one", "absolute-pointer", "last-copy", "pickle,last-copy", "checksum", "args", "initial-weights-file"],
+    [
+        "",
+        "pickle",
+        "saves-at-stop",
+        "keep-one",
+        "absolute-pointer",
+        "last-copy",
+        "pickle,last-copy",
+        "checksum",
+        "args",
+        "initial-weights-file",
+    ],
 )
 def test_a_healthy_trainer_passes_whatever_its_habits(project, traits):
     ran = project.run(toy(traits, trace=TRACE, require=["weights", "optimizer", "scheduler", "RNG", "data cursor"]))
@@ -55,7 +66,9 @@ def test_a_resume_that_ends_right_without_reading_the_checkpoint_fails(project, 
 
 
 def test_dye_left_in_an_old_file_is_no_mark(project):
-    ran = project.run(toy("restart,saves-at-stop", checkpoint="{out}", ignore=["trace.jsonl", "latest", "checkpoint-2"]))
+    ran = project.run(
+        toy("restart,saves-at-stop", checkpoint="{out}", ignore=["trace.jsonl", "latest", "checkpoint-2"])
+    )
     assert ran.status != 0, ran
     ran = project.run(toy("restart,last-copy", checkpoint="{out}/last"))
     assert ran.trouble == {"resume.checkpoint-unread": "fail"}, ran
@@ -108,7 +121,9 @@ def test_what_the_plan_allows_passes_and_is_reported(project, traits, keys, note
 
 
 def test_a_logged_value_that_differs_alone_is_a_warning(project):
-    plan = toy("inner-checksum,last-bits", accept_dye_refusal=True, tolerance={"weights": 1e-9}, groups={"logs": ["*/digest"]})
+    plan = toy(
+        "inner-checksum,last-bits", accept_dye_refusal=True, tolerance={"weights": 1e-9}, groups={"logs": ["*/digest"]}
+    )
     assert project.run(plan).trouble == {"resume.log-differs": "warn"}
     assert project.run(plan, "--strict").status == 1
 
@@ -123,7 +138,10 @@ def test_every_split_finds_what_one_split_misses(project):
 def test_a_fault_of_the_second_resume_needs_two(project):
     assert project.run(toy("counts-per-process", splits="all")).status == 0
     assert project.run(toy(splits=[[1, 2]])).status == 0
-    assert "only on a second resume" in project.run(toy("counts-per-process", splits=[[1, 2]])).only("resume.diverged")["message"]
+    assert (
+        "only on a second resume"
+        in project.run(toy("counts-per-process", splits=[1, [1, 2]])).only("resume.diverged")["message"]
+    )
 
 
 def test_the_first_update_is_found_even_when_it_was_not_saved(project):

@@ -40,7 +40,10 @@ def test_every_objective_resumes_exactly_and_every_branch_fires(project):
     ran = project.run("", "--stage", "resume", "--strict")
     assert ran.status == 0 and [f["name"] for f in ran.findings] == OBJECTIVES, ran
     entries = json.loads((project.bundle / "manifest.json").read_text())["stages"]["resume"]["entries"]
-    fired = {name: {branch for branch, tokens in entry["facts"]["branches"].items() if tokens} for name, entry in entries.items()}
+    fired = {
+        name: {branch for branch, tokens in entry["facts"]["branches"].items() if tokens}
+        for name, entry in entries.items()
+    }
     clips, critic = {"clip_low", "clip_high", "gradient_clip"}, {"value_clip", "gradient_clip"}
     assert fired == {
         "ppo": clips | critic,
@@ -70,7 +73,10 @@ def test_the_plain_pytorch_example_passes_and_fails_when_it_forgets(project):
     plan = (project.root / "qualify.toml").read_text()
     assert project.run(plan, "--strict").status == 0
     one_split = plan.replace("[1, 3, [1, 2]]", "[3]").partition("require")[0]
-    broken = [one_split.replace('"{stop}"', f'"{{stop}}", "--forget", "{part}"').replace("plain-loop", part) for part in ("rng", "optimizer")]
+    broken = [
+        one_split.replace('"{stop}"', f'"{{stop}}", "--forget", "{part}"').replace("plain-loop", part)
+        for part in ("rng", "optimizer")
+    ]
     ran = project.run("".join(broken))
     assert "RNG is not in the checkpoint" in ran.only("resume.diverged", "rng")["message"]
     assert "optimizer state is not in the checkpoint" in ran.only("resume.diverged", "optimizer")["message"]
@@ -80,7 +86,10 @@ def test_the_plain_pytorch_example_passes_and_fails_when_it_forgets(project):
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_megatron_resumes_exactly_with_its_shim_named(project, ranks):
     swapped = ["--actor-optimizer", "sgd", "--critic-optimizer", "adam", "--lr", "0.3", "--critic-lr", "0.03"]
-    entries = [table("[[resume]]", reference=name, backend="megatron", ranks=ranks, args=swapped * (name == "ppo")) for name in OBJECTIVES]
+    entries = [
+        table("[[resume]]", reference=name, backend="megatron", ranks=ranks, args=swapped * (name == "ppo"))
+        for name in OBJECTIVES
+    ]
     ran = project.run("".join(entries))
     assert ran.status == 0, ran
     assert all(ran.only("resume.cpu-shim", name) and ran.only("resume.ok", name) for name in OBJECTIVES)

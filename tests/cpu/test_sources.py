@@ -19,7 +19,9 @@ def pinned(project):
 def test_an_unchanged_tree_passes_and_stock_tools_agree(pinned):
     pinned.write("src/pkg/__pycache__/a.cpython-311.pyc", "generated")
     assert "3 of 3 files as pinned" in pinned.run().only("sources.ok")["message"]
-    subprocess.run(["sha256sum", "--strict", "-c", "../pins/src.sha256"], cwd=pinned.root / "src", check=True, timeout=30)
+    subprocess.run(
+        ["sha256sum", "--strict", "-c", "../pins/src.sha256"], cwd=pinned.root / "src", check=True, timeout=30
+    )
 
 
 def test_changed_missing_and_added_files_fail_until_pinned_again(pinned):

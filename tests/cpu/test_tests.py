@@ -35,7 +35,13 @@ def run(project, source, *flags, **keys):
         (SKIP, [], {"allow_skips": True, "expect": ["test_gpu"]}, 3, ["missing"]),
         ("pytest.importorskip('missing')\n" + GOOD, [], {"allow_skips": True}, 3, ["none-ran"]),
         (GOOD + "def test_c(): os._exit(0)", [], {}, 3, ["no-report"]),
-        (GOOD + "def test_c(): pytest.exit('bye', returncode=0)\ndef test_d(): assert 0", ["-qq"], {}, 3, ["early-exit"]),
+        (
+            GOOD + "def test_c(): pytest.exit('bye', returncode=0)\ndef test_d(): assert 0",
+            ["-qq"],
+            {},
+            3,
+            ["early-exit"],
+        ),
         (GOOD + "def test_c(): os._exit(1)", ["-n", "1"], {}, 1, ["worker-crashed"]),
         (FLAKY, ["--reruns", "1"], {}, 1, ["rerun"]),
         (FLAKY, ["--reruns", "1"], {"allow_reruns": True}, 0, []),
@@ -71,14 +77,26 @@ def test_an_earlier_runs_report_is_never_this_runs(project):
 @pytest.mark.parametrize(
     ("xml", "trouble"),
     [
-        ('\ufeff<testsuites><testsuite tests="9"><testsuite><testcase name="a"/></testsuite></testsuite></testsuites>', {}),
+        (
+            '\ufeff<testsuites><testsuite tests="9"><testsuite><testcase name="a"/></testsuite></testsuite></testsuites>',
+            {},
+        ),
         ('<testsuite tests="9"/>', {"tests.none-ran": "incomplete"}),
         ('<testsuite failures="1"><testcase name="a"/></testsuite>', {"tests.disagree": "fail"}),
         ('<testsuite><testcase name="a"><flakyFailure/></testcase></testsuite>', {"tests.rerun": "fail"}),
-        ('<testsuite><testcase name="a"/><testcase name="b" status="notrun"/></testsuite>', {"tests.skipped": "incomplete"}),
-        ('<testsuite timestamp="2020-01-01T00:00:00"><testcase name="a"/></testsuite>', {"tests.stale-report": "incomplete"}),
+        (
+            '<testsuite><testcase name="a"/><testcase name="b" status="notrun"/></testsuite>',
+            {"tests.skipped": "incomplete"},
+        ),
+        (
+            '<testsuite timestamp="2020-01-01T00:00:00"><testcase name="a"/></testsuite>',
+            {"tests.stale-report": "incomplete"},
+        ),
         ('<testsuite><testcase name="a"/>', {"tests.bad-report": "incomplete"}),
-        ('<!DOCTYPE t [<!ENTITY e "x">]><testsuite><testcase name="&e;"/></testsuite>', {"tests.bad-report": "incomplete"}),
+        (
+            '<!DOCTYPE t [<!ENTITY e "x">]><testsuite><testcase name="&e;"/></testsuite>',
+            {"tests.bad-report": "incomplete"},
+        ),
     ],
 )
 def test_other_dialects(project, xml, trouble):
@@ -90,7 +108,11 @@ def test_plain_commands_record_their_versions(project):
     import importlib.metadata
 
     project.write("code.py", "import os\n")
-    entries = {"black": ["black", "--check", "."], "ruff": ["{python}", "-m", "ruff", "check", "."], "absent": ["no-such-program"]}
+    entries = {
+        "black": ["black", "--check", "."],
+        "ruff": ["{python}", "-m", "ruff", "check", "."],
+        "absent": ["no-such-program"],
+    }
     ran = project.run("".join(table("[[tests]]", name=name, command=command) for name, command in entries.items()))
     assert f"black {importlib.metadata.version('black')}" in ran.only("tests.ok", "black")["message"]
     assert f"ruff {importlib.metadata.version('ruff')}" in ran.only("tests.exit-status", "ruff")["message"]

@@ -50,25 +50,36 @@ def edit_json(path, change):
     path.write_text(json.dumps(value))
 
 
-@pytest.mark.parametrize(("plan", "status"), [(GREEN, 0), (GREEN + RED, 1), (toy("frozen"), 3)], ids=["pass", "fail", "incomplete"])
+@pytest.mark.parametrize(
+    ("plan", "status"), [(GREEN, 0), (GREEN + RED, 1), (toy("frozen"), 3)], ids=["pass", "fail", "incomplete"]
+)
 def test_an_intact_bundle_verifies_with_its_own_verdict_wherever_it_lies(project, plan, status):
     ran = project.run(plan)
     subprocess.run(["sha256sum", "--strict", "--quiet", "-c", "SHA256SUMS"], cwd=project.bundle, check=True, timeout=60)
     project.bundle = project.bundle.rename(project.root / "moved")
     verified = project.verify()
     assert ran.status == verified.status == status and verified.json["verified"]
-    assert [verified.json[key] for key in ("verdict", "id", "stages")] == [ran.json[key] for key in ("verdict", "id", "stages")]
+    assert [verified.json[key] for key in ("verdict", "id", "stages")] == [
+        ran.json[key] for key in ("verdict", "id", "stages")
+    ]
 
 
 def test_judging_needs_no_torch_and_starts_no_process(failed):
     program = "import sys; sys.modules['torch'] = None; from qualification.cli import main\n"
     program += "import os; sys.addaudithook(lambda e, _: e.startswith(('subprocess', 'socket.', 'os.fork')) and os._exit(9)); main()"
-    assert subprocess.run([sys.executable, "-c", program, "verify", failed.bundle], capture_output=True, timeout=60).returncode == 1
+    assert (
+        subprocess.run(
+            [sys.executable, "-c", program, "verify", failed.bundle], capture_output=True, timeout=60
+        ).returncode
+        == 1
+    )
 
 
 def drop_resume(bundle, from_run=False):
     shutil.rmtree(bundle / "stages/resume")
-    edit_json(bundle / "manifest.json", lambda manifest: (manifest.update(verdict="pass"), manifest["stages"].pop("resume")))
+    edit_json(
+        bundle / "manifest.json", lambda manifest: (manifest.update(verdict="pass"), manifest["stages"].pop("resume"))
+    )
     if from_run:
         edit_json(bundle / "run.json", lambda run: run["stages"].remove("resume"))
 
@@ -83,10 +94,16 @@ def claim_other_judges(bundle):
     [
         (lambda bundle: edit(bundle / "manifest.json", '"fail"', '"pass"'), "false-verdict"),
         (lambda bundle: edit(bundle / "manifest.json", "RNG is saved", "all is well"), "false-manifest"),
-        (lambda bundle: edit(bundle / "stages/tests/unit/junit.xml", '"a"/>', '"a"><failure/></testcase>'), "false-verdict"),
+        (
+            lambda bundle: edit(bundle / "stages/tests/unit/junit.xml", '"a"/>', '"a"><failure/></testcase>'),
+            "false-verdict",
+        ),
         (lambda bundle: edit(bundle / "report.html", "<h1>Fail", "<h1>Pass"), "false-report"),
         (lambda bundle: (bundle / "stages/tests/unit/extra").touch(), "false-manifest"),
-        (lambda bundle: (bundle / "stages/resume/resume/continuous/0-3/snapshot-3.json").write_text("[]"), "false-verdict"),
+        (
+            lambda bundle: (bundle / "stages/resume/resume/continuous/0-3/snapshot-3.json").write_text("[]"),
+            "false-verdict",
+        ),
         (lambda bundle: (bundle / "plan.toml").write_text(GREEN), "unreadable"),
         (lambda bundle: (bundle / "manifest.json").write_text("[" * 100_000), "unreadable"),
         (lambda bundle: edit(bundle / "manifest.json", '"format": 1', '"format": 2'), "unreadable"),
@@ -118,7 +135,10 @@ def test_a_dry_run_runs_and_writes_nothing(project):
     assert sorted(path.name for path in project.root.iterdir()) == ["green.xml", "qualify.toml"]
 
 
-@pytest.mark.parametrize("arguments", [["--python", "nowhere"], ["--python", "true"], ["--plan", "no.toml"], ["--jobs", "0"], ["--sign", "green.xml"]])
+@pytest.mark.parametrize(
+    "arguments",
+    [["--python", "nowhere"], ["--python", "true"], ["--plan", "no.toml"], ["--jobs", "0"], ["--sign", "green.xml"]],
+)
 def test_bad_usage_is_exit_2_with_one_json_object_and_no_bundle(project, arguments):
     ran = project.run(GREEN, *arguments)
     assert ran.status == 2 and ran.json["error"] and not project.bundle.exists()
@@ -150,7 +170,9 @@ class TestAuditorsPlan:
 
     def test_a_stage_that_was_left_out_is_incomplete(self, project):
         assert project.run(GREEN + toy(), "--stage", "tests").json["scope"]["not_run"] == ["resume"]
-        assert project.verify().status == 0 and project.verify("--plan", "qualify.toml").trouble == {"resume.not-run": "incomplete"}
+        assert project.verify().status == 0 and project.verify("--plan", "qualify.toml").trouble == {
+            "resume.not-run": "incomplete"
+        }
 
 
 def test_the_commit_is_named_and_can_be_required(project):
@@ -161,7 +183,10 @@ def test_the_commit_is_named_and_can_be_required(project):
     assert project.verify("--commit", "f" * 40).trouble == {"evidence.other-commit": "fail"}
     assert project.verify("--commit", "").status == 2
     statement = project.qualify("attest", project.bundle).json
-    assert [s["digest"] for s in statement["subject"]] == [{"sha256": project.verify().json["id"]}, {"gitCommit": commit}]
+    assert [s["digest"] for s in statement["subject"]] == [
+        {"sha256": project.verify().json["id"]},
+        {"gitCommit": commit},
+    ]
     assert statement["predicate"]["result"] == "PASSED" and statement["predicate"]["passedTests"] == ["tests/unit"]
     project.write("new.py", "")
     project.run()
@@ -177,13 +202,17 @@ class TestSignatures:
     @pytest.fixture
     def signed(self, project):
         for name in ("ours", "theirs"):
-            subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", project.root / name], check=True, timeout=60)
+            subprocess.run(
+                ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", project.root / name], check=True, timeout=60
+            )
         project.write("signers", "ci@example.invalid " + (project.root / "ours.pub").read_text())
         assert project.run(GREEN, "--sign", "ours").status == 0
         return project
 
     def test_only_an_allowed_signer_of_this_seal_will_do(self, signed):
-        signed.write("signers", ("\n" + (signed.root / "signers").read_text()).replace("\n", "\r\n").encode("utf-8-sig"))
+        signed.write(
+            "signers", ("\n" + (signed.root / "signers").read_text()).replace("\n", "\r\n").encode("utf-8-sig")
+        )
         assert signed.verify("--signers", "signers").json["signer"] == "ci@example.invalid"
         assert "not checked" in signed.verify().json["notes"][0]
         signature = (signed.bundle / "SHA256SUMS.sig").read_bytes()
@@ -198,7 +227,9 @@ class TestSignatures:
         recipe = re.search(r"```bash\n(set -euo pipefail.*?)```", (ROOT / "docs/evidence.md").read_text(), re.DOTALL)[1]
 
         def audit(bundle, **env):
-            return subprocess.run(["bash", "-c", recipe], cwd=bundle, env=signed.env | env, capture_output=True, timeout=60).returncode
+            return subprocess.run(
+                ["bash", "-c", recipe], cwd=bundle, env=signed.env | env, capture_output=True, timeout=60
+            ).returncode
 
         trusted = {"SIGNERS": str(signed.root / "signers"), "IDENTITY": "ci@example.invalid"}
         published = sorted(path.parent for path in ROOT.glob("benchmarks/results/*/SHA256SUMS"))

@@ -4,9 +4,23 @@ import subprocess
 import sys
 
 
-def library(path, source="int own(void) { return 1; }", *flags, needs=(), soname=True, rpath=None, runpath=None, compiler="gcc"):
+def library(
+    path, source="int own(void) { return 1; }", *flags, needs=(), soname=True, rpath=None, runpath=None, compiler="gcc"
+):
     path.parent.mkdir(parents=True, exist_ok=True)
-    command = [compiler, "-shared", "-fPIC", "-x", "c++" if compiler == "g++" else "c", "-", "-x", "none", "-o", path, *flags]
+    command = [
+        compiler,
+        "-shared",
+        "-fPIC",
+        "-x",
+        "c++" if compiler == "g++" else "c",
+        "-",
+        "-x",
+        "none",
+        "-o",
+        path,
+        *flags,
+    ]
     command += [f"-Wl,-soname,{path.name if soname is True else soname}"] if soname else []
     command += [f"-Wl,--disable-new-dtags,-rpath,{rpath}"] if rpath else []
     command += [f"-Wl,--enable-new-dtags,-rpath,{runpath}"] if runpath else []
@@ -18,6 +32,10 @@ def library(path, source="int own(void) { return 1; }", *flags, needs=(), soname
 
 def dlopen(path, env, before="", cwd=None):
     """None if it does not load; otherwise the files that are then mapped."""
-    program = f"import ctypes, os\n{before}\nctypes.CDLL({str(path)!r}, os.RTLD_NOW)\nprint(open('/proc/self/maps').read())"
-    done = subprocess.run([sys.executable, "-S", "-c", program], env=env, cwd=cwd, capture_output=True, text=True, timeout=60)
+    program = (
+        f"import ctypes, os\n{before}\nctypes.CDLL({str(path)!r}, os.RTLD_NOW)\nprint(open('/proc/self/maps').read())"
+    )
+    done = subprocess.run(
+        [sys.executable, "-S", "-c", program], env=env, cwd=cwd, capture_output=True, text=True, timeout=60
+    )
     return None if done.returncode else {line.split()[-1] for line in done.stdout.splitlines() if "/" in line}

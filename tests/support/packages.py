@@ -18,5 +18,7 @@ def install(site, name, version, files=None, requires=(), direct_url=None, heade
         data = content if isinstance(content, bytes) else content.encode()
         (site / path).parent.mkdir(parents=True, exist_ok=True)
         (site / path).write_bytes(data)
-        rows.append(f"{path},sha256={base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip('=')},{len(data)}\n")
+        rows.append(
+            f"{path},sha256={base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip('=')},{len(data)}\n"
+        )
     (site / info / "RECORD").write_text("".join(rows))

@@ -80,7 +80,12 @@ class Project:
 
     def qualify(self, *arguments, **env):
         done = subprocess.run(
-            [*QUALIFY, *map(str, arguments)], cwd=self.root, env=self.env | env, capture_output=True, text=True, timeout=500
+            [*QUALIFY, *map(str, arguments)],
+            cwd=self.root,
+            env=self.env | env,
+            capture_output=True,
+            text=True,
+            timeout=500,
         )
         assert "Traceback" not in done.stderr and "internal error" not in done.stderr, done.stderr
         return Ran(done.returncode, done.stdout, done.stderr)
@@ -98,7 +103,9 @@ class Project:
     def git(self, *arguments, folder="."):
         identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "init.defaultBranch=main"]
         command = ["git", *identity, *arguments]
-        return subprocess.run(command, cwd=self.root / folder, check=True, capture_output=True, text=True, timeout=60).stdout.strip()
+        return subprocess.run(
+            command, cwd=self.root / folder, check=True, capture_output=True, text=True, timeout=60
+        ).stdout.strip()
 
     def commit(self, folder="."):
         self.git("init", folder=folder)

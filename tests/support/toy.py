@@ -8,4 +8,7 @@ TRAINER = Path(__file__).with_name("toy_trainer.py")
 def toy(traits="", **keys):
     """A [[resume]] entry for the toy trainer."""
     train = ["{python}", TRAINER, "--out", "{out}", "--stop", "{stop}", "--with", traits]
-    return table("[[resume]]", **{"train": train, "resume": [*train, "--resume"], "checkpoint": "{out}/checkpoint-{step}", **keys})
+    return table(
+        "[[resume]]",
+        **{"train": train, "resume": [*train, "--resume"], "checkpoint": "{out}/checkpoint-{step}", **keys},
+    )

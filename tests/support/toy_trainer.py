@@ -111,9 +111,13 @@ while state["step"] < stop:
     names = list({"alpha", "beta", "gamma", "delta", "epsilon"}) if has("set-order") else "abcde"
     rate = 0.0 if has("frozen") else 0.1 * (1 - state["scheduler"]["ticks"] / (stop if has("schedule-by-stop") else 20))
     for i in range(6):
-        gradient = weights[i] * state["kl_coefficient"] + random.gauss(0, 1) + cursor["offset"] + ord(names[i % 5][0]) / 100
+        gradient = (
+            weights[i] * state["kl_coefficient"] + random.gauss(0, 1) + cursor["offset"] + ord(names[i % 5][0]) / 100
+        )
         momentum[i] = 0.9 * momentum[i] + gradient
-        weights[i] -= rate * momentum[i] + (1e-9 * os.urandom(1)[0] / 255 + 1e-12 * (time.time() % 1) if has("noisy") else 0)
+        weights[i] -= rate * momentum[i] + (
+            1e-9 * os.urandom(1)[0] / 255 + 1e-12 * (time.time() % 1) if has("noisy") else 0
+        )
     weights[0] += float("nan") if has("nan") else 1e-15 if has("last-bits") and options.resume else 0
     cursor["epoch"], cursor["offset"] = divmod(cursor["epoch"] * DATA + cursor["offset"] + BATCH, DATA)
     state["step"] += 1

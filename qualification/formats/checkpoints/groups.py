@@ -85,7 +85,8 @@ def _by_structure(key: str, summary: Summary, containers: Mapping[tuple[str, ...
     for depth in range(len(parts), -1, -1):
         group = containers.get(parts[:depth])
         # A mapping that holds everything, side by side, does not take its group from one member.
-        if group and not (depth < len(parts) and _roles(parts[depth]) & {"weights", "critic"} and summary.floating):
+        member = parts[depth] if depth < len(parts) and parts[depth] not in _TELLING_MEMBERS else ""
+        if group and not (_roles(member) & {"weights", "critic"} and summary.floating):
             return group
     return ""
 

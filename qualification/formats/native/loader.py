@@ -173,7 +173,9 @@ class Process:
             return self.names[name]
         chain = asker.chain if asker and not hook else ()
         parent, skipped = None if hook else asker, []
-        for candidate in [self._expand(name, asker)] if "/" in name else self._candidates(name, asker):
+        # A hook is named by the plan, and lies on this host even when the target has a sysroot.
+        as_path = name if hook and os.path.isabs(name) and os.path.exists(name) else self._expand(name, asker)
+        for candidate in [as_path] if "/" in name else self._candidates(name, asker):
             problems: list[Event] = []
             if loaded := self._open(candidate, parent, name, problems, "/" in name):
                 return loaded

@@ -112,7 +112,7 @@ def environment(interpreter: Interpreter) -> list[Candidate]:
 def distinct(candidates: Iterable[Candidate]) -> list[Candidate]:
     """Each file once, under the first reason given for it."""
     found: dict[str, Candidate] = {}
-    for candidate in candidates:
+    for candidate in sorted(candidates, key=lambda candidate: not candidate.named):
         found.setdefault(os.path.realpath(candidate.path), candidate)
     if len(found) > MAX_LIBRARIES:
         raise InputError(f"more than the limit of {MAX_LIBRARIES:,} libraries; narrow `paths`")

@@ -31,6 +31,8 @@ class Divergence:
     phase: Phase
     """The phase in which the arm first differs."""
     first: Sequence[Difference]
+    everywhere: bool
+    """Other splits ran too, and none was exact."""
 
     def differing(self, group: str) -> list[Difference]:
         return [difference for difference in self.first if difference.group == group]
@@ -150,7 +152,7 @@ def _downstream(divergence: Divergence) -> Iterator[Cause]:
         yield Cause("RNG is not in the checkpoint", "Save and restore the state of every generator in use.")
     if not alone and "optimizer" not in saved and (sampled_alike or not divergence.differing("tokens")):
         yield Cause("optimizer state is not in the checkpoint", "Save the optimizer's state_dict().")
-    if not alone and divergence.ends_epoch:
+    if not alone and divergence.ends_epoch and not divergence.everywhere:
         advice = "Check what the sampler and the RNG are given when there are no batches to skip."
         yield Cause("the next epoch starts differently after a resume", advice)
 

@@ -70,7 +70,7 @@ def diverged(rules: Rules, truth: Arm, arm: Arm, comparison: Comparison, others:
     first = comparison.first
     update = first[0].update
     phase = next((phase for phase in arm.phases if update <= phase.stop), arm.phases[-1])
-    divergence = Divergence(rules, arm, phase, first)
+    divergence = Divergence(rules, arm, phase, first, len(others) > 1 and not any(others.values()))
     found = causes.explain(divergence)
     reasons = "; ".join(cause.text for cause in found)
 

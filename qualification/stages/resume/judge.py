@@ -134,8 +134,8 @@ def _splits(
             yield warn("resume.log-differs", logs[0].key, message, expected=logs[0].expected, actual=some(logs, 3))
         # Also after a divergence, so that waiving it cannot leave a pass that shows nothing.
         for phase in arm.phases[1:] if has_weights else ():
-            yield from marks.learning(rules, arm, phase)
-            yield from marks.dye(config, rules, phase)
+            yield from (idle := list(marks.learning(rules, arm, phase)))
+            yield from marks.dye(config, rules, phase, learnt=not idle)
 
 
 def _sight(config: Config, rules: Rules, truth: Arm, seen: list[str]) -> Iterator[Finding]:

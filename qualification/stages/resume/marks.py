@@ -74,7 +74,7 @@ def learning(rules: Rules, arm: Arm, phase: Phase) -> Iterator[Finding]:
     )
 
 
-def dye(config: Config, rules: Rules, phase: Phase) -> Iterator[Finding]:
+def dye(config: Config, rules: Rules, phase: Phase, learnt: bool) -> Iterator[Finding]:
     dyed = phase.variant(DYE)
     record, place = dyed.folder.read(DYE_FILE, DyeRecord) if dyed.folder.has(DYE_FILE) else None, dyed.folder.name
     if not record or not record.weights:
@@ -89,6 +89,8 @@ def dye(config: Config, rules: Rules, phase: Phase) -> Iterator[Finding]:
         hint = "If the trainer checks a digest of its own, set `accept_dye_refusal = true`."
         verdict = note if config.accept_dye_refusal and dyed.exit.status else incomplete
         yield verdict("resume.dye-refused", place, message, actual=exits.last_lines(dyed.folder, 2), hint=hint)
+    elif not learnt and _digests(rules, dyed.snapshots[phase.stop]) != _digests(rules, phase.snapshots[phase.stop]):
+        return  # The dyed weights were read, and stayed as they were, like any others.
     elif not marked(rules, phase, DYE):
         yield fail(
             "resume.checkpoint-unread",

@@ -21,7 +21,9 @@ def broken_rules(folder):
 
 
 def test_the_seal_is_what_sha256sum_writes(sealed):
-    listing = subprocess.run(["sha256sum", "B", "a", "a-b/é x", "a.b/c"], cwd=sealed, capture_output=True, timeout=30).stdout
+    listing = subprocess.run(
+        ["sha256sum", "B", "a", "a-b/é x", "a.b/c"], cwd=sealed, capture_output=True, timeout=30
+    ).stdout
     assert (sealed / "SHA256SUMS").read_bytes() == listing
     assert seal.check(sealed, seal.contents(sealed)) == (hashlib.sha256(listing).hexdigest(), [])
 
@@ -75,12 +77,33 @@ def test_fail_outranks_incomplete_and_nothing_is_no_pass():
 
 def test_secrets_are_told_from_settings():
     hidden = {"HF_TOKEN": "hf_abcdef", "WANDB_API_KEY": "abcdefg", "DB_PASSWORD": "hunter2", "MY_KEY": "a1b2c3d4e5"}
-    plain = {"TOKENIZERS_PARALLELISM": "false", "MAX_TOKENS": "1000000", "LABEL_KEY": "answer", "HF_TOKEN_PATH": "/token"}
-    assert secrets.in_environment(hidden | plain | {"INDEX": "https://me:opensesame@host/"}) == {*hidden.values(), "opensesame"}
-    command = ["--api-key", "first1", "--hub_token=second", "--eos-token", "<|end|>", "--input-key", "prompt", "--token-level", "rewards"]
+    plain = {
+        "TOKENIZERS_PARALLELISM": "false",
+        "MAX_TOKENS": "1000000",
+        "LABEL_KEY": "answer",
+        "HF_TOKEN_PATH": "/token",
+    }
+    assert secrets.in_environment(hidden | plain | {"INDEX": "https://me:opensesame@host/"}) == {
+        *hidden.values(),
+        "opensesame",
+    }
+    command = [
+        "--api-key",
+        "first1",
+        "--hub_token=second",
+        "--eos-token",
+        "<|end|>",
+        "--input-key",
+        "prompt",
+        "--token-level",
+        "rewards",
+    ]
     assert secrets.in_command(command) == {"first1", "second"}
 
 
 def test_a_secret_is_hidden_in_every_spelling():
     text = 'a"b<c&d | "a\\"b<c&d" | a&quot;b&lt;c&amp;d | a%22b%3Cc%26d | https://user:x@host | git@host'
-    assert secrets.Redactor(['a"b<c&d']).text(text) == 'REDACTED | "REDACTED" | REDACTED | REDACTED | https://REDACTED@host | git@host'
+    assert (
+        secrets.Redactor(['a"b<c&d']).text(text)
+        == 'REDACTED | "REDACTED" | REDACTED | REDACTED | https://REDACTED@host | git@host'
+    )
