@@ -19,6 +19,7 @@ from qualification.findings import Finding, Verdict
 from qualification.formats.text import printable
 
 MAX_OF_ONE_RULE = 10
+MAX_ENTRY_ROWS = 8
 LOG_WIDTH = 200
 _STYLES = {"pass": "bold green", "fail": "bold red", "incomplete": "bold yellow", "warn": "yellow", "waived": "yellow"}
 
@@ -86,7 +87,8 @@ def print_manifest(manifest: Manifest) -> None:
     rows: list[list[str | Text]] = []
     for name, stage in manifest.stages.items():
         rows.append([name, coloured(stage.verdict), stage.coverage or "nothing", f"{stage.seconds:.1f} s"])
-        for entry_name, entry in stage.entries.items() if len(stage.entries) > 1 else ():
+        shown = {n: e for n, e in stage.entries.items() if len(stage.entries) <= MAX_ENTRY_ROWS or e.verdict != "pass"}
+        for entry_name, entry in shown.items() if len(stage.entries) > 1 else ():
             rows.append(
                 [f" - {entry_name}", coloured(entry.verdict), entry.coverage.partition("; seen")[0] or "nothing", ""]
             )

@@ -1,5 +1,6 @@
 """What a collector may use: the subject, a scratch folder and the means to run commands."""
 
+import contextlib
 import json
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +12,7 @@ from qualification.context.subject import Interpreter, Subject
 from qualification.evidence.folder import Recorder
 from qualification.launch.command import PROBES, Command, Exit
 from qualification.launch.local import Launcher
-from qualification.launch.warm import WarmPool
+from qualification.launch.warm import NotWarm, WarmPool
 
 EXIT_FILE = "exit.json"
 LOG_FILE = "output.log"
@@ -43,15 +44,25 @@ class Shell:
         command = self.command(argv, timeout, {"LC_ALL": "C", **(env or {})}, cwd)
         return command.log.read_text(errors="replace") if self.launcher.run(command).status == 0 else None
 
+    def run_python(self, command: Command, preload: Sequence[str], out: Recorder) -> Exit:
+        """A session can start it warm."""
+        return self.run(command, out)
+
     def probe(
-        self, name: str, request: Any, timeout: float, out: Recorder, env: Mapping[str, str] | None = None
+        self,
+        name: str,
+        request: Any,
+        timeout: float,
+        out: Recorder,
+        env: Mapping[str, str] | None = None,
+        preload: Sequence[str] = (),
     ) -> Any | None:
         """Runs probes/NAME.py in the subject's interpreter. None if it gave no answer; `out` then says why."""
         folder = self.scratch()
         question, answer = folder / "request.json", folder / "answer.json"
         question.write_text(json.dumps(request))
         argv = [self.subject.python, "-B", str(PROBES / "call.py"), name, str(question), str(answer)]
-        self.run(self.command(argv, timeout, env), out)
+        self.run_python(self.command(argv, timeout, env), preload, out)
         try:
             return json.loads(answer.read_bytes())
         except (FileNotFoundError, ValueError):
@@ -69,6 +80,12 @@ class Session(Shell):
     imported_modules: tuple[str, ...]
     """The modules that the plan's `imports` entries name."""
     say: Callable[[str], None]
+
+    def run_python(self, command: Command, preload: Sequence[str], out: Recorder) -> Exit:
+        with contextlib.suppress(NotWarm):
+            if self.warm and preload:
+                return keep(command, self.warm.run(command, self.subject.python, preload), out)
+        return self.run(command, out)
 
 
 def keep(command: Command, record: Exit, out: Recorder) -> Exit:

@@ -17,6 +17,8 @@ from qualification.findings import Outcome
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=30 * 24 * 3600)]
 Text = Annotated[str, msgspec.Meta(min_length=1)]
 Argv = Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
+Function = Annotated[str, msgspec.Meta(pattern=r"^[^:\0]+:[^\W\d][\w.]*$")]
+"""`module:name`, or `path/to/file.py:name`."""
 Module = Annotated[str, msgspec.Meta(pattern=r"^[^\W\d]\w*(\.\w+)*$")]
 
 

@@ -29,7 +29,7 @@ def convert(table: Any, kind: type[T]) -> T:
         if re.match(r"Expected `array.*got `str`", message):
             message += '; write a list such as ["a", "b"] (commands are argument lists, never shell strings)'
         if "matching regex" in message:
-            message = "not a valid name"
+            message = 'write it as "module:function"' if "[^:" in message else "not a valid name"
         raise TableError(f"`{path.rstrip('`')}`: {message}" if path else message, key) from None
 
 

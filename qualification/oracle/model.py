@@ -137,6 +137,29 @@ def forward(config: Mapping[str, Any], weights: Weights, tokens: ArrayLike) -> T
     return _linear(hidden, embedding if model.tied else weights["lm_head.weight"])
 
 
+def parameter_shapes(config: Mapping[str, Any], role: str) -> dict[str, tuple[int, ...]]:
+    """Of the `actor` or the `critic`, each shared tensor once."""
+    model = _architecture(config)
+    hidden, inner = model.hidden, config["intermediate_size"]
+    queries, keys = model.heads * model.head_dim, model.kv_heads * model.head_dim
+    layer: dict[str, tuple[int, ...]] = {
+        "self_attn.q_proj": (queries, hidden),
+        "self_attn.k_proj": (keys, hidden),
+        "self_attn.v_proj": (keys, hidden),
+        "self_attn.o_proj": (hidden, queries),
+        "mlp.gate_proj": (inner, hidden),
+        "mlp.up_proj": (inner, hidden),
+        "mlp.down_proj": (hidden, inner),
+        "input_layernorm": (hidden,),
+        "post_attention_layernorm": (hidden,),
+    }
+    shapes = {f"model.layers.{index}.{name}": shape for index in range(model.layers) for name, shape in layer.items()}
+    shapes |= {"model.embed_tokens": (config["vocab_size"], hidden), "model.norm": (hidden,)}
+    if role == "critic" or not model.tied:
+        shapes |= {"output_layer": (1, hidden)} if role == "critic" else {"lm_head": (config["vocab_size"], hidden)}
+    return {f"{name}.weight": shape for name, shape in shapes.items()}
+
+
 def parameter_counts(config: Mapping[str, Any]) -> dict[str, int]:
     """Parameters of the `actor` and the `critic`, the number of distinct `layers`, and layer `visits` per token."""
     model = _architecture(config)

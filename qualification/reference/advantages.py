@@ -36,3 +36,14 @@ def group_advantages(rewards: Tensor) -> Tensor:
     # Measured from the first reward, a group of equal rewards is exactly zero. Its rounded mean would not be.
     shifted = rewards - rewards[:, :1]
     return (shifted - shifted.mean(1, keepdim=True)) / (shifted.std(1, keepdim=True) + 1e-6)
+
+
+def leave_one_out(rewards: Tensor) -> Tensor:
+    """[groups, n] rewards, each against the mean and deviation of the others; unscaled where those are all equal."""
+    size = rewards.shape[1]
+    if size < 2:
+        return torch.zeros_like(rewards)
+    others = rewards[:, None].expand(-1, size, -1)[:, ~torch.eye(size, dtype=torch.bool)].view(-1, size, size - 1)
+    shifted = others - others[..., :1]  # As above: equal rewards must have a deviation of exactly zero.
+    deviation = shifted.std(-1) if size > 2 else torch.zeros_like(rewards)
+    return (rewards - others[..., 0] - shifted.mean(-1)) / torch.where(deviation > 0, deviation + 1e-6, 1.0)

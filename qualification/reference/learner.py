@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 
+from qualification.reference import ranks
 from qualification.reference.settings import Settings
 
 # The rate starts and ends at this share of its peak, so that no step is idle.
@@ -15,11 +17,14 @@ LR_FLOOR = 0.5
 
 
 class Learner(Protocol):
-    def __call__(self, tokens: Tensor) -> Tensor:
-        """The actor's [B,S,V] logits or the critic's [B,S] values."""
+    def __call__(self, tokens: Tensor, positions: Tensor | None = None) -> Tensor:
+        """The actor's [B,S,V] logits or the critic's [B,S] values. `positions` are for packed rows."""
 
-    def step(self, loss: Tensor, samples: int) -> float:
-        """One optimizer step on `samples` samples over all ranks. Returns the gradient's norm before clipping."""
+    def step(self, losses: Iterable[Tensor], samples: int) -> float:
+        """One optimizer step on the sum of this rank's losses, averaged over the ranks, which had `samples` in all.
+
+        Returns the gradient's norm before clipping.
+        """
 
     def weights(self) -> dict[str, Tensor]:
         """Under Hugging Face's names, each shared tensor once."""
@@ -70,14 +75,22 @@ class TorchLearner:
             )
         self.schedule = Schedule(self.optimizer, lr, settings.warmup_samples, settings.total_samples)
 
-    def __call__(self, tokens: Tensor) -> Tensor:
-        output: Tensor = self.model(tokens)
+    def __call__(self, tokens: Tensor, positions: Tensor | None = None) -> Tensor:
+        output: Tensor = self.model(tokens, positions=positions)
         return output
 
-    def step(self, loss: Tensor, samples: int) -> float:
-        self.optimizer.zero_grad()
-        loss.backward()
-        norm = nn.utils.clip_grad_norm_(self.model.parameters(), self.max_grad_norm)
+    def accumulate(self, losses: Iterable[Tensor]) -> None:
+        self.model.zero_grad()
+        for loss in losses:
+            loss.backward()
+        ranks.average([parameter.grad for parameter in self.model.parameters() if parameter.grad is not None])
+
+    def step(self, losses: Iterable[Tensor], samples: int) -> float:
+        self.accumulate(losses)
+        return self.descend(self.model, samples)
+
+    def descend(self, model: nn.Module, samples: int) -> float:
+        norm = nn.utils.clip_grad_norm_(model.parameters(), self.max_grad_norm)
         self.optimizer.step()
         self.schedule.advance(samples)
         return float(norm)
@@ -85,14 +98,14 @@ class TorchLearner:
     def weights(self) -> dict[str, Tensor]:
         return {name: parameter.detach() for name, parameter in self.model.named_parameters()}
 
-    def _parts(self) -> dict[str, Any]:
+    def parts(self) -> dict[str, Any]:
         return {"model.pt": self.model, "optimizer.pt": self.optimizer, "scheduler.pt": self.schedule}
 
     def save(self, folder: Path) -> None:
-        folder.mkdir()
-        for name, part in self._parts().items():
+        folder.mkdir(exist_ok=True)
+        for name, part in self.parts().items() if ranks.index() == 0 else ():  # Every rank holds the same.
             torch.save(part.state_dict(), folder / name)
 
     def load(self, folder: Path) -> None:
-        for name, part in self._parts().items():
+        for name, part in self.parts().items():
             part.load_state_dict(read(folder / name))

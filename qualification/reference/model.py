@@ -52,13 +52,19 @@ class RMSNorm(nn.Module):
 def rotation(config: ModelConfig, positions: Tensor, dtype: torch.dtype) -> Rotation:
     wide = torch.promote_types(dtype, torch.float32)
     exponents = torch.arange(0, config.head_dim, 2, device=positions.device, dtype=wide) / config.head_dim
-    angles = positions.to(wide)[:, None] * (1.0 / config.rope_theta**exponents)
+    angles = positions.to(wide)[..., None] * (1.0 / config.rope_theta**exponents)
     return angles.cos().to(dtype), angles.sin().to(dtype)
 
 
 def rotate(heads: Tensor, turn: Rotation) -> Tensor:
     (first, second), (cos, sin) = heads.chunk(2, -1), turn
     return torch.cat([first * cos - second * sin, second * cos + first * sin], -1)
+
+
+def same_sequence(positions: Tensor) -> Tensor:
+    """[B,1,S,S]: whether two places of a packed row belong to one sequence."""
+    sequence = (positions == 0).cumsum(1)
+    return (sequence[:, :, None] == sequence[:, None])[:, None]
 
 
 class Attention(nn.Module):
@@ -118,13 +124,15 @@ class Trunk(nn.Module):
         self.layers = nn.ModuleList(Layer(config, **place) for _ in range(config.layers))
         self.norm = RMSNorm(config, **place)
 
-    def forward(self, tokens: Tensor, cache: KVCache | None = None) -> Tensor:
-        """[B,S] tokens to [B,S,H] normalised states."""
+    def forward(self, tokens: Tensor, cache: KVCache | None = None, positions: Tensor | None = None) -> Tensor:
+        """[B,S] tokens to [B,S,H] normalised states. In a packed row, `positions` [B,S] restart for each sequence."""
         past = cache.length if cache else 0
         seen = torch.arange(past + tokens.shape[1], device=tokens.device)
         visible = seen[past:, None] >= seen
+        if positions is not None:
+            visible = visible & same_sequence(positions)
         hidden: Tensor = self.embed_tokens(tokens)
-        turn = rotation(self.config, seen[past:], hidden.dtype)
+        turn = rotation(self.config, seen[past:] if positions is None else positions[:, None], hidden.dtype)
         for loop in range(self.config.loops):
             for index, layer in enumerate(self.layers):
                 if self.recompute and not cache and torch.is_grad_enabled():
@@ -147,9 +155,9 @@ class Actor(nn.Module):
         if config.tied:
             self.lm_head.weight = self.model.embed_tokens.weight
 
-    def forward(self, tokens: Tensor, cache: KVCache | None = None) -> Tensor:
+    def forward(self, tokens: Tensor, cache: KVCache | None = None, positions: Tensor | None = None) -> Tensor:
         """[B,S,V] logits."""
-        logits: Tensor = self.lm_head(self.model(tokens, cache))
+        logits: Tensor = self.lm_head(self.model(tokens, cache, positions))
         return logits
 
 
@@ -161,9 +169,9 @@ class Critic(nn.Module):
         self.model = Trunk(config, recompute, device=device, dtype=dtype)
         self.output_layer = nn.Linear(config.hidden_size, 1, bias=False, device=device, dtype=dtype)
 
-    def forward(self, tokens: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor, positions: Tensor | None = None) -> Tensor:
         """[B,S] values, in FP32 at least."""
-        values: Tensor = self.output_layer(self.model(tokens)).squeeze(-1)
+        values: Tensor = self.output_layer(self.model(tokens, None, positions)).squeeze(-1)
         return values.to(torch.promote_types(values.dtype, torch.float32))
 
 

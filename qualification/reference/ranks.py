@@ -1,10 +1,18 @@
-"""Data parallelism as the training loop sees it. With one rank, all of it is the identity."""
+"""Data parallelism on one host: starting the ranks, and what the training loop asks of them."""
 
 from __future__ import annotations
 
-from typing import TypeVar
+import datetime
+import multiprocessing
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
-from torch import distributed
+import torch
+from torch import Tensor, distributed
+
+COLLECTIVE_TIMEOUT = datetime.timedelta(minutes=5)
 
 T = TypeVar("T")
 
@@ -17,13 +25,60 @@ def index() -> int:
     return distributed.get_rank() if _active() else 0
 
 
+def size() -> int:
+    return distributed.get_world_size() if _active() else 1
+
+
 def barrier() -> None:
     if _active():
         distributed.barrier()
 
 
 def gather(value: T) -> list[T]:
-    values = [value] * (distributed.get_world_size() if _active() else 1)
+    values = [value] * size()
     if len(values) > 1:
         distributed.all_gather_object(values, value)
     return values
+
+
+def average(tensors: Sequence[Tensor]) -> None:
+    for tensor in tensors if size() > 1 else ():
+        distributed.all_reduce(tensor)
+        tensor /= size()
+
+
+def _join(rank: int, number: int, cuda: bool, meeting_place: str, body: Callable[[Any], T], argument: Any) -> T:
+    """The ranks meet in a file and talk over loopback, so runs side by side need no ports."""
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    if cuda:
+        torch.cuda.set_device(rank % torch.cuda.device_count())
+    backend = "nccl" if cuda and number <= torch.cuda.device_count() else "gloo"
+    distributed.init_process_group(
+        backend, f"file://{meeting_place}/store", COLLECTIVE_TIMEOUT, world_size=number, rank=rank
+    )
+    result = body(argument)
+    barrier()
+    distributed.destroy_process_group()
+    return result
+
+
+def run(number: int, cuda: bool, body: Callable[[Any], T], argument: Any) -> T:
+    """Calls `body(argument)` in every rank. This process is rank 0."""
+    # A fork saves importing everything again, but CUDA does not survive one.
+    start = multiprocessing.get_context("spawn" if cuda else "fork").Process  # type: ignore[attr-defined]
+    with tempfile.TemporaryDirectory() as meeting_place:
+        shared = (number, cuda, meeting_place, body, argument)
+        others = [start(target=_join, args=(rank, *shared)) for rank in range(1, number)]
+        try:
+            for process in others:
+                process.start()
+            result = _join(0, *shared)
+            for process in others:
+                process.join(COLLECTIVE_TIMEOUT.total_seconds())
+        finally:
+            for process in others:
+                if process.is_alive():
+                    process.kill()
+        if any(process.exitcode != 0 for process in others):
+            raise SystemExit("another rank failed")
+    return result

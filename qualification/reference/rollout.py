@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,8 @@ from torch import Tensor
 from qualification.reference.config import ModelConfig
 from qualification.reference.model import Actor, KVCache
 from qualification.reference.objectives import log_distribution
+from qualification.reference.samples import last_outputs
+from qualification.reference.tensor_files import raw_bytes
 
 
 def digest(weights: Mapping[str, Tensor]) -> str:
@@ -21,7 +22,7 @@ def digest(weights: Mapping[str, Tensor]) -> str:
     for name in sorted(weights):
         tensor = weights[name].detach().cpu().contiguous()
         total.update(f"{name} {tensor.dtype} {list(tensor.shape)}\n".encode())
-        total.update((ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr()))  # No NumPy in the subject.
+        total.update(raw_bytes(tensor))
     return total.hexdigest()
 
 
@@ -36,6 +37,10 @@ class Publication:
 class Response:
     tokens: list[int]
     logprobs: list[float]
+
+
+def _draw(logprobs: Tensor, generator: torch.Generator) -> int:
+    return int(torch.multinomial(logprobs.exp(), 1, generator=generator))
 
 
 class RolloutEngine:
@@ -60,12 +65,23 @@ class RolloutEngine:
             raise ValueError(f"the weights of version {publication.version} do not have the published digest")
         self.version, self.committed = publication.version, publication.digest
 
+    def _require_weights(self) -> None:
+        if self.committed is None:
+            raise RuntimeError("the engine has no committed weights")
+
+    @torch.no_grad()
+    def step(self, sequences: Sequence[list[int]], seeds: Sequence[int], temperature: float) -> list[tuple[int, float]]:
+        """One more token for each sequence, with its log-probability. No cache is kept, so weights may change between steps."""
+        self._require_weights()
+        logprobs = log_distribution(last_outputs(self.model, sequences, self.device), temperature).cpu()
+        drawn = [_draw(row, torch.Generator().manual_seed(seed)) for row, seed in zip(logprobs, seeds, strict=True)]
+        return [(token, float(row[token])) for token, row in zip(drawn, logprobs, strict=True)]
+
     def generate(
         self, prompts: Sequence[list[int]], seeds: Sequence[int], limit: int, temperature: float
     ) -> list[Response]:
         """Each sample has its own generator, so the global RNG plays no part."""
-        if self.committed is None:
-            raise RuntimeError("the engine has no committed weights")
+        self._require_weights()
         responses = [Response([], []) for _ in prompts]
         for length in sorted({len(prompt) for prompt in prompts}):
             rows = [row for row, prompt in enumerate(prompts) if len(prompt) == length]
@@ -87,9 +103,7 @@ class RolloutEngine:
         active = set(range(len(responses)))
         for _ in range(limit):
             logprobs = log_distribution(self.model(tokens, cache)[:, -1], temperature).cpu()
-            drawn = [
-                int(torch.multinomial(row.exp(), 1, generator=g)) for row, g in zip(logprobs, generators, strict=True)
-            ]
+            drawn = [_draw(row, generator) for row, generator in zip(logprobs, generators, strict=True)]
             for row in active:
                 responses[row].tokens.append(drawn[row])
                 responses[row].logprobs.append(float(logprobs[row, drawn[row]]))

@@ -11,7 +11,8 @@ from pathlib import Path
 from qualification.reference.config import TINY
 
 CHOICES = {
-    "objective": ("ppo", "grpo", "dppo", "flow-dppo"),
+    "objective": ("ppo", "grpo", "dppo", "flow-dppo", "async-grpo"),
+    "task": ("fixture", "copy"),
     "backend": ("torch", "megatron"),
     "dtype": ("float32", "float64", "bfloat16"),
     "actor_optimizer": ("adam", "sgd"),
@@ -27,12 +28,21 @@ class Settings:
     resume: bool = False
     updates: int = 3
     """The schedule's length, which `stop` does not change."""
+    save_every: int = 1
+    keep: int = 0
+    """How many checkpoints stay; 0 for all."""
     backend: str = "torch"
     ranks: int = 1
+    streams: int = 0
+    """Shares of the data; by default one for each rank. A resume may have any number of ranks that divides it."""
     config: Path = TINY
     device: str = "cpu"
     dtype: str = "float32"
+    mixed_precision: bool = False
     recompute: bool = False
+    pack: int = 0
+    """The capacity of a packed row; 0 pads instead."""
+    task: str = "fixture"
     seed: int = 42
     temperature: float = 0.8
     response_tokens: int = 6
@@ -50,25 +60,53 @@ class Settings:
     weight_decay: float = 0.01
     momentum: float = 0.9
     max_grad_norm: float = 1.0
+    kl_coefficient: float = 0.0
+    kl_target: float = 0.1
+    # Asynchronous GRPO. The published recipe has a maximum age of 4, a min-p of 0.001, an error threshold of 2 and an
+    # on-policy ratio, under which nothing would be evicted, capped or clipped in three small updates.
+    max_age: int = 1
+    min_p: float = 0.1
+    target_entropy: float = 0.4
+    error_threshold: float = 4.0
+    on_policy_ratio: bool = False
 
     def __post_init__(self) -> None:
-        counts = (self.stop, self.updates, self.ranks, self.response_tokens, self.dataset_size, self.prompts)
-        if min(*counts, self.steps_per_rollout) < 1 or self.temperature <= 0 or not 0 <= self.replay <= self.prompts:
-            raise ValueError("counts and --temperature must be positive, and --replay at most --prompts")
-        if self.ranks > 1 and self.backend != "megatron":
-            raise ValueError("--ranks needs --backend megatron")
-        if any(
-            n * self.samples_per_prompt % (self.steps_per_rollout * self.ranks) for n in (self.prompts, self.replay)
-        ):
-            raise ValueError("new and replayed samples must divide evenly among the steps and the ranks")
+        counts = (self.stop, self.updates, self.ranks, self.response_tokens, self.prompts, self.steps_per_rollout)
+        if min(*counts, self.save_every) < 1 or min(self.temperature, self.kl_target) <= 0:
+            raise ValueError("counts, --temperature and --kl-target must be positive")
+        if min(self.keep, self.pack, self.streams, self.max_age, self.replay) < 0 or self.replay > self.prompts:
+            raise ValueError("no count may be negative, and --replay must be at most --prompts")
+        if self.stream_count % self.ranks or self.dataset_size < self.stream_count:
+            raise ValueError("--streams must be a multiple of --ranks, and at most --dataset-size")
+        shares = self.steps_per_rollout * self.stream_count
+        if any(n % self.stream_count or n * self.samples_per_prompt % shares for n in (self.prompts, self.replay)):
+            raise ValueError("new and replayed samples must divide evenly among the steps and the streams")
+        if self.asynchronous and self.stream_count > 1:
+            raise ValueError("async-grpo runs on one rank")
+        plain = self.dtype == "float32" and not (self.recompute or self.mixed_precision or self.pack)
+        if self.backend == "megatron" and not plain:
+            raise ValueError("the Megatron back end runs in float32, without --recompute or --pack")
+
+    @property
+    def asynchronous(self) -> bool:
+        return self.objective == "async-grpo"
+
+    @property
+    def grouped(self) -> bool:
+        """Whether advantages come from groups, with no critic."""
+        return self.objective.endswith("grpo")
+
+    @property
+    def stream_count(self) -> int:
+        return self.streams or self.ranks
 
     @property
     def samples_per_prompt(self) -> int:
-        return self.group_size if self.objective == "grpo" else 1
+        return self.group_size if self.grouped else 1
 
     @property
     def total_samples(self) -> int:
-        return self.updates * (self.prompts + self.replay) * self.samples_per_prompt
+        return self.updates * (self.prompts + (0 if self.asynchronous else self.replay)) * self.samples_per_prompt
 
     @property
     def warmup_samples(self) -> int:

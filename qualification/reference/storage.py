@@ -43,9 +43,28 @@ def new_checkpoint(out: Path, update: int) -> Iterator[Path]:
     ranks.barrier()
 
 
-def latest_checkpoint(out: Path) -> Path | None:
+def checkpoints(out: Path) -> list[Path]:
+    """Oldest first."""
     updates = [int(match[1]) for path in out.glob("*") if (match := re.fullmatch(r"checkpoint-(\d+)", path.name))]
-    return out / f"checkpoint-{max(updates)}" if updates else None
+    return [out / f"checkpoint-{update}" for update in sorted(updates)]
+
+
+def latest_checkpoint(out: Path) -> Path | None:
+    return next(reversed(checkpoints(out)), None)
+
+
+def prune(out: Path, keep: int) -> None:
+    """A checkpoint loses its name before its files, so that half of one is never taken for a whole."""
+    for folder in checkpoints(out)[:-keep] if keep and ranks.index() == 0 else ():
+        shutil.rmtree(folder.rename(out / f".old-{folder.name}"))
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
+
+
+def write_json(path: Path, value: Any) -> None:
+    path.write_text(json.dumps(value))
 
 
 class Trace:

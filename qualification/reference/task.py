@@ -20,21 +20,31 @@ def reward(prompt: Sequence[int], response: Sequence[int]) -> float:
     return sum(token % 2 + 0.5 * (token in prompt) for token in ordinary) / 2
 
 
+def copy_reward(prompt: Sequence[int], response: Sequence[int]) -> float:
+    """1 for starting with the prompt's last token. No policy that ignores its prompt gets far above chance."""
+    return float(response[0] == prompt[-1])
+
+
+REWARDS = {"fixture": reward, "copy": copy_reward}
+
+
 class Cursor:
     """Walks the prompts in an order that is shuffled anew for each epoch."""
 
-    def __init__(self, size: int, seed: int) -> None:
-        self.size, self.seed = size, seed
+    def __init__(self, ids: Sequence[int], seed: int) -> None:
+        self.ids, self.seed = ids, seed
         self.epoch = self.offset = self.sample_index = 0
 
-    def take(self, number: int) -> list[int]:
+    def take(self, number: int) -> list[tuple[int, int]]:
+        """Epochs and prompt ids."""
         taken = []
         for _ in range(number):
-            order = list(range(self.size))
-            random.Random(f"{self.seed}/{self.epoch}").shuffle(order)
-            taken.append(order[self.offset])
-            self.epoch, self.offset = divmod(self.epoch * self.size + self.offset + 1, self.size)
+            taken.append((self.epoch, self.order(self.epoch)[self.offset]))
+            self.epoch, self.offset = divmod(self.epoch * len(self.ids) + self.offset + 1, len(self.ids))
         return taken
+
+    def order(self, epoch: int) -> list[int]:
+        return random.Random(f"{self.seed}/{epoch}").sample(self.ids, len(self.ids))
 
     def state_dict(self) -> dict[str, int]:
         return {"epoch": self.epoch, "offset": self.offset, "sample_index": self.sample_index}

@@ -3,7 +3,7 @@
 from typing import Any
 
 from qualification.context.stage import Stage
-from qualification.stages import deps, imports, native, recipe, resume, sources, tests
+from qualification.stages import deps, imports, learning, model, native, objectives, recipe, resume, sources, tests
 
 STAGES: dict[str, Stage[Any]] = {
     "deps": deps.STAGE,
@@ -11,9 +11,12 @@ STAGES: dict[str, Stage[Any]] = {
     "imports": imports.STAGE,
     "recipe": recipe.STAGE,
     "tests": tests.STAGE,
+    "objectives": objectives.STAGE,
+    "model": model.STAGE,
     "resume": resume.STAGE,
+    "learning": learning.STAGE,
     "native": native.STAGE,
 }
 
 # Reserved names. A plan that uses one is refused, so that no check is dropped in silence.
-NOT_AVAILABLE = ("objectives", "model", "reward", "data", "campaign")
+NOT_AVAILABLE = ("reward", "data", "campaign")

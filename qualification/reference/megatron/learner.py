@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -59,14 +60,16 @@ class MegatronLearner:
             wd_incr_style="constant",
         )
 
-    def __call__(self, tokens: Tensor) -> Tensor:
+    def __call__(self, tokens: Tensor, positions: Tensor | None = None) -> Tensor:
+        assert positions is None, "this back end does not pack"
         output: Tensor = self.parallel(tokens)
         return output
 
-    def step(self, loss: Tensor, samples: int) -> float:
+    def step(self, losses: Iterable[Tensor], samples: int) -> float:
         self.parallel.zero_grad_buffer()
         self.optimizer.zero_grad()
-        loss.backward()
+        for loss in losses:
+            loss.backward()
         self.parallel.finish_grad_sync()
         _, norm, _ = self.optimizer.step()
         self.schedule.step(samples)

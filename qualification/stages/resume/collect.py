@@ -6,6 +6,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from qualification.context import reference
 from qualification.context.session import Session
 from qualification.context.subject import Subject
 from qualification.evidence.folder import Recorder
@@ -14,7 +15,7 @@ from qualification.launch.warm import NotWarm
 from qualification.stages.resume import arms
 from qualification.stages.resume.compare import between_snapshots, compare
 from qualification.stages.resume.config import Config
-from qualification.stages.resume.contract import contract_for, stage_reference
+from qualification.stages.resume.contract import contract_for
 from qualification.stages.resume.phases import FIRST_SEED, Bench, Crowded
 from qualification.stages.resume.records import (
     CONTINUOUS,
@@ -46,7 +47,7 @@ def describe(config: Config, subject: Subject) -> list[str]:
 def collect(config: Config, session: Session, out: Recorder) -> None:
     contract = contract_for(config, session.shared)
     if config.reference:
-        stage_reference(session.shared)
+        reference.stage(session.shared)
     start = Start(warm=bool(session.warm and contract.preload), one_at_a_time=not config.parallel)
     while True:
         out.record(START_FILE, start)

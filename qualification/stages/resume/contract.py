@@ -1,29 +1,17 @@
 """All that the harness knows of a trainer: two commands and some paths. The reference trainer is given the same way."""
 
 import os
-import shutil
-import threading
 from dataclasses import dataclass
 from pathlib import Path
 
+from qualification.context import reference
 from qualification.formats import placeholders
 from qualification.stages.resume.config import Config
 
-_PACKAGE = Path(__file__).parents[2]
-_STARTER = """\
-import os, runpy, sys
-
-if __name__ == "__main__":
-    sys.path.insert(0, os.path.dirname(os.path.abspath(__file__)))
-    runpy.run_module({module!r}, run_name="__main__")
-"""
-_STARTERS = {"train.py": "qualification.reference", "train_with_fault.py": "qualification.reference.faults"}
-# torch's optimizers import its compiler on first use, which costs as much again as torch itself.
 _PRELOAD = {
-    "torch": ("torch", "torch._dynamo", "qualification.reference.main"),
-    "megatron": ("torch", "torch._dynamo", "qualification.reference.main", "qualification.reference.megatron.launch"),
+    "torch": (*reference.TORCH, "qualification.reference.main"),
+    "megatron": (*reference.TORCH, "qualification.reference.main", "qualification.reference.megatron.launch"),
 }
-_staging = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -54,15 +42,13 @@ class Contract:
         return all(placeholders.used([template]) & {"step", "step0"} for template in self.checkpoints)
 
 
-def reference_folder(shared: Path) -> Path:
-    return shared / "reference-stack"
-
-
 def contract_for(config: Config, shared: Path) -> Contract:
     if not config.reference:
         return Contract(config.train, config.resume, config.checkpoints, config.trace, config.preload, config.updates)
-    folder = reference_folder(shared)
-    program = [str(folder / "train_with_fault.py"), config.fault] if config.fault else [str(folder / "train.py")]
+    folder = reference.folder_in(shared)
+    program = (
+        [str(folder / reference.TRAIN_WITH_FAULT), config.fault] if config.fault else [str(folder / reference.TRAIN)]
+    )
     options = ["--objective", config.reference, "--out", "{out}", "--stop", "{stop}", "--updates", "{updates}"]
     if config.backend != "torch":
         options += ["--backend", config.backend, "--ranks", str(config.ranks)]
@@ -71,14 +57,3 @@ def contract_for(config: Config, shared: Path) -> Contract:
     return Contract(
         train, (*train, "--resume"), ("{out}/checkpoint-{step}",), "{out}/trace.jsonl", preload, config.updates
     )
-
-
-def stage_reference(shared: Path) -> None:
-    """A copy of the reference stack alone, so that the subject sees none of the harness's own packages."""
-    folder = reference_folder(shared)
-    with _staging:
-        if not folder.exists():
-            shutil.copytree(_PACKAGE / "reference", folder / "qualification" / "reference")
-            (folder / "qualification" / "__init__.py").touch()
-            for name, module in _STARTERS.items():
-                (folder / name).write_text(_STARTER.format(module=module))

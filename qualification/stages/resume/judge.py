@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from qualification.context import exits
+from qualification.context import exits, reference
 from qualification.context.session import LOG_FILE
 from qualification.evidence.folder import Folder
 from qualification.findings import Finding, InputError, Outcome, Verdict, count, fail, incomplete, note, some, warn
@@ -23,7 +23,6 @@ from qualification.stages.resume.config import GROUPS, Config
 from qualification.stages.resume.records import CONTINUOUS, CONTROL, PHASE_FILE, START_FILE, Arm, Phase, Start, arm_name
 from qualification.stages.resume.rules import IGNORED, LAUNCH, Rules
 
-_EXTRAS = {"torch": "reference", "megatron": "megatron", "psutil": "megatron"}
 _SHIM = re.compile(r"^qualify: (the CPU shim for Megatron .*)$", re.MULTILINE)
 
 
@@ -101,15 +100,8 @@ def _unusable(config: Config, arm: Arm, truth_saved: bool) -> Iterator[Finding]:
 
 
 def _crash(config: Config, phase: Phase, crash: Finding) -> Finding:
-    absent = re.search(r"No module named '(\w+)'", crash.actual)
-    if config.reference and absent and absent[1] in _EXTRAS:
-        hint = (
-            f"Install the `{_EXTRAS[absent[1]]}` extra (in a checkout: pip install '.[{_EXTRAS[absent[1]]}]'), or name"
-        )
-        message = f"the reference trainer needs {absent[1]}, which the subject's interpreter does not have"
-        return incomplete(
-            "resume.missing-package", crash.where, message, hint=f"{hint} another interpreter with --python."
-        )
+    if config.reference and (missing := reference.missing_package(crash)):
+        return missing
     if phase.exit.warm and not crash.hint:
         return msgspec.structs.replace(
             crash, hint="It was forked from a warm interpreter; --cold rules that out as the cause."

@@ -1,0 +1,9 @@
+"""Holds a model's modules against its config, the plan and the float64 oracle; and a draft export against its contract."""
+
+from qualification.context.stage import Stage
+from qualification.stages.model import collect, judge
+from qualification.stages.model.config import DEFAULTS, Config
+
+STAGE = Stage(
+    Config, collect.collect, judge.judge, collect.describe, collect.check_inputs, concurrent=True, defaults=DEFAULTS
+)

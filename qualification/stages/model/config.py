@@ -1,0 +1,57 @@
+"""A `[[model]]` entry."""
+
+from pathlib import PurePath
+from typing import Annotated, Literal
+
+import msgspec
+
+from qualification.context.stage import Entry, Function
+
+Count = Annotated[int, msgspec.Meta(ge=1)]
+
+
+class Expect(msgspec.Struct, frozen=True):
+    actor: Count | None = None
+    critic: Count | None = None
+    layers: Count | None = None
+    visits: Count | None = None
+    blob: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-fA-F]{7,40}$")] | None = None
+
+
+class Config(Entry, frozen=True, kw_only=True):
+    config: str = ""
+    reference: Literal["tiny", "nanbeige4.2-3b"] | None = None
+    build: Function | None = None
+    expect: Expect = Expect()
+    megatron: bool = False
+    transformers: bool = False
+    draft: str = ""
+    draft_budget: Count | None = None
+    fault: str = ""
+
+    def __post_init__(self) -> None:
+        if self.config and self.reference:
+            raise ValueError("give either `config` or `reference`")
+        if not self.has_model and (not self.draft or self.build or self.megatron or self.expect != Expect()):
+            raise ValueError("missing key `config`: a config.json, or the checkpoint folder that holds one")
+        if self.build and (self.megatron or self.transformers or self.fault or self.expect.critic):
+            raise ValueError(
+                "`megatron`, `transformers`, `fault` and `expect.critic` are for the reference modules, not for `build`"
+            )
+        if self.transformers and not self.config:
+            raise ValueError("`transformers` needs a checkpoint folder as `config`")
+
+    @property
+    def has_model(self) -> bool:
+        return bool(self.config or self.reference)
+
+    @property
+    def natural_name(self) -> str:
+        path = PurePath(self.config or self.draft)
+        return self.reference or (path.parent.name if path.name == "config.json" else path.stem)
+
+
+DEFAULTS = (
+    Config(reference="tiny"),
+    Config(reference="nanbeige4.2-3b", expect=Expect(4_169_800_704, 3_659_409_408, 22, 44)),
+)

@@ -1,0 +1,164 @@
+"""The model verdict."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from qualification.context import calls
+from qualification.evidence.folder import Folder
+from qualification.findings import Finding, InputError, Outcome, count, fail, incomplete, note, some
+from qualification.oracle import model as oracle
+from qualification.stages.model import collect, draft, miniature, numerics
+from qualification.stages.model.collect import Source
+from qualification.stages.model.config import Config
+from qualification.stages.model.numerics import Truth
+from qualification.stages.model.records import Seen
+
+_NOUNS = {
+    "actor": "actor parameters",
+    "critic": "critic parameters",
+    "layers": "physical layers",
+    "visits": "layer visits",
+}
+
+
+def judge(config: Config, folder: Folder) -> Outcome:
+    model = _judge_model(config, folder) if config.has_model else Outcome()
+    if not config.draft:
+        return model
+    export = folder.read(collect.DRAFT_FILE, draft.Export)
+    findings, sound = draft.check(export, config.draft, config.draft_budget)
+    coverage = [
+        model.coverage,
+        f"{sound} of {count(len(export.manifests), 'draft batch', 'draft batches')} keep their contract",
+    ]
+    limits = [
+        *model.facts.get("not_shown", ()),
+        "A draft export was held to its contract, not to the model that it came from.",
+    ]
+    return Outcome([*model.findings, *findings], "; ".join(filter(None, coverage)), model.facts | {"not_shown": limits})
+
+
+def _judge_model(config: Config, folder: Folder) -> Outcome:
+    source, findings = folder.read(collect.SOURCE_FILE, Source), []
+    facts: dict[str, Any] = {"blob": source.blob}
+    if config.expect.blob and not source.blob.startswith(config.expect.blob.lower()):
+        hint = "It is another revision, or was saved again by an editor."
+        ids = {"expected": config.expect.blob, "actual": source.blob}
+        findings.append(
+            fail("model.other-config", config.config, "the config has another Git blob id", hint=hint, **ids)
+        )
+    if reason := miniature.unsupported(source.config):
+        findings.append(incomplete("model.unsupported", config.config, f"its numerics were not checked: {reason}"))
+        if not config.build:
+            return Outcome(findings, facts=facts)
+    if problem := calls.problem(folder, "model", config.build or "the reference modules", collect.SEEN_FILE):
+        return Outcome([*findings, problem], facts=facts)
+    seen = folder.read(collect.SEEN_FILE, Seen)
+    counts: dict[str, int | None] = {
+        role: sum(map(math.prod, own.shapes.values())) for role, own in seen.layouts.items()
+    }
+    counts |= {"layers": seen.layouts["actor"].layers, "visits": seen.layouts["actor"].visits}
+    findings += _layout(config, seen, counts, {} if reason else oracle.parameter_counts(source.config))
+    findings += _stored(config, source, seen)
+    parts = [", ".join(f"{number:,} {_NOUNS[name]}" for name, number in counts.items() if number is not None)]
+    parts.append(
+        f"config blob {source.blob[:12]}" + f"; {len(source.stored or ())} stored tensors" * bool(source.stored)
+    )
+    if not reason:
+        findings += _numerics(config, source, seen, folder)
+        parts.append(f"in miniature, by {config.build or 'the reference modules'}: {', '.join(_checked(config))}")
+        facts["not_shown"] = ["Model numerics ran in float32 on a miniature of each config, not at its full size."]
+    if seen.transformers:
+        parts.append(
+            f"{seen.transformers.logits:,} logits of the real weights against Transformers, largest gap {seen.transformers.gap or 0:.2g}"
+        )
+    return Outcome(
+        findings, "; ".join(parts), facts | {"counts": {name: n for name, n in counts.items() if n is not None}}
+    )
+
+
+def _checked(config: Config) -> list[str]:
+    ours = ["values", "cached decoding", "recomputation", "packing", "draft export"] * (not config.build)
+    return ["logits", "gradients", *ours, *["Megatron conversion"] * config.megatron]
+
+
+def _layout(config: Config, seen: Seen, counts: dict[str, int | None], derived: dict[str, int]) -> Iterator[Finding]:
+    planned = msgspec.structs.asdict(config.expect)
+    for name, found in counts.items():
+        wanted = {"the plan": planned[name], "the config gives": derived.get(name)}
+        wrong = next(((who, number) for who, number in wanted.items() if number not in (None, found)), None)
+        if wrong and found is None:
+            verdict = incomplete if planned[name] else note
+            yield verdict(
+                "model.visits-unseen",
+                name,
+                "the module does not run on the meta device, so its visits were not counted",
+            )
+        elif wrong:
+            message = f"the modules have another number of {_NOUNS[name]} than {wrong[0]}"
+            yield fail("model.layout", name, message, expected=f"{wrong[1]:,}", actual=f"{found:,}")
+    if seen.cuda:
+        yield fail("model.cuda-initialised", "", "building the modules on the meta device initialised CUDA")
+    if allocated := sum(layout.allocated for layout in seen.layouts.values()):
+        yield fail(
+            "model.allocated",
+            "",
+            f"{count(allocated, 'parameter')} got real memory, although the meta device was asked for",
+        )
+
+
+def _stored(config: Config, source: Source, seen: Seen) -> Iterator[Finding]:
+    if source.damage:
+        yield fail("model.checkpoint", config.config, "its weights cannot be read", actual=source.damage)
+    if source.stored is None:
+        return
+    role = "critic" if "output_layer.weight" in source.stored and "critic" in seen.layouts else "actor"
+    wanted, stored = seen.layouts[role].shapes, {k: v for k, v in source.stored.items() if not k.endswith(".inv_freq")}
+    if source.config.get("tie_word_embeddings") and "lm_head.weight" in stored:
+        wanted = {"lm_head.weight": wanted.get("model.embed_tokens.weight", []), **wanted}
+    wrong = [name for name in {**wanted, **stored} if wanted.get(name) != stored.get(name)]
+    if wrong:
+        yield fail(
+            "model.checkpoint",
+            wrong[0],
+            f"{count(len(wrong), 'tensor')} of the checkpoint and the {role}'s modules do not fit: {some(wrong)}",
+            expected=str(wanted.get(wrong[0], "absent")),
+            actual=str(stored.get(wrong[0], "absent")),
+        )
+
+
+def _numerics(config: Config, source: Source, seen: Seen, folder: Folder) -> Iterator[Finding]:
+    """The first of each rule. Other ways of running a module are looked at only if the plain one is right."""
+    found: list[Finding] = []
+    try:
+        for role in ("actor",) if config.build else collect.ROLES:
+            truth = Truth(source.miniature, role)
+            found += (wrong := list(numerics.plain(truth, seen.passes[role])))
+            if not wrong and not config.build:
+                found += numerics.variants(truth, seen.variants[role])
+                found += numerics.megatron(truth, seen.megatron[role]) if config.megatron else ()
+    except KeyError as error:
+        raise InputError(f"{folder.place(collect.SEEN_FILE)}: it has no measurement of the {error}") from None
+    if not found and not config.build:
+        found += draft.check(folder.read(collect.OWN_DRAFT_FILE, draft.Export), "the reference export", None)[0]
+        selected = np.concatenate([Truth(source.miniature, "actor").outputs(piece)[:-1] for piece in miniature.PIECES])
+        message = "the exported features, times the exported head, are not the model's logits"
+        found += numerics.differs("draft-logits", "the reference export", message, selected, seen.exported or [], "")
+    real = seen.transformers
+    if config.transformers and not (
+        real and real.gap is not None and real.size and real.gap <= numerics.TOLERANCE * real.size
+    ):
+        sizes = f"a gap of {real.gap} among logits of up to {real.size}" if real else "no measurement"
+        found.append(
+            fail(
+                "model.not-transformers",
+                config.config,
+                "on the real weights, the logits are not Transformers'",
+                actual=sizes,
+            )
+        )
+    yield from {finding.rule: finding for finding in reversed(found)}.values()

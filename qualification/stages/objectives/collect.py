@@ -1,0 +1,64 @@
+"""Builds the entry's cases, and has the subject's function answer them (probes/objective.py)."""
+
+import functools
+from typing import Any
+
+import msgspec
+
+from qualification.context import reference
+from qualification.context.session import Session
+from qualification.context.subject import Subject
+from qualification.evidence.folder import Recorder
+from qualification.stages.objectives import other_cases, policy_cases
+from qualification.stages.objectives.cases import INTEGERS, Case, Surveyor
+from qualification.stages.objectives.config import Config
+from qualification.stages.objectives.definitions import DEFINITIONS, Setting
+
+CASES_FILE, REPLIES_FILE = "cases.json", "replies.json"
+
+
+class Reply(msgspec.Struct, frozen=True):
+    """Nested lists, with None for whatever is not finite."""
+
+    value: Any = None
+    gradient: Any = None
+    error: str = ""
+
+
+@functools.cache
+def cases_for(name: str, settings: tuple[tuple[str, Setting], ...], micro_batches: bool) -> list[Case]:
+    surveyor = Surveyor(DEFINITIONS[name], dict(settings))
+    builders = {
+        "policy": lambda: policy_cases.policy(surveyor, micro_batches, per_sample=name.endswith("grpo")),
+        "categorical": lambda: policy_cases.categorical(surveyor),
+        "value": lambda: other_cases.value(surveyor, micro_batches),
+        "gaussian": lambda: other_cases.gaussian(surveyor),
+        "estimator": lambda: other_cases.estimator(surveyor),
+        "gae": lambda: other_cases.gae(surveyor),
+        "whiten": lambda: other_cases.whiten(surveyor),
+        "group": lambda: other_cases.group(surveyor),
+    }
+    cases = list(builders[surveyor.definition.family]())
+    if micro_batches:
+        cases = [msgspec.structs.replace(case, batch={"micro_batches": 1} | case.batch) for case in cases]
+    return cases
+
+
+def describe(config: Config, subject: Subject) -> list[str]:
+    return [
+        f"{subject.python}: call {config.function or 'the reference stack'}, and hold it against {config.defined_as}"
+    ]
+
+
+def collect(config: Config, session: Session, out: Recorder) -> None:
+    cases = cases_for(config.defined_as, tuple(config.settings.items()), config.micro_batches)
+    out.record(CASES_FILE, cases, indent=None)
+    request: dict[str, Any] = {"batches": [case.batch for case in cases], "integers": INTEGERS}
+    request |= {"variable": DEFINITIONS[config.defined_as].variable}
+    if config.function:
+        calling = {"function": config.function}
+    else:
+        calling = reference.calling(session.shared, f"offers:{config.natural_name.replace('-', '_')}", config.fault)
+    replies = session.probe("objective", request | calling, config.timeout, out, preload=("torch",))
+    if replies is not None:
+        out.record(REPLIES_FILE, replies, indent=None)
