@@ -55,6 +55,10 @@ def resume(scratch: Path) -> Iterator[Row]:
     yield within("`resume`, four objectives, in seconds", warm, 15)
 
 
+def drill(scratch: Path) -> Iterator[Row]:
+    yield within("`drill`, one round", run([QUALIFY, "drill"], scratch), 300)
+
+
 def diff(scratch: Path) -> Iterator[Row]:
     pair = [scratch / "a.pt", scratch / "b.pt"]
     run([OURS / "python", "-c", _WRITE_CHECKPOINT, *pair, "1"])
@@ -111,4 +115,4 @@ def verify(scratch: Path) -> Iterator[Row]:
     yield against("`verify`, 100,000 files", many, "10,000 files", few, 10)
 
 
-TARGETS = {target.__name__: target for target in (start, cpu, resume, diff, native, verify)}
+TARGETS = {target.__name__: target for target in (start, cpu, resume, drill, diff, native, verify)}

@@ -18,25 +18,14 @@ from qualification.stages import NOT_AVAILABLE, STAGES
 DEFAULT_FILE = Path("qualify.toml")
 MAX_PLAN_BYTES = MIB
 MAX_ENTRIES = 1000
-BUILT_IN = """\
-# No plan was given: audit the subject's environment and run the reference stack in it.
-[deps]
-
-[native]
-
-[[resume]]
-reference = "ppo"
-
-[[resume]]
-reference = "grpo"
-
-[[resume]]
-reference = "dppo"
-
-[[resume]]
-reference = "flow-dppo"
-"""
-
+BUILT_IN = (
+    "# No plan was given: audit the subject's environment and run the reference stack in it.\n[deps]\n[native]\n"
+    + "".join(
+        f'[[{stage}]]\nreference = "{name}"\n'
+        for stage in ("objectives", "model", "resume")
+        for name in (entry.natural_name for entry in STAGES[stage].defaults)
+    )
+)
 T = TypeVar("T")
 
 

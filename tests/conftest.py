@@ -1,7 +1,10 @@
+import subprocess
+from pathlib import Path
+
 import pytest
 from hypothesis import HealthCheck, settings
 
-from support.project import FRAMEWORKS, Project
+from support.project import FRAMEWORKS, SMOLLM, Project
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -19,3 +22,11 @@ def frameworks():
     """An interpreter with TRL, Transformers and Ray, and nothing of ours."""
     assert FRAMEWORKS.exists(), "run the slow tests with `scripts/test --all`, which sets this environment up"
     return FRAMEWORKS
+
+
+@pytest.fixture(scope="session")
+def smollm(frameworks):
+    """The folder of a real, small checkpoint."""
+    fetch = "import sys, huggingface_hub as hub; print(hub.snapshot_download(sys.argv[1], revision=sys.argv[2], allow_patterns=sys.argv[3:]))"
+    command = [frameworks, "-c", fetch, *SMOLLM, "*.json", "model.safetensors"]
+    return Path(subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, timeout=550).stdout.strip())

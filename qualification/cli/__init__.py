@@ -11,7 +11,7 @@ from typing import NoReturn
 import click
 
 from qualification import __version__
-from qualification.cli import attest, compare, diff, init, pin, publish, run, verify
+from qualification.cli import attest, compare, diff, drill, init, pin, publish, run, verify
 from qualification.cli.options import INCOMPLETE, USAGE
 
 
@@ -24,7 +24,17 @@ def qualify() -> None:
     """
 
 
-for command in (run.run, verify.verify, diff.diff, init.init, pin.pin, publish.publish, compare.compare, attest.attest):
+for command in (
+    run.run,
+    verify.verify,
+    diff.diff,
+    init.init,
+    pin.pin,
+    publish.publish,
+    compare.compare,
+    attest.attest,
+    drill.drill,
+):
     qualify.add_command(command)
 
 

@@ -13,3 +13,12 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON o
 plan = click.option("--plan", type=PATH, metavar="FILE", help="The plan. Default: ./qualify.toml.")
 python = click.option("--python", metavar="EXE", help="The subject's interpreter, in place of the plan's.")
 sign = click.option("--sign", type=PATH, metavar="KEY", help="Sign the seal with this SSH key.")
+jobs = click.option(
+    "--jobs", type=click.IntRange(1, 1024), metavar="N", help="Commands at a time. Default: the cores, up to 8."
+)
+
+
+def default_jobs() -> int:
+    from qualification.formats.hashing import cores
+
+    return min(cores(), 8)

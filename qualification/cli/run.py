@@ -13,9 +13,7 @@ from qualification.cli import options
 @options.python
 @click.option("--out", type=options.PATH, metavar="DIR", help="The bundle's folder. Default: evidence/<time>-<stage>.")
 @click.option("--work", type=options.PATH, metavar="DIR", help="Where checkpoints and caches go. Default: $TMPDIR.")
-@click.option(
-    "--jobs", type=click.IntRange(1, 1024), metavar="N", help="Commands at a time. Default: the cores, up to 8."
-)
+@options.jobs
 @click.option("--cold", is_flag=True, help="Start every phase from nothing, whatever `preload` says.")
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 @click.option("--dry-run", is_flag=True, help="Check the plan and print what would run.")
@@ -38,11 +36,10 @@ def run(
     from qualification.cli import github, output
     from qualification.cli.progress import progress
     from qualification.evidence.reports import HTML_FILE
-    from qualification.formats.hashing import cores
     from qualification.runner import run as runner
 
     prepared = runner.prepare(
-        runner.Options(stages, plan, python, out, work, jobs or min(cores(), 8), cold, strict, sign)
+        runner.Options(stages, plan, python, out, work, jobs or options.default_jobs(), cold, strict, sign)
     )
     if dry_run:
         planned = runner.describe(prepared)

@@ -15,6 +15,8 @@ class Sample(msgspec.Struct, frozen=True):
     update: int
     version: int | None = None
     digest: str | None = None
+    epoch: int | None = None
+    prompt_id: int | str | None = None
     tokens: list[int] | None = None
     reward: float | None = None
     rollout_logprobs: list[float] | None = None
@@ -28,6 +30,19 @@ class Update(msgspec.Struct, frozen=True):
     mean_reward: float | None = None
     grad_norm: float | None = None
     branches: dict[str, int] = {}
+    pending: int = 0
+
+
+class Draw(msgspec.Struct, frozen=True):
+    update: int
+    epoch: int
+    prompt_id: int | str
+
+
+class Drop(msgspec.Struct, frozen=True):
+    update: int
+    epoch: int
+    prompt_id: int | str
 
 
 class Publication(msgspec.Struct, frozen=True):
@@ -38,7 +53,10 @@ class Publication(msgspec.Struct, frozen=True):
     digest: str
 
 
-_KINDS: dict[str, type[Sample | Update | Publication]] = {
+Typed = Sample | Update | Publication | Draw | Drop
+_KINDS: dict[str, type[Typed]] = {
+    "draw": Draw,
+    "drop": Drop,
     "sample": Sample,
     "update": Update,
     "publication": Publication,
@@ -50,7 +68,7 @@ class Event:
     kind: str
     update: int | None
     fields: dict[str, Any]
-    typed: Sample | Update | Publication | None
+    typed: Typed | None
     """None for a kind of the trainer's own."""
 
 

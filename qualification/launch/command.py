@@ -15,6 +15,16 @@ class Cancelled(BaseException):
     """The run is being stopped. Not an Exception, so that no stage records it as a result."""
 
 
+class Watch(msgspec.Struct, frozen=True):
+    """Asks the keeper to list the command's changes to a folder, and to copy it after some (probes/freezer.py)."""
+
+    folder: str
+    ignore: tuple[str, ...]
+    results: str
+    """A folder that gets `changes.json`, and each copy under its change's number."""
+    copy_at: tuple[int, ...] = ()
+
+
 @dataclass(frozen=True)
 class Command:
     argv: Sequence[str]
@@ -22,6 +32,7 @@ class Command:
     env: Mapping[str, str]
     timeout: float | None
     log: Path
+    watch: Watch | None = None
 
 
 class Exit(msgspec.Struct, frozen=True):

@@ -8,6 +8,8 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 
+import msgspec
+
 from qualification.launch.command import PROBES, Cancelled, Command, Exit
 
 # How long a keeper may take to end its processes and answer, beyond the command's own deadline.
@@ -105,6 +107,7 @@ class Launcher:
             "timeout": command.timeout,
             "log": str(command.log),
             "descriptors": list(descriptors),
+            "watch": msgspec.to_builtins(command.watch),
         }
         try:
             lifeline.sendall(json.dumps(request).encode() + b"\n")

@@ -80,7 +80,9 @@ class WarmPool:
         ours, theirs = socket.socketpair()
         argv = [*interpreter, str(PROBES / "forkserver.py"), str(theirs.fileno()), *arguments]
         # It needs no deadline of its own: the imports have one below, and it ends with the stage.
-        serve = dataclasses.replace(command, argv=argv, timeout=None, log=self._logs / f"{id(server):x}.log")
+        serve = dataclasses.replace(
+            command, argv=argv, timeout=None, watch=None, log=self._logs / f"{id(server):x}.log"
+        )
         with self._launcher.slot():
             with theirs, self._lock:
                 self._running.enter_context(ours)

@@ -11,6 +11,7 @@ import contextlib
 import ctypes
 import json
 import os
+import runpy
 import select
 import signal
 import socket
@@ -18,6 +19,7 @@ import sys
 import time
 from typing import Any
 
+HERE = os.path.dirname(os.path.abspath(__file__))
 PR_SET_CHILD_SUBREAPER = 36
 LINGER_SECONDS = 1.0
 GRACE_SECONDS = 2.0
@@ -63,7 +65,7 @@ def end_descendants(leader: int | None) -> None:
         number, patience = signal.SIGKILL, 0.05
 
 
-def watch(child: int, lifeline: socket.socket, wakeups: int, timeout: float | None) -> dict[str, Any]:
+def watch(child: int, lifeline: socket.socket, wakeups: int, timeout: float | None, freezer: Any) -> dict[str, Any]:
     started = time.monotonic()
     while True:
         pid, status, usage = os.wait4(-1, os.WNOHANG)
@@ -75,10 +77,17 @@ def watch(child: int, lifeline: socket.socket, wakeups: int, timeout: float | No
         if pid:
             continue
         patience = None if timeout is None else max(timeout - seconds, 0)
-        ready = select.select([lifeline.fileno(), wakeups], [], [], patience)[0]
-        if not ready or lifeline.fileno() in ready or set(os.read(wakeups, 4096)) - {signal.SIGCHLD}:
+        ready = select.select([lifeline.fileno(), wakeups, *([freezer] if freezer else [])], [], [], patience)[0]
+        expired = not ready or patience == 0
+        if (
+            expired
+            or lifeline.fileno() in ready
+            or (wakeups in ready and set(os.read(wakeups, 4096)) - {signal.SIGCHLD})
+        ):
             end_descendants(child)
-            return {"status": None, "seconds": time.monotonic() - started, "timed_out": not ready}
+            return {"status": None, "seconds": time.monotonic() - started, "timed_out": expired}
+        if freezer:  # Also on SIGCHLD, since a stop can arrive after its change was dealt with.
+            freezer.attend(child)
 
 
 def keep(lifeline: socket.socket) -> dict[str, Any]:
@@ -94,11 +103,17 @@ def keep(lifeline: socket.socket) -> dict[str, Any]:
     os.set_blocking(waker, False)
     handlers = {number: signal.signal(number, lambda *_: None) for number in WATCHED}
     signal.set_wakeup_fd(waker)
+    freezer = None
+    if request["watch"]:
+        module = runpy.run_path(os.path.join(HERE, "freezer.py"))
+        freezer = module["Freezer"](request["watch"], descendants)
     child = os.fork()
     if child:
         for descriptor in request["descriptors"]:
             os.close(descriptor)
-        record = watch(child, lifeline, wakeups, request["timeout"])
+        record = watch(child, lifeline, wakeups, request["timeout"], freezer)
+        if freezer:
+            freezer.finish()
         with contextlib.suppress(OSError):
             lifeline.sendall(json.dumps(record).encode() + b"\n")
         os._exit(0)
@@ -108,6 +123,8 @@ def keep(lifeline: socket.socket) -> dict[str, Any]:
     for descriptor in (lifeline.detach(), wakeups, waker):
         os.close(descriptor)
     os.setsid()
+    if freezer:
+        freezer.arm()
     for target, path, flags in ((0, os.devnull, os.O_RDONLY), (1, request["log"], os.O_WRONLY | os.O_APPEND)):
         opened = os.open(path, flags)
         os.dup2(opened, target)

@@ -19,7 +19,7 @@ from qualification.findings import InputError
 from qualification.formats.checkpoints import dtypes, gaps, reader, values
 from qualification.formats.checkpoints.diff import diff
 from qualification.formats.checkpoints.summary import summarise_all
-from qualification.stages.resume import dye
+from qualification.resumption import dye
 
 FLOATS = [torch.float64, torch.float32, torch.float16, torch.bfloat16]
 FLOAT8 = [torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz, torch.float8_e8m0fnu]

@@ -63,10 +63,12 @@ def test_the_base_install_audits_and_verifies_without_torch(project, repository,
         return call(venv / "bin/qualify", *arguments, status=status, cwd=project.root, env=project.env)
 
     assert "`reference` extra" in qualify("run", "--stage", "resume", status=3)
-    result = json.loads(qualify("run", "--python", frameworks, "--json"))
-    assert {name: stage["verdict"] for name, stage in result["stages"].items()} == dict.fromkeys(
-        ["deps", "resume", "native"], "pass"
+    # One Python runs everything; the others, the stages whose judges compute.
+    stages = ["deps", "objectives", "model", "resume", "native"] if route == "git" else ["objectives"]
+    result = json.loads(
+        qualify("run", "--python", frameworks, "--json", *([] if route == "git" else ["--stage", *stages]))
     )
+    assert {name: stage["verdict"] for name, stage in result["stages"].items()} == dict.fromkeys(stages, "pass")
     qualify("verify", result["evidence"])
     assert (
         project.qualify("verify", result["evidence"]).status == 0

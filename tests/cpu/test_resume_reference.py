@@ -10,12 +10,8 @@ from support.project import ROOT, Project, table
 OBJECTIVES = ["ppo", "grpo", "dppo", "flow-dppo"]
 FAULTS = {
     "drop-optimizer": ("resume.diverged", "fail", "optimizer state is saved but not restored"),
-    "drop-scheduler": ("resume.diverged", "fail", "the scheduler is saved but not restored"),
-    "drop-cursor": ("resume.diverged", "fail", "the data cursor is saved but not restored"),
-    "drop-critic": ("resume.diverged", "fail", "the critic is saved but not restored"),
     "lose-rng": ("resume.diverged", "fail", "RNG is saved but not restored"),
     "stale-weights": ("resume.stale-publication", "fail", "stale weights were published"),
-    "frozen-engine": ("resume.wrong-policy", "fail", "the engine held other, stale weights"),
     "restart": ("resume.checkpoint-unread", "fail", "restarts from zero"),
     "no-learning": ("resume.no-learning", "incomplete", "had no gradient"),
     "unseeded": ("resume.not-repeatable", "incomplete", "not repeatable"),

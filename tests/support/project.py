@@ -12,6 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 FRAMEWORKS = ROOT / ".venv-frameworks" / "bin" / "python"
+SMOLLM = ("HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac")
 QUALIFY = [sys.executable, "-m", "qualification"]
 _NOT_INHERITED = ("GITHUB_", "PYTEST_", "PYTHONDONTWRITEBYTECODE", "VIRTUAL_ENV", "QUALIFY_", "LD_", "CONDA_")
 

@@ -5,9 +5,9 @@ from support.project import table
 TRAINER = Path(__file__).with_name("toy_trainer.py")
 
 
-def toy(traits="", **keys):
+def toy(traits="", flags=(), **keys):
     """A [[resume]] entry for the toy trainer."""
-    train = ["{python}", TRAINER, "--out", "{out}", "--stop", "{stop}", "--with", traits]
+    train = ["{python}", TRAINER, "--out", "{out}", "--stop", "{stop}", "--with", traits, *flags]
     return table(
         "[[resume]]",
         **{"train": train, "resume": [*train, "--resume"], "checkpoint": "{out}/checkpoint-{step}", **keys},

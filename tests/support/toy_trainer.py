@@ -8,6 +8,7 @@ import pickle
 import random
 import shutil
 import socket
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -16,6 +17,8 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--out", type=Path)
 parser.add_argument("--stop", type=int)
 parser.add_argument("--resume", action="store_true")
+parser.add_argument("--save-every", type=int, default=1)
+parser.add_argument("--ranks", type=int, default=1)
 parser.add_argument("--with", dest="traits", default="")
 options = parser.parse_args()
 has, out = set(options.traits.split(",")).__contains__, options.out
@@ -40,6 +43,8 @@ def load():
     folder = max(out.glob("checkpoint-*"), key=lambda path: int(path.name.partition("-")[2]))
     path = out / "checkpoint-1/state" if has("older-checkpoint") else folder / "state"
     path = Path((out / "latest").read_text()) if has("absolute-pointer") else out / "last" if has("last-copy") else path
+    if has("lenient") and not (path.exists() and path.stat().st_size):
+        return {}
     data = path.read_bytes()
     if has("checksum") and hashlib.sha256(data).hexdigest() != (folder / "sha256").read_text():
         sys.exit("checksum mismatch")
@@ -51,13 +56,26 @@ def load():
 
 def save(state):
     folder = out / f"checkpoint-{state['step']}"
+    if has("prunes-first"):
+        shutil.rmtree(out / f"checkpoint-{state['step'] - 1}", ignore_errors=True)
+    if has("atomic"):
+        folder = out / "partial"
     folder.mkdir(exist_ok=True)
+    if has("save-draws"):
+        random.random()
     saved = {name: value for name, value in {**state, "rng": random.getstate()}.items() if not has(f"unsaved-{name}")}
     saved |= {"args": {name: str(value) for name, value in vars(options).items()}} if has("args") else {}
     saved |= {"digest": digest(state["model"]["w"])} if has("inner-checksum") else {}
     saved |= {"wall_clock": time.time()} if has("clock") else {}
     data = dump(saved)
-    (folder / "state").write_bytes(data)
+    if has("detached-writer"):
+        subprocess.run(["tee", folder / "state"], input=data, stdout=subprocess.DEVNULL, start_new_session=True)
+    else:
+        (folder / "state").write_bytes(data)
+    for rank in range(options.ranks) if has("rank-files") else ():
+        (folder / f"rng-{rank}.json").write_text(json.dumps([rank, options.ranks]))
+    if has("atomic"):
+        folder = folder.rename(out / f"checkpoint-{state['step']}")
     (out / "latest").write_text(str(folder / "state"))
     if has("last-copy"):
         (out / "last").write_bytes(data)
@@ -107,6 +125,11 @@ while state["step"] < stop:
     version = max(state["step"] - 1, 0) if has("lagging") else state["step"]
     gap = 0.031 if has("logprob-gap") else 0.029
     claim = {"update": state["step"] + 1, "version": version + 7 * has("unpublished")}
+    claim |= {"epoch": cursor["epoch"] * (not has("repeats-prompts")), "prompt_id": cursor["offset"]}
+    for prompt in range(cursor["offset"], cursor["offset"] + BATCH) if has("draws") else ():
+        trace("draw", update=claim["update"], epoch=cursor["epoch"], prompt_id=prompt)
+        if prompt != cursor["offset"] and not has("loses-prompts"):
+            trace("drop", update=claim["update"], epoch=cursor["epoch"], prompt_id=prompt)
     trace("sample", **claim, tokens=[1], rollout_logprobs=[-1.0], trainer_logprobs=[-1.0 - gap])
     names = list({"alpha", "beta", "gamma", "delta", "epsilon"}) if has("set-order") else "abcde"
     rate = 0.0 if has("frozen") else 0.1 * (1 - state["scheduler"]["ticks"] / (stop if has("schedule-by-stop") else 20))
@@ -114,7 +137,7 @@ while state["step"] < stop:
         gradient = (
             weights[i] * state["kl_coefficient"] + random.gauss(0, 1) + cursor["offset"] + ord(names[i % 5][0]) / 100
         )
-        momentum[i] = 0.9 * momentum[i] + gradient
+        momentum[i] = 0.9 * momentum[i] + gradient * (options.ranks if has("sums-over-ranks") else 1)
         weights[i] -= rate * momentum[i] + (
             1e-9 * os.urandom(1)[0] / 255 + 1e-12 * (time.time() % 1) if has("noisy") else 0
         )
@@ -127,5 +150,5 @@ while state["step"] < stop:
     trace("publication", update=state["step"], version=state["step"], digest=digest(weights))
     if has("counts-per-process") and state["step"] == stop < 3:
         state["scheduler"]["ticks"] = state["step"] - first
-    if state["step"] == stop or not has("saves-at-stop"):
+    if state["step"] == stop or not (has("saves-at-stop") or state["step"] % options.save_every):
         save(state)

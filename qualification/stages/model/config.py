@@ -7,6 +7,7 @@ import msgspec
 
 from qualification.context.stage import Entry, Function
 
+Shipped = Literal["tiny", "nanbeige4.2-3b"]
 Count = Annotated[int, msgspec.Meta(ge=1)]
 
 
@@ -18,9 +19,13 @@ class Expect(msgspec.Struct, frozen=True):
     blob: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-fA-F]{7,40}$")] | None = None
 
 
+# What a shipped config must come to, where the plan does not say.
+PUBLISHED: dict[Shipped, Expect] = {"tiny": Expect(), "nanbeige4.2-3b": Expect(4_169_800_704, 3_659_409_408, 22, 44)}
+
+
 class Config(Entry, frozen=True, kw_only=True):
     config: str = ""
-    reference: Literal["tiny", "nanbeige4.2-3b"] | None = None
+    reference: Shipped | None = None
     build: Function | None = None
     expect: Expect = Expect()
     megatron: bool = False
@@ -42,6 +47,14 @@ class Config(Entry, frozen=True, kw_only=True):
             raise ValueError("`transformers` needs a checkpoint folder as `config`")
 
     @property
+    def counts(self) -> dict[str, int | None]:
+        published = PUBLISHED[self.reference] if self.reference else Expect()
+        return {
+            name: getattr(self.expect, name) or getattr(published, name)
+            for name in ("actor", "critic", "layers", "visits")
+        }
+
+    @property
     def has_model(self) -> bool:
         return bool(self.config or self.reference)
 
@@ -51,7 +64,4 @@ class Config(Entry, frozen=True, kw_only=True):
         return self.reference or (path.parent.name if path.name == "config.json" else path.stem)
 
 
-DEFAULTS = (
-    Config(reference="tiny"),
-    Config(reference="nanbeige4.2-3b", expect=Expect(4_169_800_704, 3_659_409_408, 22, 44)),
-)
+DEFAULTS = tuple(Config(reference=name) for name in PUBLISHED)

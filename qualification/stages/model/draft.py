@@ -11,6 +11,7 @@ import msgspec
 from qualification.findings import Finding, InputError, fail, incomplete, some, warn
 from qualification.formats.checkpoints.files import read_file
 from qualification.formats.checkpoints.summary import Summary, summarise_all
+from qualification.formats.checkpoints.values import Tensor
 from qualification.formats.text import parse_json, read_text
 
 MAX_FILES = 100_000
@@ -85,7 +86,9 @@ def observe(run: Path) -> Export:
             if path.match("batch-*.json"):
                 export.manifests[name] = read_text(path)
             elif path.suffix == ".safetensors":
-                export.tensors[name] = summarise_all(read_file(path).leaves)
+                export.tensors[name] = summarise_all(
+                    {k: v for k, v in read_file(path).leaves.items() if isinstance(v, Tensor)}
+                )
             else:
                 export.others.append(name)
         except InputError as error:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from qualification.context import calls
@@ -87,7 +86,7 @@ def _checked(config: Config) -> list[str]:
 
 
 def _layout(config: Config, seen: Seen, counts: dict[str, int | None], derived: dict[str, int]) -> Iterator[Finding]:
-    planned = msgspec.structs.asdict(config.expect)
+    planned = config.counts
     for name, found in counts.items():
         wanted = {"the plan": planned[name], "the config gives": derived.get(name)}
         wrong = next(((who, number) for who, number in wanted.items() if number not in (None, found)), None)

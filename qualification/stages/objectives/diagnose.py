@@ -137,3 +137,23 @@ def search(planned: Guess, trials: Sequence[Trial], values: bool) -> Guess | Non
         return next(filter(None, found), None)
 
     return extend(planned, reach(planned), 0)
+
+
+def doubts(guess: Guess, planned: Guess, trials: Sequence[Trial]) -> str:
+    """The cases were built for the planned thresholds, and may not pin down another."""
+
+    def fits(name: str, value: Setting) -> bool:
+        other = dataclasses.replace(guess, settings={**guess.settings, name: value})
+        try:
+            with np.errstate(all="ignore"):
+                return all(trial.gradient_agrees(other.answer(trial.arrays)) for trial in trials)
+        except ValueError:
+            return False
+
+    loose = [
+        name
+        for name, value in guess.settings.items()
+        if name.startswith(("clip", "delta", "weight", "cap")) and value not in (planned.settings.get(name), _NEVER)
+        if any(fits(name, other) for other in _USUAL[name] if other != value)
+    ]
+    return f" (other values of {' and '.join(loose)} fit these cases too)" if loose else ""

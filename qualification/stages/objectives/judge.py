@@ -52,10 +52,11 @@ def judge(config: Config, folder: Folder) -> Outcome:
     agreeing = sum(
         trial.gradient_agrees(answer) and trial.value_agrees(answer, trial.case.residue) for trial, answer in pairs
     )
+    near = sum(case.near for case in cases)
     parts = [
         f"{subject}: {agreeing} of {count(len(cases), 'case')} agree in value{' and gradient' * bool(definition.variable)}",
         f"{len(branches) - len(unreached)} of {count(len(branches), 'branch', 'branches')} reached" * bool(branches),
-        f"{near} beside a threshold" * bool(near := sum(case.near for case in cases)),
+        f"{near} beside a threshold" * bool(near),
         f"as {config.defined_as}, {definition.meaning}" + f" ({spelt(settings)})" * bool(settings),
     ]
     return Outcome(findings, "; ".join(filter(None, parts)) if cases else "", facts | {"branches": dict(branches)})
@@ -124,12 +125,16 @@ def _finding(
     config: Config, rule: str, subject: str, what: str, wrong: Sequence[Pair], pairs: Sequence[Pair]
 ) -> Finding:
     trial, answer = min(wrong, key=lambda pair: pair[0].size)
-    planned, trials = Guess(config.defined_as, config.settings), [trial for trial, _ in pairs]
-    explanation = ""
-    if guess := diagnose.search(planned, trials, values=True):
-        explanation = f" On every case it equals {guess.wording(planned)}."
-    elif rule == "wrong-gradient" and (guess := diagnose.search(planned, trials, values=False)):
-        explanation = f" On every case its gradient is that of {guess.wording(planned)}."
+    # A guess knows nothing of overflow or accumulation, so those cases would defeat the right one.
+    trials = [t for t, _ in pairs if np.isfinite(t.value).all() and t.arrays.get("micro_batches", 1) == 1]
+    planned, explanation = Guess(config.defined_as, config.settings), ""
+    scope = "every case" if len(trials) == len(pairs) else count(len(trials), "case")
+    if (guess := diagnose.search(planned, trials, values=True)) and guess != planned:
+        explanation = f" On {scope} it equals {guess.wording(planned)}{diagnose.doubts(guess, planned, trials)}."
+    elif rule == "wrong-gradient" and (guess := diagnose.search(planned, trials, values=False)) and guess != planned:
+        explanation = (
+            f" On {scope} its gradient is that of {guess.wording(planned)}{diagnose.doubts(guess, planned, trials)}."
+        )
     elif len(sizes := {trial.size for trial, _ in pairs}) > 1 and trial.size > min(sizes) and rule != "not-invariant":
         explanation = " The smaller cases agree, so look at how tokens and samples are combined."
     taken = ", ".join(name for name, tokens in answer.branches.items() if tokens)

@@ -1,0 +1,108 @@
+"""Runs the `kill` scenario: resumes from the folder as a kill at several points of a save would have left it.
+
+The save is that of the last update but one, in a run resumed from a dyed checkpoint. The dye tells a resume that found
+the older checkpoint from one that started again from zero, which would otherwise end the same.
+"""
+
+import contextlib
+import json
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import msgspec
+
+from qualification.evidence.folder import Recorder
+from qualification.findings import InputError
+from qualification.launch.command import Watch
+from qualification.resumption import arms
+from qualification.resumption.phases import FIRST_SEED, SECOND_SEED, Bench, snapshot
+from qualification.resumption.records import Gaps, Snapshot, phase_name
+from qualification.resumption.rules import Rules
+
+ARM, KILLS_FILE = "kill", "kills.json"
+
+
+class Point(msgspec.Struct, frozen=True):
+    number: int
+    change: str
+    """The last thing that the save did."""
+    start: int
+    """The newest step whose checkpoint path exists."""
+    intact: list[int]
+    gaps: Gaps = {}
+
+
+class Kills(msgspec.Struct, frozen=True):
+    changes: int
+    dyed: bool
+    points: list[Point]
+    error: str = ""
+
+
+def choose(changes: list[str], limit: int) -> tuple[int, ...]:
+    """Up to half go to what publishes or retires a checkpoint, and the rest are spread over the writing. None to logs."""
+
+    def spread(numbers: list[int], wanted: int) -> list[int]:
+        wanted = min(wanted, len(numbers))
+        return [numbers[(2 * place + 1) * len(numbers) // (2 * wanted)] for place in range(wanted)]
+
+    paths, closed = [change.partition(" ")[2] for change in changes], Counter(changes)
+    everything = [n for n, path in enumerate(paths) if closed[f"closing {path}"] < 2 and not path.endswith(".log")]
+    decisive = spread([n for n in everything if changes[n].startswith("renaming") or "/" not in changes[n]], limit // 2)
+    return tuple(sorted(decisive + spread([n for n in everything if n not in decisive], limit - len(decisive))))
+
+
+def _restore(image: Path, folder: Path) -> None:
+    """Under the arm's own path, which the trainer may have noted in a link or a file."""
+    shutil.rmtree(folder, ignore_errors=True)
+    arms.copy_folder(image, folder)
+
+
+def _watched(bench: Bench, out: Recorder, older: int, copy_at: tuple[int, ...]) -> tuple[Path, list[str], str] | None:
+    folder, results = bench.folder(ARM), bench.session.scratch()
+    watch = Watch(str(folder), (str(bench.contract.trace_in(folder)),), str(results), copy_at)
+    if not bench.run(folder, older, older + 1, SECOND_SEED, out, watch=watch):
+        return None
+    seen = json.loads((results / "changes.json").read_bytes())
+    return results, seen["changes"], seen["error"]
+
+
+def _snapshot(bench: Bench, folder: Path, step: int) -> Snapshot | None:
+    with contextlib.suppress(InputError):
+        return None if bench.absent(folder, step) else snapshot(bench.read(folder, step))
+    return None
+
+
+def run(bench: Bench, out: Recorder) -> None:
+    config, folder, out = bench.config, bench.folder(ARM), out / ARM
+    older, newer, last = config.updates - 2, config.updates - 1, config.updates
+    if not bench.run(folder, 0, older, FIRST_SEED, out / phase_name(0, older)) or bench.absent(folder, older):
+        return
+    rules = Rules(config)
+    dyed = not config.accept_dye_refusal and arms.dye_checkpoint(bench, rules, folder, older, ("weights",)).weights > 0
+    whole = {older: _snapshot(bench, folder, older)}
+    arms.copy_folder(folder, before := bench.folder(f"{ARM}.before"))
+    if not (counted := _watched(bench, out / phase_name(older, newer), older, ())):
+        return
+    whole[newer] = _snapshot(bench, folder, newer)
+    bench.run(folder, newer, last, FIRST_SEED, out / phase_name(newer, last))
+    folder.rename(finished := bench.folder(f"{ARM}.finished"))
+    _restore(before, folder)
+    bench.run(folder, older, last, SECOND_SEED, out / phase_name(older, last))
+    _restore(before, folder)
+    chosen = choose(counted[1], config.kill_points)
+    if not (watched := _watched(bench, out / phase_name(older, newer, "copied"), older, chosen)):
+        return
+    images, changes, error = watched
+    points = []
+    for number in (number for number in chosen if (images / str(number)).exists() and not error):
+        _restore(images / str(number), folder)
+        intact = [step for step, stored in whole.items() if stored and _snapshot(bench, folder, step) == stored]
+        start, gaps = older if bench.absent(folder, newer) else newer, {}
+        if bench.run(folder, start, last, FIRST_SEED, out / f"point-{number}") and rules.tolerances:
+            with contextlib.suppress(InputError):
+                folder.rename(moved := bench.folder(f"{ARM}.point-{number}"))
+                gaps = arms.gaps_between(bench.read(finished, last), bench.read(moved, last))
+        points.append(Point(number, changes[number], start, intact, gaps))
+    out.record(KILLS_FILE, Kills(len(changes), dyed, points, error))

@@ -1,0 +1,43 @@
+"""The `save` scenario: a run that saves after every update equals one that saves only at its end."""
+
+from collections.abc import Iterator
+
+from qualification.evidence.folder import Recorder
+from qualification.findings import Finding, fail, incomplete
+from qualification.formats.checkpoints.groups import STATE_GROUPS
+from qualification.resumption import divergence
+from qualification.resumption.compare import compare
+from qualification.resumption.phases import SECOND_SEED, Bench
+from qualification.resumption.records import UNSAVED, Arm, phase_name
+from qualification.resumption.rules import Rules
+
+
+def run(bench: Bench, out: Recorder) -> None:
+    updates = bench.config.updates
+    bench.run(bench.folder(UNSAVED), 0, updates, SECOND_SEED, out / UNSAVED / phase_name(0, updates), updates)
+
+
+def check(rules: Rules, truth: Arm, unsaved: Arm) -> Iterator[Finding]:
+    """Only training state counts, since a checkpoint may well record how often its run saved."""
+    decisive = compare(rules, truth, unsaved).decisive
+    if differences := [d for d in decisive if d.traced or d.group in STATE_GROUPS]:
+        first = [d for d in differences if d.update == min(d.update for d in differences)]
+        drawn = any(difference.group == "rng" for difference in differences)
+        yield fail(
+            "resume.save-changes-run",
+            first[0].key,
+            f"saving changes the run: by update {first[0].update}, one that never saved is elsewhere",
+            expected="the same training state, however often it was saved",
+            actual=divergence.by_group(first),
+            hint=(
+                "The save draws from a generator." if drawn else "Look for a step, a cast or a mode change in the save."
+            ),
+            repeat=divergence.repeat(truth, unsaved),
+        )
+    elif len(truth.phases[0].snapshots) <= len(unsaved.phases[0].snapshots):
+        yield incomplete(
+            "resume.saves-unseen",
+            unsaved.folder.name,
+            "nothing shows that one run saved on the way and the other did not",
+            hint="The trainer must obey {save_every}, and keep each checkpoint under its own {step}.",
+        )

@@ -1,0 +1,77 @@
+"""The drill: every planted fault is caught by its own rule, and no clean twin raises an alarm."""
+
+import json
+import re
+
+import msgspec
+import pytest
+
+from qualification.evidence.manifest import Manifest
+from qualification.findings import fail
+from qualification.reference import faults
+from qualification.runner import drill
+from support.project import ROOT, reseal
+
+CAUSES = {
+    "drop-scheduler": "the scheduler is saved but not restored",
+    "drop-cursor": "the data cursor is saved but not restored",
+    "drop-critic": "the critic is saved but not restored",
+    "drop-critic-momentum": "only the critic",
+    "lose-weight-decay": "param_groups/0/weight_decay",
+    "reset-adam-step": "step count",
+    "reset-version": "policy version",
+    "tie-head-on-load": "changed by the save or the load",
+    "rng-only-mid-epoch": "ends an epoch",
+    "masters-from-half": "16 bits",
+    "lose-loss-scale": "loss scale",
+    "reference-after-load": "copy of the resumed policy",
+    "reset-kl-coefficient": "kl_coefficient is saved but not restored",
+    "mean-over-tokens": "this is the per-token mean",
+    "loss-without-temperature": "ignores the temperature",
+    "no-lower-clamp": "weight_low = 0",
+    "one-loop": "runs one loop only",
+}
+
+
+def test_the_catalogue_and_the_code_have_the_same_faults():
+    assert sorted(drill.catalogue()) == sorted(faults.FAULTS) and len(faults.FAULTS) >= 45
+
+
+def test_only_the_faults_know_of_faults():
+    sources = [path for path in (ROOT / "qualification/reference").rglob("*.py") if "faults" not in path.parts]
+    assert len(sources) > 20 and not [path for path in sources if re.search(r"\bfaults?\b", path.read_text())]
+
+
+@pytest.mark.slow
+def test_the_whole_drill_is_clean(project):
+    ran = project.qualify("drill", "--json", "--out", "bundle")
+    assert (ran.status, ran.json["missed"], ran.json["false_alarms"]) == (0, [], []), ran
+    assert [row["fault"] for row in ran.json["caught"]] == list(drill.catalogue())
+    stages = json.loads((project.root / "bundle/manifest.json").read_text())["stages"].values()
+    for name, cause in CAUSES.items():
+        assert any(cause in f["message"] for stage in stages for f in stage["findings"] if f["name"] == name), name
+
+
+def test_one_fault_shows_its_report_and_the_judge_does_not_need_to_be_told(project):
+    ran = project.qualify("drill", "No_Clip", "--out", "bundle")
+    assert ran.status == 0 and "has no clip_low and no clip_high" in ran.out and "1 of 1 faults caught" in ran.out, ran
+    plan = project.root / "bundle/plan.toml"
+    plan.write_text(plan.read_text().replace('fault = "no-clip"', "#" * len('fault = "no-clip"')))
+    reseal(plan.parent)
+    assert project.qualify("verify", "bundle").status == 1
+
+    manifest = msgspec.json.decode((plan.parent / "manifest.json").read_bytes(), type=Manifest)
+    swapped = [fail("objectives.crashed", "", "", name=name) for name in ("no-clip", "clean-ppo")]
+    manifest.stages["objectives"] = msgspec.structs.replace(manifest.stages["objectives"], findings=swapped)
+    score = drill.score(drill.select(["no-clip"]), manifest)
+    assert (score.verdict, score.caught, len(score.missed), len(score.false_alarms)) == ("fail", [], 1, 1)
+
+
+def test_without_torch_nothing_counts_as_caught(project):
+    ran = project.qualify("drill", "no-clip", "--json", "--python", project.bare_environment()[0])
+    assert (ran.status, ran.json["caught"], len(ran.json["not_run"])) == (3, [], 2), ran
+
+
+def test_a_misspelt_fault_gets_a_suggestion(project):
+    ran = project.qualify("drill", "drop-optimiser")
+    assert ran.status == 2 and "`drop-optimizer`" in ran.err

@@ -1,0 +1,38 @@
+"""What users stored with a release opens in every later one. Nothing in tests/frozen is ever written again."""
+
+import shutil
+
+import torch
+
+from qualification.reference.learner import TorchLearner
+from qualification.reference.settings import Settings
+from qualification.reference.trainer import Trainer
+from support.project import ROOT
+
+FROZEN = ROOT / "tests/frozen"
+
+
+def test_evidence_1_gets_the_same_verdicts(project):
+    ran = project.qualify("verify", FROZEN / "evidence-1", "--json", "--plan", FROZEN / "project-1/qualify.toml")
+    assert (ran.status, ran.json["recomputed"]) == (1, True), ran
+    assert ran.trouble == {"resume.diverged": "fail", "objectives.wrong-gradient": "fail"}
+    passing = {"deps", "sources", "imports", "recipe", "tests", "model", "native"}
+    assert {name for name, stage in ran.json["stages"].items() if stage["verdict"] == "pass"} == passing
+
+
+def test_summary_1_is_still_what_its_evidence_gives(project):
+    assert project.qualify("verify", FROZEN / "summary-1", "--private", FROZEN / "evidence-1").status == 1
+
+
+def test_plan_1_and_pin_1_still_run(project):
+    shutil.copytree(FROZEN / "project-1", project.root, dirs_exist_ok=True)
+    assert project.run(None, "--stage", "sources", "--stage", "recipe").status == 0
+
+
+def test_reference_checkpoint_1_resumes(tmp_path):
+    shutil.copytree(FROZEN / "reference-checkpoint-1", tmp_path, dirs_exist_ok=True)
+    stored = torch.load(tmp_path / "checkpoint-2/actor/optimizer.pt")["state"][0]["step"]
+    trainer = Trainer(Settings("grpo", tmp_path, resume=True, config=tmp_path / "config.json"), TorchLearner)
+    trainer.run()
+    assert (trainer.updates_done, trainer.version, stored) == (3, 4, 4)
+    assert torch.load(tmp_path / "checkpoint-3/actor/optimizer.pt")["state"][0]["step"] == 6

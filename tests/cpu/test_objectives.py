@@ -1,0 +1,135 @@
+"""Users' losses, called in their interpreter and held against the oracle."""
+
+import pytest
+
+from support.project import ROOT, Project, table
+
+LOSSES = """
+import os
+import torch
+
+def logprobs(batch, key):
+    return torch.log_softmax(batch[key] / batch["temperature"], -1).gather(-1, batch["tokens"][..., None])[..., 0]
+
+def terms(batch, low=0.2, high=0.2):
+    ratio = (logprobs(batch, "logits") - batch["rollout_logprobs"]).exp()
+    return -torch.min(ratio * batch["advantages"], ratio.clamp(1 - low, 1 + high) * batch["advantages"]) * batch["mask"]
+
+def sound(batch, **clips):
+    return (terms(batch, **clips).sum(1) / batch["mask"].sum(1).clamp(min=1)).mean()
+
+def in_double(batch):
+    return sound({k: v.double() if torch.is_tensor(v) and v.is_floating_point() else v for k, v in batch.items()})
+
+def with_metrics(batch): return sound(batch), {"clipped": 0}
+def asymmetric(batch): return sound(batch, high=0.28)
+def near_miss(batch): return sound(batch, low=0.199)
+def per_token(batch): return terms(batch).sum() / batch["mask"].sum().clamp(min=1)
+def scaled(batch): return sound(batch) * 1.001
+def detached(batch): return sound(batch).detach()
+def offset(batch): return sound(batch) + 0.01
+def by_width(batch): return sound(batch) * (1 + (batch["mask"].shape[1] == 8))
+def unguarded(batch): return (terms(batch).sum(1) / batch["mask"].sum(1)).mean()
+def unreduced(batch): return terms(batch)
+def raises(batch): return batch["returns"]
+def exits(batch): os._exit(0)
+
+def textbook(batch):
+    rewards = batch["rewards"]
+    return (rewards - rewards.mean(1, keepdim=True)) / (rewards.std(1, keepdim=True) + 1e-6)
+"""
+CASES = {
+    "sound": ({}, "ok", "beside a threshold"),
+    "in_double": ({}, "ok", "value and gradient"),
+    "with_metrics": ({}, "ok", "value and gradient"),
+    "asymmetric:stated": ({"parameters": {"clip_high": 0.28}}, "ok", "clip_high = 0.28"),
+    "per_token:stated": ({"reduction": "token-mean"}, "ok", "token-mean"),
+    "scaled:tolerated": ({"tolerance": 0.01}, "tolerance", "0.01"),
+    "asymmetric": ({}, "wrong-gradient", "clip_high = 0.28"),
+    "near_miss": ({}, "wrong-gradient", "beside a threshold"),
+    "per_token": ({}, "wrong-gradient", "this is the per-token mean"),
+    "scaled": ({}, "wrong-gradient", "1.001 times as large"),
+    "detached": ({}, "wrong-gradient", "no gradient reaches"),
+    "offset": ({}, "wrong-value", "its gradient is right"),
+    "by_width": ({}, "not-invariant", "padding"),
+    "unguarded": ({}, "not-finite", "fully masked"),
+    "unreduced": ({}, "bad-result", "another shape"),
+    "raises": ({}, "crashed", "raised an error"),
+    "exits": ({}, "crashed", "ended the process"),
+    "absent": ({}, "crashed", "exited with status 1"),
+    "sound:unreachable": ({"parameters": {"clip": 1e9}}, "branch-unreached", "no case reached"),
+    "textbook": ({"definition": "group-advantages"}, "rounding-residue", "equal rewards"),
+}
+pytestmark = pytest.mark.xdist_group("objectives")
+
+
+@pytest.fixture(scope="module")
+def judged(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("objectives"))
+    project.write("losses.py", LOSSES)
+    entries = {name: {"function": f"losses:{name.partition(':')[0]}", "definition": "ppo"} for name in CASES}
+    project.ran = project.run("".join(table("[[objectives]]", name=n, **entries[n] | CASES[n][0]) for n in CASES))
+    return project
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_loss_gets_its_own_finding(judged, name):
+    _, rule, words = CASES[name]
+    assert words in judged.ran.only(f"objectives.{rule}", name)["message"]
+    if rule in ("ok", "tolerance"):
+        assert all(finding["verdict"] == "pass" for finding in judged.ran.findings if finding["name"] == name)
+
+
+def test_verify_computes_the_oracle_again(judged):
+    assert judged.verify().status == 1
+
+
+def test_the_reference_stack_meets_every_definition(project):
+    ran = project.run("", "--stage", "objectives", "--strict")
+    assert ran.status == 0 and len(ran.findings) == 17, ran
+
+
+@pytest.mark.parametrize(
+    ("keys", "complaint"),
+    [
+        ({"definition": "dpo"}, "did you mean"),
+        ({"definition": "ppo", "parameters": {"clip_hi": 0.3}}, "clip_high"),
+        ({"definition": "ppo", "parameters": {"clip": -1}}, "above 0"),
+        ({}, "missing key `definition`"),
+    ],
+)
+def test_a_bad_entry_is_refused(project, keys, complaint):
+    ran = project.run(table("[[objectives]]", function="losses:sound", **keys))
+    assert ran.status == 2 and complaint in ran.err
+
+
+@pytest.mark.slow
+def test_verls_real_losses_are_explained_and_then_qualified(project, frameworks):
+    plans = [(ROOT / f"examples/verl/{name}.toml").read_text() for name in ("qualify", "as-named")]
+    project.write("losses.py", (ROOT / "examples/verl/losses.py").read_text())
+    (overlay,) = ROOT.glob(".venv-verl/lib/*/site-packages")
+    both = plans[0].partition("[[waive]]")[0] + plans[1].replace('name = "', 'name = "named-')
+    ran = project.run(
+        both + "[[waive]]" + plans[0].partition("[[waive]]")[2], "--python", frameworks, PYTHONPATH=str(overlay)
+    )
+    for name in ("ppo", "dppo-tv", "dppo-kl"):
+        assert (
+            ran.only("objectives.ok", name)
+            and "every token masked" in ran.only("objectives.not-finite", name)["message"]
+        )
+    said = {
+        name: ran.only("objectives.wrong-gradient", f"named-{name}")["message"]
+        for name in ("ppo", "dppo-tv", "dppo-kl")
+    }
+    assert 'dual_clip = 3, anchor = "old", reduction = "token-mean"' in said["ppo"]
+    assert "Divergence PPO" in said["dppo-tv"] and "fit these cases too" in said["dppo-kl"]
+
+
+@pytest.mark.slow
+def test_every_objective_learns_and_a_flipped_loss_does_not(project):
+    project.write("losses.py", LOSSES + "def backwards(batch): return -sound(batch)\n")
+    plan = "".join(table("[[learning]]", reference=name, seeds=2) for name in ("ppo", "grpo", "dppo", "flow-dppo"))
+    ran = project.run(plan + table("[[learning]]", reference="grpo", function="losses:backwards", seeds=2))
+    assert len([finding for finding in ran.findings if finding["rule"] == "learning.ok"]) == 4, ran
+    assert "With its sign flipped it does learn" in ran.only("learning.not-learnt", "losses:backwards")["hint"]
+    assert (project.bundle / "report.html").read_text().count("<polyline") == 5 * 5
