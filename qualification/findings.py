@@ -45,6 +45,8 @@ class Outcome(msgspec.Struct, frozen=True):
     findings: Sequence[Finding] = ()
     coverage: str = ""
     facts: dict[str, Any] = {}
+    parts: dict[str, "Outcome"] = {}
+    """Where one entry has several results, each under a name of its own."""
 
 
 def fail(rule: str, where: str, message: str, **details: Any) -> Finding:

@@ -18,6 +18,7 @@ from qualification.stages import NOT_AVAILABLE, STAGES
 DEFAULT_FILE = Path("qualify.toml")
 MAX_PLAN_BYTES = MIB
 MAX_ENTRIES = 1000
+CAMPAIGN = "campaign"
 BUILT_IN = (
     "# No plan was given: audit the subject's environment and run the reference stack in it.\n[deps]\n[native]\n"
     + "".join(
@@ -100,24 +101,31 @@ def parse(text: str, source: str) -> Plan:
         raise PlanError(f"{source}: {error}") from None
     subject = next(iter(read("subject", SubjectConfig, True)), SubjectConfig())
     waivers = tuple(read("waive", Waiver, False))
-    return Plan(text, subject, {name: entries for name, entries in stages.items() if entries}, waivers)
+    plan = Plan(text, subject, {name: entries for name, entries in stages.items() if entries}, waivers)
+    objectives = getattr(plan.entries(CAMPAIGN)[0], "names", ())
+    for name in (getattr(entry, "campaign", "").lower() for entry in stages["recipe"]):
+        if name and name not in objectives:
+            raise PlanError(
+                f"{source}: [[recipe]]: the campaign has no objective `{name}`; {tables.suggestion(name, objectives)}"
+            )
+    return plan
 
 
 def select(plan: Plan, requested: Sequence[str]) -> list[str]:
     """The stages that `--stage` asks for, in the order in which they run."""
     chosen: set[str] = set()
     for word in [word.lower() for word in requested] or ["cpu"]:
-        if word == "cpu":
-            chosen.update(plan.stages)
-        elif word in ("gpu", "all", *NOT_AVAILABLE):
-            missing = word if word in NOT_AVAILABLE else "campaign"
-            raise PlanError(f"--stage {word}: this version of qualify has no `{missing}` stage")
+        if word in ("cpu", "gpu", "all"):
+            chosen.update(name for name in plan.stages if name != CAMPAIGN and word != "gpu")
+            chosen.update([CAMPAIGN] * (word != "cpu"))
         elif word not in STAGES:
-            raise PlanError(f"--stage {word}: no such stage; {tables.suggestion(word, ['cpu', *STAGES])}")
+            raise PlanError(f"--stage {word}: no such stage; {tables.suggestion(word, ['cpu', 'gpu', 'all', *STAGES])}")
         elif not plan.entries(word):
             raise PlanError(f"--stage {word}: the plan has no [[{word}]] entry, and this stage has no defaults")
         else:
             chosen.add(word)
+    if not chosen and plan.stages:
+        raise PlanError("the plan has only a campaign, which `--stage gpu` runs")
     if not chosen:
         raise PlanError(f"the plan configures no stage, so nothing would be checked; add one of {', '.join(STAGES)}")
     return [name for name in STAGES if name in chosen]

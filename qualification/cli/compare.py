@@ -17,6 +17,7 @@ MAX_ROWS = 40
 def compare(a: Path, b: Path, as_json: bool) -> int:
     """Say what changed between two bundles."""
     from qualification.cli import output
+    from qualification.evidence import matching
     from qualification.runner import compare as runner
     from qualification.runner.verify import verify
 
@@ -24,12 +25,13 @@ def compare(a: Path, b: Path, as_json: bool) -> int:
     if broken := next((side for side in (first, second) if side.problems), None):
         return report(broken, as_json)
     result = runner.compare(first, second)
+    speed, memory = (matching.wording(result.matches, kind) for kind in ("seconds", "peak_bytes"))
     if as_json:
         sides = {
             name: {"evidence": str(s.folder), "id": s.id, "verdict": s.verdict}
             for name, s in (("a", first), ("b", second))
         }
-        rest = {"not_compared": result.not_compared, "speed": result.speed, "memory": result.memory}
+        rest = {"not_compared": result.not_compared, "speed": speed, "memory": memory, "matches": result.matches}
         output.print_json(sides | {"changes": result.changes} | rest)
         return options.PASS
     output.say(f"A: {a} (", output.coloured(first.verdict), f")\nB: {b} (", output.coloured(second.verdict), ")\n")
@@ -44,5 +46,5 @@ def compare(a: Path, b: Path, as_json: bool) -> int:
     )
     if result.not_compared:
         output.say("Recorded on one side only: " + ", ".join(result.not_compared))
-    output.say(f"Speed and memory: {result.speed}")
+    output.say(f"Speed and memory: {speed}" if speed == memory else f"Time: {speed}\nPeak memory: {memory}")
     return options.PASS

@@ -16,13 +16,17 @@ from qualification.runner.run import Progress
 class Lines:
     def __init__(self) -> None:
         self._started: dict[str, float] = {}
+        self._last = ""
 
     def started(self, label: str) -> None:
         self._started[label] = time.monotonic()
         self._write(f"{label}: started")
 
     def doing(self, label: str, detail: str) -> None:
-        """A log has no use for what is overwritten a moment later."""
+        """A log has no use for what is overwritten a moment later, but a campaign's steps take minutes."""
+        if label.startswith("campaign") and detail != self._last:
+            self._last = detail
+            self._write(f"{label}: {detail}")
 
     def finished(self, label: str) -> None:
         self._write(f"{label}: collected in {time.monotonic() - self._started[label]:.1f} s")

@@ -8,7 +8,7 @@ from qualification.cli import options
 
 
 @click.command()
-@click.option("--stage", "stages", multiple=True, metavar="S", help="A stage, or cpu (the default): all in the plan.")
+@click.option("--stage", "stages", multiple=True, metavar="S", help="A stage, or cpu (the default), gpu or all.")
 @options.plan
 @options.python
 @click.option("--out", type=options.PATH, metavar="DIR", help="The bundle's folder. Default: evidence/<time>-<stage>.")

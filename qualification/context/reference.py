@@ -20,7 +20,14 @@ if __name__ == "__main__":
     runpy.run_module({module!r}, run_name="__main__")
 """
 _STARTERS = {TRAIN: "qualification.reference", TRAIN_WITH_FAULT: "qualification.reference.faults"}
-_EXTRAS = {"torch": "reference", "megatron": "megatron", "psutil": "megatron"}
+_EXTRAS = {
+    "torch": "reference",
+    "megatron": "megatron",
+    "psutil": "megatron",
+    "tokenizers": "reference",
+    "huggingface_hub": "reference",
+    "ray": "ray",
+}
 _staging = threading.Lock()
 
 

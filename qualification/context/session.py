@@ -4,7 +4,7 @@ import contextlib
 import json
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +80,8 @@ class Session(Shell):
     imported_modules: tuple[str, ...]
     """The modules that the plan's `imports` entries name."""
     say: Callable[[str], None]
+    campaign_commands: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By objective, the first command of the plan's campaign."""
 
     def run_python(self, command: Command, preload: Sequence[str], out: Recorder) -> Exit:
         with contextlib.suppress(NotWarm):

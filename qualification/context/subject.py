@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 from packaging.utils import canonicalize_name
 
+from qualification.evidence.secrets import Redactor, is_secret
 from qualification.findings import PlanError
 
 SUBJECT_FILE = "subject.json"
@@ -77,6 +78,9 @@ class Subject:
     env: Mapping[str, str]
     own_env: Mapping[str, str]
     """The part of `env` that the plan sets."""
+    secrets: tuple[str, ...] = ()
+    """The variables that a cluster's nodes get by name, and that no file may hold."""
+    fresh_caches: bool = True
 
     @property
     def caches(self) -> dict[str, Path]:
@@ -92,14 +96,21 @@ def find_python(name: str, base: Path) -> str:
     return os.path.abspath(found)
 
 
+def with_own_bin(env: dict[str, str], python: str) -> dict[str, str]:
+    prefix = Path(python).parent.parent
+    if (prefix / "pyvenv.cfg").exists() or (prefix / "conda-meta").exists():
+        return env | {"PATH": os.pathsep.join([str(Path(python).parent), env.get("PATH", os.defpath)])}
+    return env
+
+
 def make_subject(config: SubjectConfig, python: str, base: Path, caches: Path) -> Subject:
     cwd = Path(os.path.abspath(base / os.path.expanduser(config.cwd)))
     if not cwd.is_dir():
         raise PlanError(f"subject.cwd: {cwd} is not a folder")
-    env = dict(os.environ, PWD=str(cwd))
-    prefix = Path(python).parent.parent
-    if (prefix / "pyvenv.cfg").exists() or (prefix / "conda-meta").exists():
-        env["PATH"] = os.pathsep.join([str(Path(python).parent), env.get("PATH", os.defpath)])
+    env = with_own_bin(dict(os.environ, PWD=str(cwd)), python)
     if config.fresh_caches:
         env.update({name: str(caches / folder) for name, folder in JIT_CACHES.items()})
-    return Subject(python, cwd, env | config.env, config.env)
+    env |= config.env
+    hidden = [name for name, value in config.env.items() if is_secret(name, value) or Redactor().text(value) != value]
+    names = [name for name in dict.fromkeys([*config.secrets, *hidden, "HF_TOKEN", "WANDB_API_KEY"]) if name in env]
+    return Subject(python, cwd, env, config.env, tuple(names), config.fresh_caches)

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 import msgspec
 
 from qualification.evidence.manifest import Manifest
+from qualification.evidence.matching import Match
 from qualification.evidence.summary import Summary
 from qualification.findings import Verdict
-
-NOT_MEASURED = "not measured: only matched GPU campaigns can be timed against each other, and neither bundle has one"
 
 Table = dict[str, str]
 
@@ -25,8 +24,7 @@ class Changes(msgspec.Struct, frozen=True):
     changes: dict[str, list[Change]]
     not_compared: list[str]
     """Topics that only one bundle recorded."""
-    speed: str = NOT_MEASURED
-    memory: str = NOT_MEASURED
+    matches: dict[str, Match] = {}
 
 
 def _pin(pin: Mapping[str, object]) -> str:

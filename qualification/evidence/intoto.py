@@ -14,7 +14,7 @@ def statement(manifest: Manifest, identity: str, plan_digest: str) -> dict[str, 
     for stage in manifest.stages:
         for name, entry in manifest.entries(stage).items():
             state = "FAILED" if entry.verdict is not Verdict.PASS else "WARNED" if (stage, name) in doubts else "PASSED"
-            results[state].append(f"{stage}/{name}")
+            results[state].append(f"{stage}/{name}" + " (CPU rehearsal)" * bool(entry.facts.get("rehearsal")))
     subjects = [{"name": SUMS, "digest": {"sha256": identity}}]
     # A commit with changes on top of it is not what was tested.
     if manifest.subject.commit and not manifest.subject.dirty:

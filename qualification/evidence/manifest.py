@@ -79,6 +79,10 @@ class Manifest(msgspec.Struct, frozen=True):
     def entries(self, stage: str) -> dict[str, EntryResult]:
         return self.stages[stage].entries if stage in self.stages else {}
 
+    def campaign_objectives(self) -> dict[str, EntryResult]:
+        """The first result is the campaign's own."""
+        return dict(list(self.entries("campaign").items())[1:])
+
     def fact(self, stage: str, name: str) -> dict[str, Any]:
         """A table that the stage's entries record, such as `packages`; empty if the stage did not run."""
         return {

@@ -20,7 +20,20 @@ _NAME = re.compile(r"\w[\w.+-]{0,127}", re.ASCII)
 _VERSION = re.compile(r"\d+(?:[.!]\d+)*(?:\.?(?:a|b|rc|post|dev)\d+)*(?:\+(?:cpu|cu\d+|rocm[\d.]+|xpu)(?![\w.]))?")
 _DIGEST = re.compile(r"[0-9a-f]{40,64}")
 _MACHINES = ("x86_64", "aarch64", "arm64", "ppc64le")
-_OWN_WORDS = ("objective", "backend", "start", "updates", "seen", "not_seen", "counts")
+_OWN_WORDS = (
+    "objective",
+    "backend",
+    "start",
+    "updates",
+    "seen",
+    "not_seen",
+    "counts",
+    "device",
+    "launcher",
+    "rehearsal",
+    "real_weights",
+    "gpus",
+)
 
 
 class PublicEntry(msgspec.Struct, frozen=True):

@@ -28,6 +28,12 @@ class Launcher:
         with self.slot(alone), self.started(command) as lifeline:
             return self.wait(lifeline, command)
 
+    def allow(self, jobs: int) -> None:
+        """At least this many commands at a time, from now on."""
+        with self._change:
+            self._free += max(jobs - self.jobs, 0)
+            self.jobs = max(jobs, self.jobs)
+
     def cancel(self) -> None:
         """Ends every command. Their callers, and any later ones, get Cancelled."""
         with self._change:

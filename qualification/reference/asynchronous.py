@@ -20,7 +20,7 @@ from qualification.reference.samples import Sample, last_outputs
 from qualification.reference.sources import SEED_STRIDE, Supplies
 
 TICKS_WHILE_TRAINING = 3
-MAX_TICKS_WAITING = 10_000
+MAX_ROUNDS_WAITING = 50
 
 
 @dataclass
@@ -49,13 +49,13 @@ class AsynchronousSource:
         self.buffer: list[Group] = []
 
     def collect(self, update: int) -> tuple[list[Sample], dict[str, Any]]:
-        for _ in range(MAX_TICKS_WAITING):
+        for _ in range(MAX_ROUNDS_WAITING * (self.settings.response_tokens + 2)):
             self.evict(update)
             if len(self.buffer) >= self.settings.prompts:
                 break
             self.tick(update)
         else:
-            raise SystemExit(f"no batch after {MAX_TICKS_WAITING} ticks: the rewards within every group are equal")
+            raise SystemExit("no batch could be filled: the rewards within every group are equal")
         self.buffer.sort(key=lambda group: group.version)  # Stable, so ties keep their order of arrival.
         chosen, self.buffer = self.buffer[: self.settings.prompts], self.buffer[self.settings.prompts :]
         samples = [sample for group in chosen for sample in group.samples]

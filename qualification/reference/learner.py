@@ -12,9 +12,6 @@ from torch import Tensor, nn
 from qualification.reference import ranks
 from qualification.reference.settings import Settings
 
-# The rate starts and ends at this share of its peak, so that no step is idle.
-LR_FLOOR = 0.5
-
 
 class Learner(Protocol):
     def __call__(self, tokens: Tensor, positions: Tensor | None = None) -> Tensor:
@@ -34,6 +31,11 @@ class Learner(Protocol):
     def load(self, folder: Path) -> None: ...
 
 
+def lr_floor(settings: Settings) -> float:
+    """The rate starts and ends at this share of its peak, so that no step is idle."""
+    return 1.0 if settings.constant_lr else 0.5
+
+
 def read(path: Path) -> Any:
     return torch.load(path, map_location="cpu", weights_only=True)
 
@@ -41,8 +43,9 @@ def read(path: Path) -> Any:
 class Schedule:
     """Linear warm-up, then linear decay. It advances by samples consumed, not by steps."""
 
-    def __init__(self, optimizer: torch.optim.Optimizer, peak: float, warmup: int, total: int) -> None:
-        self.optimizer, self.peak, self.warmup, self.total = optimizer, peak, warmup, total
+    def __init__(self, optimizer: torch.optim.Optimizer, peak: float, settings: Settings) -> None:
+        self.optimizer, self.peak, self.floor = optimizer, peak, lr_floor(settings)
+        self.warmup, self.total = settings.warmup_samples, settings.total_samples
         self.samples = 0
         self.advance(0)
 
@@ -53,7 +56,7 @@ class Schedule:
         else:
             height = max(self.total - self.samples, 0) / max(self.total - self.warmup, 1)
         for group in self.optimizer.param_groups:
-            group["lr"] = self.peak * (LR_FLOOR + (1 - LR_FLOOR) * height)
+            group["lr"] = self.peak * (self.floor + (1 - self.floor) * height)
 
     def state_dict(self) -> dict[str, int]:
         return {"samples": self.samples}
@@ -73,7 +76,7 @@ class TorchLearner:
             self.optimizer = torch.optim.SGD(
                 model.parameters(), lr, settings.momentum, weight_decay=settings.weight_decay
             )
-        self.schedule = Schedule(self.optimizer, lr, settings.warmup_samples, settings.total_samples)
+        self.schedule = Schedule(self.optimizer, lr, settings)
 
     def __call__(self, tokens: Tensor, positions: Tensor | None = None) -> Tensor:
         output: Tensor = self.model(tokens, positions=positions)
@@ -92,6 +95,7 @@ class TorchLearner:
     def descend(self, model: nn.Module, samples: int) -> float:
         norm = nn.utils.clip_grad_norm_(model.parameters(), self.max_grad_norm)
         self.optimizer.step()
+        model.zero_grad()  # Actor and critic take turns with this memory.
         self.schedule.advance(samples)
         return float(norm)
 

@@ -5,7 +5,7 @@ Parameter names are Hugging Face's. Shapes: B sequences, S positions, H hidden, 
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -173,6 +173,17 @@ class Critic(nn.Module):
         """[B,S] values, in FP32 at least."""
         values: Tensor = self.output_layer(self.model(tokens, None, positions)).squeeze(-1)
         return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+Role = TypeVar("Role", bound=Actor | Critic)
+
+
+def blank(kind: type[Role], config: ModelConfig, device: str, dtype: torch.dtype, recompute: bool = False) -> Role:
+    """With memory and no values, for a caller that has its own: drawing billions of numbers takes minutes."""
+    module = kind(config, "meta", dtype, recompute).to_empty(device=device)
+    if isinstance(module, Actor) and config.tied:
+        module.lm_head.weight = module.model.embed_tokens.weight
+    return cast(Role, module)
 
 
 @torch.no_grad()

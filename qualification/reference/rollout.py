@@ -5,12 +5,13 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from qualification.reference.config import ModelConfig
-from qualification.reference.model import Actor, KVCache
+from qualification.reference.model import Actor, KVCache, blank
 from qualification.reference.objectives import log_distribution
 from qualification.reference.samples import last_outputs
 from qualification.reference.tensor_files import raw_bytes
@@ -39,6 +40,25 @@ class Response:
     logprobs: list[float]
 
 
+class Engine(Protocol):
+    """What the trainer asks of an engine, in its own process or in another."""
+
+    config: ModelConfig
+    version: int
+
+    def held_digest(self) -> str: ...
+
+    def receive(self, publication: Publication) -> None: ...
+
+    def step(
+        self, sequences: Sequence[list[int]], seeds: Sequence[int], temperature: float
+    ) -> list[tuple[int, float]]: ...
+
+    def generate(
+        self, prompts: Sequence[list[int]], seeds: Sequence[int], limit: int, temperature: float
+    ) -> list[Response]: ...
+
+
 def _draw(logprobs: Tensor, generator: torch.Generator) -> int:
     return int(torch.multinomial(logprobs.exp(), 1, generator=generator))
 
@@ -46,7 +66,7 @@ def _draw(logprobs: Tensor, generator: torch.Generator) -> int:
 class RolloutEngine:
     def __init__(self, config: ModelConfig, device: str, dtype: torch.dtype) -> None:
         self.config, self.device = config, device
-        self.model = Actor(config, device, dtype).requires_grad_(False)
+        self.model = blank(Actor, config, device, dtype).requires_grad_(False)
         self.version = 0
         self.committed: str | None = None
 
@@ -55,15 +75,23 @@ class RolloutEngine:
         return digest(dict(self.model.named_parameters()))
 
     def receive(self, publication: Publication) -> None:
-        repeated = publication.version == self.version and self.committed not in (None, publication.digest)
-        if repeated or publication.version < self.version:
-            raise ValueError(f"version {publication.version} cannot replace version {self.version}")
+        self.begin(publication.version, publication.digest)
+        for name, tensor in publication.weights.items():
+            self.put(name, tensor)
+        self.commit(publication.version, publication.digest)
+
+    def begin(self, version: int, published: str) -> None:
+        if version < self.version or (version == self.version and self.committed not in (None, published)):
+            raise ValueError(f"version {version} cannot replace version {self.version}")
         self.committed = None
-        for name, parameter in self.model.named_parameters():
-            parameter.copy_(publication.weights[name].detach())
-        if self.held_digest() != publication.digest:
-            raise ValueError(f"the weights of version {publication.version} do not have the published digest")
-        self.version, self.committed = publication.version, publication.digest
+
+    def put(self, name: str, tensor: Tensor) -> None:
+        self.model.get_parameter(name).copy_(tensor.detach())
+
+    def commit(self, version: int, published: str) -> None:
+        if self.held_digest() != published:
+            raise ValueError(f"the weights of version {version} do not have the published digest")
+        self.version, self.committed = version, published
 
     def _require_weights(self) -> None:
         if self.committed is None:

@@ -36,13 +36,28 @@ class Settings:
     streams: int = 0
     """Shares of the data; by default one for each rank. A resume may have any number of ranks that divides it."""
     config: Path = TINY
+    model: str = ""
+    """A Hugging Face folder, whose config, weights and tokenizer take the place of `config`."""
     device: str = "cpu"
+    rollout_device: str = ""
+    ray: bool = False
+    """Trainer and rollout engine are actors on the cluster at $RAY_ADDRESS."""
+    offload: bool = False
+    """On CUDA, the trainer gives up its memory while the engine samples."""
+    micro_batch: int = 0
     dtype: str = "float32"
     mixed_precision: bool = False
     recompute: bool = False
     pack: int = 0
     """The capacity of a packed row; 0 pads instead."""
     task: str = "fixture"
+    rows: str = ""
+    """JSON Lines of prompts and labels for `model`, in place of `task`."""
+    prompt_key: str = "prompt"
+    label_key: str = "label"
+    prompt_tokens: int = 128
+    chat: bool = False
+    reward: str = "label"
     seed: int = 42
     temperature: float = 0.8
     response_tokens: int = 6
@@ -57,6 +72,7 @@ class Settings:
     critic_optimizer: str = "sgd"
     lr: float = 0.03
     critic_lr: float = 0.2
+    constant_lr: bool = False
     weight_decay: float = 0.01
     momentum: float = 0.9
     max_grad_norm: float = 1.0
@@ -81,6 +97,14 @@ class Settings:
         shares = self.steps_per_rollout * self.stream_count
         if any(n % self.stream_count or n * self.samples_per_prompt % shares for n in (self.prompts, self.replay)):
             raise ValueError("new and replayed samples must divide evenly among the steps and the streams")
+        if self.rows and not self.model:
+            raise ValueError("--rows needs --model, for its tokenizer")
+        if (self.ray or self.offload) and (self.ranks > 1 or self.backend != "torch"):
+            raise ValueError("--ray and --offload run on one rank of the torch back end")
+        if self.micro_batch < 0 or (self.micro_batch and self.asynchronous):
+            raise ValueError(
+                "--micro-batch must be positive, and is not for async-grpo, whose mean is over whole steps"
+            )
         if self.asynchronous and self.stream_count > 1:
             raise ValueError("async-grpo runs on one rank")
         plain = self.dtype == "float32" and not (self.recompute or self.mixed_precision or self.pack)
@@ -90,6 +114,14 @@ class Settings:
     @property
     def asynchronous(self) -> bool:
         return self.objective == "async-grpo"
+
+    @property
+    def config_file(self) -> Path:
+        return Path(self.model, "config.json") if self.model else self.config
+
+    @property
+    def engine_dtype(self) -> str:
+        return "float16" if self.mixed_precision else self.dtype
 
     @property
     def grouped(self) -> bool:

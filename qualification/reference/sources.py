@@ -13,7 +13,8 @@ import torch
 from qualification.reference import ranks, storage, task
 from qualification.reference.learner import Learner, read
 from qualification.reference.objectives import token_logprobs
-from qualification.reference.rollout import RolloutEngine
+from qualification.reference.offload import Offload
+from qualification.reference.rollout import Engine
 from qualification.reference.samples import Rollout, Sample
 from qualification.reference.settings import Settings
 
@@ -26,9 +27,10 @@ class Supplies:
     prompts: Sequence[list[int]]
     reward: Callable[[int, list[int]], float]
     """Of a prompt's id and a response."""
-    engine: RolloutEngine
+    engine: Engine
     actor: Learner
     trace: storage.Trace
+    offload: Offload
 
     def record(self, update: int, samples: Sequence[Sample]) -> None:
         for sample in samples:
@@ -96,7 +98,8 @@ class SynchronousSource:
                 samples.append(Sample(epoch, prompt_id, supplies.prompts[prompt_id], seed, *policy))
                 cursor.sample_index += 1
         prompts, seeds = [sample.prompt for sample in samples], [sample.seed for sample in samples]
-        responses = engine.generate(prompts, seeds, settings.response_tokens, settings.temperature)
+        with supplies.offload.paused():
+            responses = engine.generate(prompts, seeds, settings.response_tokens, settings.temperature)
         for sample, response in zip(samples, responses, strict=True):
             sample.tokens, sample.rollout_logprobs = response.tokens, response.logprobs
             sample.reward = supplies.reward(sample.prompt_id, response.tokens)

@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+
+from qualification.reference.config import ModelConfig
+from qualification.reference.settings import Settings
 
 FIRST_ORDINARY_TOKEN = 2
+
+Task = tuple[list[list[int]], Callable[[int, list[int]], float]]
+"""Prompts, and the reward of a prompt's number and a response."""
 
 
 def make_prompts(number: int, vocab_size: int) -> list[list[int]]:
@@ -26,6 +32,11 @@ def copy_reward(prompt: Sequence[int], response: Sequence[int]) -> float:
 
 
 REWARDS = {"fixture": reward, "copy": copy_reward}
+
+
+def load(settings: Settings, config: ModelConfig) -> Task:
+    prompts = make_prompts(settings.dataset_size, config.vocab_size)
+    return prompts, lambda index, tokens: REWARDS[settings.task](prompts[index], tokens)
 
 
 class Cursor:

@@ -9,13 +9,15 @@ from typing import Any
 import torch
 from torch import nn
 
-from qualification.reference import ranks, storage, task
+from qualification.reference import dataset, ranks, storage, task, tensor_files
 from qualification.reference.asynchronous import AsynchronousSource
 from qualification.reference.config import ModelConfig
 from qualification.reference.controllers import Controllers
 from qualification.reference.learner import Learner, read
-from qualification.reference.model import Actor, Critic, initialise
-from qualification.reference.rollout import Publication, RolloutEngine, digest
+from qualification.reference.measures import Meter, testify
+from qualification.reference.model import Actor, Critic, blank, initialise
+from qualification.reference.offload import Offload
+from qualification.reference.rollout import Engine, Publication, RolloutEngine, digest
 from qualification.reference.samples import Rollout
 from qualification.reference.settings import Settings
 from qualification.reference.sources import Source, Supplies, SynchronousSource
@@ -24,15 +26,33 @@ from qualification.reference.update import Update
 MakeLearner = Callable[[nn.Module, str, float, Settings], Learner]
 
 
+def initial_model(kind: type[Actor | Critic], config: ModelConfig, settings: Settings, seed: int) -> nn.Module:
+    place = (settings.device, getattr(torch, settings.dtype), settings.recompute)
+    if not settings.model:
+        initialise(model := kind(config, *place), config, seed)
+        return model
+    tensor_files.load_into(model := blank(kind, config, *place), Path(settings.model), ("output_layer.weight",))
+    if isinstance(model, Critic):
+        initialise(nn.ModuleDict({"output_layer": model.output_layer}), config, seed)
+    return model
+
+
+def local_engine(settings: Settings) -> RolloutEngine:
+    device = settings.rollout_device or settings.device
+    return RolloutEngine(ModelConfig.load(settings.config_file), device, getattr(torch, settings.engine_dtype))
+
+
 class Trainer:
-    def __init__(self, settings: Settings, make_learner: MakeLearner) -> None:
-        self.settings = settings
-        config, dtype = ModelConfig.load(settings.config), getattr(torch, settings.dtype)
+    def __init__(self, settings: Settings, make_learner: MakeLearner, engine: Engine | None = None) -> None:
+        self.settings, self.meter = settings, Meter(settings.device)
+        config = ModelConfig.load(settings.config_file)
         torch.manual_seed(settings.seed)
+        self.offload = Offload(settings.offload, settings.device)
 
         def build(kind: type[Actor | Critic], seed: int) -> nn.Module:
-            model = kind(config, settings.device, dtype, settings.recompute)
-            initialise(model, config, seed)
+            with self.offload.region():
+                model = initial_model(kind, config, settings, seed)
+            self.offload.manage(model)
             return model
 
         self.actor = make_learner(build(Actor, settings.seed), settings.actor_optimizer, settings.lr, settings)
@@ -43,12 +63,10 @@ class Trainer:
         # The initial weights, which every process can make again, so no checkpoint holds them.
         self.frozen = build(Actor, settings.seed).requires_grad_(False) if settings.kl_coefficient else None
         self.controllers = Controllers(settings)
-        self.engine = RolloutEngine(config, settings.device, torch.float16 if settings.mixed_precision else dtype)
+        self.engine = engine or local_engine(settings)
         self.trace = storage.Trace(settings.out / "trace.jsonl")
-        prompts, reward = task.make_prompts(settings.dataset_size, config.vocab_size), task.REWARDS[settings.task]
-        supplies = Supplies(
-            settings, prompts, lambda index, tokens: reward(prompts[index], tokens), self.engine, self.actor, self.trace
-        )
+        prompts, reward = dataset.load(settings, config) if settings.rows else task.load(settings, config)
+        supplies = Supplies(settings, prompts, reward, self.engine, self.actor, self.trace, self.offload)
         self.source: Source = AsynchronousSource(supplies) if settings.asynchronous else SynchronousSource(supplies)
         self.updates_done = 0
         self.version = 1
@@ -62,17 +80,24 @@ class Trainer:
             self.load(found)
         self.publish()
         while self.updates_done < settings.stop:
-            samples, figures = self.source.collect(self.updates_done + 1)
-            rollout = Rollout(samples, settings.device, settings.pack)
-            metrics = Update(settings, rollout, self.actor, self.critic, self.frozen, self.controllers).run()
+            with self.meter("rollout"):
+                samples, figures = self.source.collect(self.updates_done + 1)
+            with self.meter("train"):
+                rollout = Rollout(samples, settings.device, settings.pack)
+                metrics = Update(settings, rollout, self.actor, self.critic, self.frozen, self.controllers).run()
             self.updates_done += 1
             self.version += 1
             self.trace.write(
                 "update", update=self.updates_done, digest=digest(self.actor.weights()), **figures, **metrics
             )
-            self.publish()
+            with self.meter("publish"):
+                self.publish()
             if self.updates_done % settings.save_every == 0 or self.updates_done == settings.stop:
-                self.save()
+                with self.meter("save"):
+                    self.save()
+        testify("trainer", settings.device, seconds=self.meter.seconds, offload=self.offload.pauses)
+        if isinstance(self.engine, RolloutEngine):
+            testify("rollout", self.engine.device)
 
     def publication(self) -> Publication:
         weights = self.actor.weights()

@@ -96,10 +96,14 @@ class Update:
         results: list[tuple[float, dict[str, int]]] = []
 
         def losses() -> Iterator[Tensor]:
-            for part in own:
-                loss = loss_of(part)
-                results.append((loss.value.item(), loss.branches))
-                yield loss.value / len(own)
+            for share in own:
+                value, branches = 0.0, Counter[str]()
+                for part in share.split(self.settings.micro_batch or len(share)):
+                    loss, weight = loss_of(part), len(part) / len(share)
+                    value += loss.value.item() * weight
+                    branches.update(loss.branches)
+                    yield loss.value * weight / len(own)
+                results.append((value, branches))
 
         norm = learner.step(losses(), len(rows))
         everyone = [result for rank in ranks.gather(results) for result in rank]

@@ -38,7 +38,7 @@ def run_split(bench: Bench, chain: Chain, out: Recorder, dyed: bool = True) -> N
     folder, out = bench.folder(arm_name(chain)), out / arm_name(chain)
     for start, stop in zip((0, *chain), (*chain, bench.config.updates), strict=True):
         if start and dyed:
-            copy_folder(folder, _saved(folder, start))
+            copy_folder(folder, saved_at(folder, start))
         if not bench.run(folder, start, stop, seed_of(chain, start), out / phase_name(start, stop)):
             return
         if start and dyed:
@@ -54,11 +54,19 @@ def rewound(folder: Path, start: int, variant: str) -> Iterator[Path]:
     real = folder.with_name(f"{folder.name}.real")
     folder.rename(real)
     try:
-        copy_folder(_saved(folder, start), folder)
+        copy_folder(saved_at(folder, start), folder)
         yield real
     finally:
         if folder.exists():
-            folder.rename(folder.with_name(f"{folder.name}.{variant}"))
+            shutil.rmtree(kept := folder.with_name(f"{folder.name}.{variant}"), ignore_errors=True)
+            folder.rename(kept)
+        real.rename(folder)
+
+
+def undo_rewind(folder: Path) -> None:
+    """After a process was killed inside `rewound`."""
+    if (real := folder.with_name(f"{folder.name}.real")).exists():
+        shutil.rmtree(folder, ignore_errors=True)
         real.rename(folder)
 
 
@@ -85,7 +93,7 @@ def _weight_gaps(bench: Bench, rules: Rules, one: tuple[Path, int], other: tuple
     return gaps_between(first, bench.read(*other), rules.weights({k: describe(v) for k, v in first.leaves.items()}))
 
 
-def _saved(folder: Path, step: int) -> Path:
+def saved_at(folder: Path, step: int) -> Path:
     return folder.with_name(f"{folder.name}.at-{step}")
 
 

@@ -3,7 +3,7 @@
 A prompt is known by its epoch and its id. Both arms can share these faults, so comparing them would never show one.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from qualification.findings import Finding, count, fail, incomplete, some
@@ -38,6 +38,11 @@ def check(config: Config, arm: Arm) -> Iterator[Finding]:
             actual=_named(twice),
             hint="Look for a cursor that goes back, ranks that share a shard, or a buffer that keeps what it gave.",
         )
+    elif again := [p for p, times in Counter((e.epoch, e.prompt_id) for e in events(arm, Draw)).items() if times > 1]:
+        message = (
+            f"{count(len(again), 'prompt')} left the dataset more than once within an epoch, in the {arm.name} arm"
+        )
+        yield fail("resume.prompt-repeated", "trace/draw", message, actual=_named(again))
     for update in events(arm, Update) if drawn else ():
         settled = {p for ledger in (trained, dropped) for p, updates in ledger.items() if updates[0] <= update.update}
         waiting = [prompt for prompt, updates in drawn.items() if updates[0] <= update.update and prompt not in settled]

@@ -4,7 +4,7 @@ import msgspec
 
 from qualification import plan as plans
 from qualification.context.subject import SUBJECT_FILE, Interpreter
-from qualification.evidence import changes
+from qualification.evidence import changes, matching
 from qualification.evidence.changes import Changes, Table
 from qualification.evidence.folder import Folder, to_json
 from qualification.evidence.manifest import PLAN_FILE
@@ -17,7 +17,8 @@ def compare(first: Verification, second: Verification) -> Changes:
         raise InputError(
             "one is a public summary and the other is full evidence; publish that one too, and compare those"
         )
-    return changes.between(_tables(first), _tables(second))
+    matches = matching.between(first.manifest, second.manifest) if first.manifest and second.manifest else {}
+    return msgspec.structs.replace(changes.between(_tables(first), _tables(second)), matches=matches)
 
 
 def _tables(verified: Verification) -> dict[str, Table]:

@@ -5,7 +5,7 @@ it covered. A waiver can excuse a fault that was found, never something that was
 """
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
@@ -17,10 +17,10 @@ from qualification.evidence.manifest import EntryResult, Manifest, Run, Scope, S
 from qualification.findings import Finding, InputError, Outcome, Verdict, incomplete, note, overall, warn
 from qualification.formats import globs
 from qualification.formats.text import printable
-from qualification.plan import Plan, Waiver
+from qualification.plan import CAMPAIGN, Plan, Waiver
 from qualification.stages import STAGES
 
-HARNESS_ERROR_FILE = "harness-error.log"
+HARNESS_ERROR_FILE, WITHHELD_FILE = "harness-error.log", "withheld.json"
 MAX_TEXT = 4000
 _NOTED_PACKAGES = ("torch", "megatron-core", "transformers", "trl", "verl", "vllm", "sglang", "ray", "numpy")
 
@@ -31,7 +31,7 @@ def entry_folder(stage: str, entry: Entry) -> str:
 
 def judge(bundle: Folder, plan: Plan, run: Run, sizes: Mapping[str, int]) -> Manifest:
     interpreter = bundle.read(SUBJECT_FILE, Interpreter)
-    stages = {name: _judge_stage(bundle, plan, run, name) for name in run.stages}
+    stages = {name: judge_stage(bundle, plan, name, run.strict, run.seconds.get(name, 0.0)) for name in run.stages}
     not_run = tuple(name for name in plan.stages if name not in stages)
     installed = interpreter.installed()
     platform = {"python": interpreter.markers["python_full_version"], "libc": interpreter.libc}
@@ -52,21 +52,20 @@ def judge(bundle: Folder, plan: Plan, run: Run, sizes: Mapping[str, int]) -> Man
     )
 
 
-def _judge_stage(bundle: Folder, plan: Plan, run: Run, stage: str) -> StageResult:
+def judge_stage(bundle: Folder, plan: Plan, stage: str, strict: bool, seconds: float = 0.0) -> StageResult:
     waivers = [waiver for waiver in plan.waivers if waiver.stage == stage]
     used: set[Waiver] = set()
     findings: list[Finding] = []
     entries = {}
-    for entry in plan.entries(stage):
-        outcome = _judge_entry(stage, entry, bundle / entry_folder(stage, entry))
-        own = [_waived(_tidy(finding, entry.name), waivers, used) for finding in outcome.findings]
+    for name, outcome in _outcomes(bundle, plan, stage):
+        own = [_waived(_tidy(finding, name), waivers, used) for finding in outcome.findings]
         if all(finding.verdict in (Verdict.PASS, Verdict.WARN) for finding in own):
             closing = note(f"{stage}.ok", "", outcome.coverage)
             if not outcome.coverage:
                 closing = incomplete(f"{stage}.examined-nothing", "", "nothing was examined, so nothing can pass")
-            own.insert(0, _tidy(closing, entry.name))
-        verdict = overall((finding.verdict for finding in own), run.strict)
-        entries[entry.name] = EntryResult(verdict, printable(outcome.coverage), outcome.facts)
+            own.insert(0, _tidy(closing, name))
+        verdict = overall((finding.verdict for finding in own), strict)
+        entries[name] = EntryResult(verdict, printable(outcome.coverage), outcome.facts)
         findings += own
     for waiver in waivers:
         if waiver not in used:
@@ -76,13 +75,27 @@ def _judge_stage(bundle: Folder, plan: Plan, run: Run, stage: str) -> StageResul
     coverage = (
         next(iter(entries.values())).coverage if len(entries) == 1 else f"{passed} of {len(entries)} entries pass"
     )
-    verdict = overall((finding.verdict for finding in findings), run.strict)
-    return StageResult(verdict, tuple(findings), coverage, run.seconds.get(stage, 0.0), entries)
+    if any(entry.facts.get("rehearsal") for entry in entries.values()) and len(entries) > 1:
+        coverage = f"CPU rehearsal: {coverage}"
+    verdict = overall((finding.verdict for finding in findings), strict)
+    return StageResult(verdict, tuple(findings), coverage, seconds, entries)
+
+
+def _outcomes(bundle: Folder, plan: Plan, stage: str) -> Iterator[tuple[str, Outcome]]:
+    for entry in plan.entries(stage):
+        outcome = _judge_entry(stage, entry, bundle / entry_folder(stage, entry))
+        for name, part in outcome.parts.items() or [(entry.name, Outcome())]:
+            own = part if outcome.parts else outcome
+            yield name, msgspec.structs.replace(own, findings=[*outcome.findings, *part.findings])
 
 
 def _judge_entry(stage: str, entry: Entry, folder: Folder) -> Outcome:
     if not folder.has():
         return Outcome([incomplete(f"{stage}.not-run", folder.name, "planned, but there is no record of it")])
+    if folder.has(WITHHELD_FILE):
+        return Outcome(
+            [incomplete(f"{stage}.not-started", "", "not started, because the stages before it did not all pass")]
+        )
     crash = []
     if folder.has(HARNESS_ERROR_FILE):
         reason = folder.text(HARNESS_ERROR_FILE).strip().rpartition("\n")[2]
@@ -121,11 +134,17 @@ def _waived(finding: Finding, waivers: Sequence[Waiver], used: set[Waiver]) -> F
 
 
 def _not_shown(stages: Mapping[str, StageResult], not_run: Sequence[str]) -> list[str]:
-    limits = ["No GPU campaign ran. Nothing here speaks for training on a GPU."]
+    campaign = [entry.facts for entry in stages[CAMPAIGN].entries.values()] if CAMPAIGN in stages else []
+    limits = []
+    if not any(facts.get("gpus") for facts in campaign):
+        rehearsed = any(facts.get("rehearsal") for facts in campaign)
+        reason = "The campaign was a CPU rehearsal." if rehearsed else "No GPU campaign ran."
+        limits.append(f"{reason} Nothing here speaks for training on a GPU.")
     if not_run:
         limits.append(f"In the plan but not run: {', '.join(not_run)}.")
-    resumes = stages["resume"].entries.values() if "resume" in stages else ()
-    if all(entry.facts.get("objective") for entry in resumes):
+    resumes = [entry.facts for entry in stages["resume"].entries.values()] if "resume" in stages else []
+    resumes += [facts for facts in campaign if "objective" in facts]
+    if all(facts.get("objective") for facts in resumes):
         limits.append(
             "No trainer of the subject's own was resumed" + (", only the reference stack." if resumes else ".")
         )

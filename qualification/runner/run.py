@@ -34,10 +34,12 @@ from qualification.formats import atomic
 from qualification.launch.local import Launcher
 from qualification.launch.warm import WarmPool
 from qualification.plan import Plan
-from qualification.runner.judge import HARNESS_ERROR_FILE, entry_folder, judge
+from qualification.runner.judge import HARNESS_ERROR_FILE, WITHHELD_FILE, entry_folder, judge, judge_stage
 from qualification.runner.secrets import redactor_for, without_secrets
 from qualification.runner.version import judges_digest
 from qualification.stages import STAGES
+from qualification.stages.campaign import config as campaign
+from qualification.stages.campaign.collect import command_of
 
 DEFAULT_PARENT = Path("evidence")
 INTERPRETER_SECONDS = 120
@@ -165,11 +167,25 @@ def _collect(prepared: Prepared, work: Path, progress: Progress) -> tuple[Path, 
     # Entries are filed under their sealed names, which is where the judges will look.
     sealed = plans.parse(bundle.folder.text(files.PLAN_FILE), files.PLAN_FILE)
     imported = tuple(str(getattr(entry, "module", "")) for entry in plan.stages.get("imports", ()))
-    seconds = {}
+    seconds: dict[str, float] = {}
     for stage in prepared.stages:
         started = time.monotonic()
+        if stage == plans.CAMPAIGN and (doubted := _doubted(bundle.folder, sealed, list(seconds), options.strict)):
+            (bundle / entry_folder(stage, sealed.entries(stage)[0])).record(WITHHELD_FILE, doubted)
+            continue
         warm = None if options.cold else WarmPool(shell.launcher, work / "warm")
-        session = Session(shell.subject, work, shell.launcher, interpreter, prepared.base, work, warm, imported, print)
+        session = Session(
+            shell.subject,
+            work,
+            shell.launcher,
+            interpreter,
+            prepared.base,
+            work,
+            warm,
+            imported,
+            print,
+            _campaign_commands(prepared, work),
+        )
         places = [entry_folder(stage, entry) for entry in sealed.entries(stage)]
         _collect_stage(stage, dict(zip(places, plan.entries(stage), strict=True)), session, bundle, progress)
         seconds[stage] = round(time.monotonic() - started, 2)
@@ -191,6 +207,19 @@ def _collect(prepared: Prepared, work: Path, progress: Progress) -> tuple[Path, 
     )
     bundle.record(files.RUN_FILE, record)
     return folder, bundle.folder.read(files.RUN_FILE, Run)
+
+
+def _campaign_commands(prepared: Prepared, work: Path) -> dict[str, list[str]]:
+    """So that `recipe` can check them without knowing the stage that they belong to."""
+    (config,) = prepared.plan.entries(plans.CAMPAIGN)
+    assert isinstance(config, campaign.Config)
+    return {
+        name: command_of(config, prepared.python, work, name, work / "out", 0, config.updates) for name in config.names
+    }
+
+
+def _doubted(bundle: Folder, plan: Plan, stages: Sequence[str], strict: bool) -> list[str]:
+    return [stage for stage in stages if judge_stage(bundle, plan, stage, strict).verdict is not Verdict.PASS]
 
 
 def _claim(options: Options, created: datetime) -> Path:

@@ -15,6 +15,8 @@ def redactor_for(plan: Plan) -> Redactor:
     values.update(env[name] for env in (os.environ, plan.subject.env) for name in plan.subject.secrets if name in env)
     for entry in (entry for entries in plan.stages.values() for entry in entries):
         for value in (getattr(entry, field) for field in entry.__struct_fields__):
+            for service in value if isinstance(value, tuple) else ():
+                values |= secrets.in_command(getattr(service, "command", ()))
             if isinstance(value, tuple) and all(isinstance(word, str) for word in value):
                 values |= secrets.in_command(value)
     return Redactor(values)

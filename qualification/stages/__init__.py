@@ -1,9 +1,21 @@
-"""Every stage, in running order. `native` is last, so that it sees the libraries which the others generated."""
+"""Every stage, in running order. `native` is the last on the CPU, so that it sees the libraries which the others generated."""
 
 from typing import Any
 
 from qualification.context.stage import Stage
-from qualification.stages import deps, imports, learning, model, native, objectives, recipe, resume, sources, tests
+from qualification.stages import (
+    campaign,
+    deps,
+    imports,
+    learning,
+    model,
+    native,
+    objectives,
+    recipe,
+    resume,
+    sources,
+    tests,
+)
 
 STAGES: dict[str, Stage[Any]] = {
     "deps": deps.STAGE,
@@ -16,7 +28,8 @@ STAGES: dict[str, Stage[Any]] = {
     "resume": resume.STAGE,
     "learning": learning.STAGE,
     "native": native.STAGE,
+    "campaign": campaign.STAGE,
 }
 
 # Reserved names. A plan that uses one is refused, so that no check is dropped in silence.
-NOT_AVAILABLE = ("reward", "data", "campaign")
+NOT_AVAILABLE = ("reward", "data")

@@ -1,5 +1,6 @@
 """A user's folder, and the real command run in it."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -70,7 +71,7 @@ class Project:
         self.tmp.mkdir()
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
         self.env["TMPDIR"] = str(self.tmp)
-        self.bundle = None
+        self.bundle, self.prefix = None, []
         self._runs = 0
 
     def write(self, name, text):
@@ -81,7 +82,7 @@ class Project:
 
     def qualify(self, *arguments, **env):
         done = subprocess.run(
-            [*QUALIFY, *map(str, arguments)],
+            [*self.prefix, *QUALIFY, *map(str, arguments)],
             cwd=self.root,
             env=self.env | env,
             capture_output=True,
@@ -97,6 +98,25 @@ class Project:
         self._runs += 1
         self.bundle = self.root.parent / f"bundle-{self._runs}"
         return self.qualify("run", "--json", "--out", self.bundle, *arguments, **env)
+
+    @contextlib.contextmanager
+    def running(self, *arguments):
+        """A run in the background. It yields the process, and a function that waits for its result."""
+        self._runs += 1
+        self.bundle = self.root.parent / f"bundle-{self._runs}"
+        command = [*self.prefix, *QUALIFY, "run", "--json", "--out", *map(str, [self.bundle, *arguments])]
+        with subprocess.Popen(
+            command, cwd=self.root, env=self.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        ) as process:
+
+            def result():
+                out, err = process.communicate(timeout=400)
+                return Ran(process.returncode, out, err)
+
+            try:
+                yield process, result
+            finally:
+                process.terminate()
 
     def verify(self, *arguments):
         return self.qualify("verify", self.bundle, "--json", *arguments)

@@ -127,7 +127,8 @@ while state["step"] < stop:
     claim = {"update": state["step"] + 1, "version": version + 7 * has("unpublished")}
     claim |= {"epoch": cursor["epoch"] * (not has("repeats-prompts")), "prompt_id": cursor["offset"]}
     for prompt in range(cursor["offset"], cursor["offset"] + BATCH) if has("draws") else ():
-        trace("draw", update=claim["update"], epoch=cursor["epoch"], prompt_id=prompt)
+        for _ in range(1 + has("draws-twice")):
+            trace("draw", update=claim["update"], epoch=cursor["epoch"], prompt_id=prompt)
         if prompt != cursor["offset"] and not has("loses-prompts"):
             trace("drop", update=claim["update"], epoch=cursor["epoch"], prompt_id=prompt)
     trace("sample", **claim, tokens=[1], rollout_logprobs=[-1.0], trainer_logprobs=[-1.0 - gap])

@@ -25,20 +25,29 @@ class Row:
 
 
 def matrix(run: Manifest) -> list[Row]:
-    """A recipe shares the row of the resume entry or objective that has its name."""
+    """Entries of the same name share a row."""
     resumes, recipes = run.entries("resume"), run.entries("recipe")
-    rows = []
-    for name in dict.fromkeys([*resumes, *recipes, *OBJECTIVES]):
-        reference = name in resumes and resumes[name].facts.get("objective")
-        if (
-            name in resumes
-            or name in recipes
-            or all(entry.facts.get("objective") != name for entry in resumes.values())
-        ):
+    campaign = run.campaign_objectives()
+    trainers, rows = campaign | resumes, []
+    for name in dict.fromkeys([*resumes, *recipes, *campaign, *OBJECTIVES]):
+        reference = name in trainers and trainers[name].facts.get("objective")
+        if name in trainers | recipes or all(entry.facts.get("objective") != name for entry in resumes.values()):
             label = name if not reference else f"{name} (reference{'' if reference == name else f' {reference}'})"
-            cells = (str(entries[name].verdict) if name in entries else NOT_RUN for entries in (resumes, recipes))
-            rows.append(Row(label, (*cells, NOT_RUN, NOT_MEASURED)))
+            cells = [
+                str(entries[name].verdict) if name in entries else NOT_RUN for entries in (resumes, recipes, campaign)
+            ]
+            if name in campaign and campaign[name].facts["rehearsal"]:
+                cells[2] = f"{NOT_RUN} (CPU rehearsal: {cells[2]})"
+            rows.append(Row(label, (*cells, NOT_MEASURED)))
     return rows
+
+
+def meaning(run: Manifest | Summary) -> str:
+    entries = run.stages["campaign"].entries if "campaign" in run.stages else []
+    rehearsed = any(
+        entry.facts.get("rehearsal") for entry in (entries.values() if isinstance(entries, dict) else entries)
+    )
+    return MEANINGS[run.verdict] + " The campaign was a CPU rehearsal." * rehearsed
 
 
 def ranked(findings: Iterable[Finding]) -> list[Finding]:

@@ -36,7 +36,8 @@ def save_draws_rng() -> None:
 @fault
 def save_takes_step() -> None:
     def step(self: Any) -> None:
-        self.critic.optimizer.zero_grad(set_to_none=False)
+        for parameter in self.critic.model.parameters():
+            parameter.grad = torch.zeros_like(parameter)
         self.critic.optimizer.step()
 
     _before_save(step)

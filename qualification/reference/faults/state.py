@@ -50,7 +50,7 @@ def advance_scheduler_twice() -> None:
 
 @fault
 def schedule_by_stop() -> None:
-    replace(Trainer, "__init__", lambda init, self, s, make: init(self, dataclasses.replace(s, updates=s.stop), make))
+    replace(Trainer, "__init__", lambda init, self, s, *rest: init(self, dataclasses.replace(s, updates=s.stop), *rest))
 
 
 @fault

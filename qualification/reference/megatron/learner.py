@@ -13,7 +13,7 @@ from megatron.core.optimizer import OptimizerConfig, get_megatron_optimizer
 from megatron.core.optimizer_param_scheduler import OptimizerParamScheduler
 from torch import Tensor, nn
 
-from qualification.reference.learner import LR_FLOOR
+from qualification.reference.learner import lr_floor
 from qualification.reference.megatron import convert
 from qualification.reference.megatron.model import LoopedGPT
 from qualification.reference.model import Actor, Critic
@@ -38,7 +38,7 @@ class MegatronLearner:
         config = OptimizerConfig(
             optimizer=optimizer,
             lr=lr,
-            min_lr=lr * LR_FLOOR,
+            min_lr=lr * lr_floor(settings),
             weight_decay=settings.weight_decay,
             sgd_momentum=settings.momentum,
             clip_grad=settings.max_grad_norm,
@@ -48,9 +48,9 @@ class MegatronLearner:
             part.init_state_fn = part.init_state_fn or _momentum_to_load_into
         self.schedule = OptimizerParamScheduler(
             self.optimizer,
-            init_lr=lr * LR_FLOOR,
+            init_lr=lr * lr_floor(settings),
             max_lr=lr,
-            min_lr=lr * LR_FLOOR,
+            min_lr=lr * lr_floor(settings),
             lr_warmup_steps=settings.warmup_samples,
             lr_decay_steps=max(settings.total_samples, settings.warmup_samples + 1),
             lr_decay_style="linear",

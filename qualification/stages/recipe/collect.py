@@ -11,8 +11,9 @@ from typing import Annotated
 
 import msgspec
 
+from qualification.context import reference
 from qualification.context.session import Session, keep
-from qualification.context.stage import Argv, Entry, Seconds
+from qualification.context.stage import Entry, Seconds
 from qualification.context.subject import Subject
 from qualification.evidence.folder import Recorder
 from qualification.formats import placeholders
@@ -25,12 +26,14 @@ LAUNCHERS = ("sbatch", "srun", "salloc", "torchrun", "ray", "accelerate", "deeps
 # Launch scripts often begin by killing every Python or job in sight. Here that would be someone else's.
 DISARMED = ("pkill", "killall", "scancel", "ssh", "pdsh")
 MAX_LAUNCHES = 1000
+REFERENCE_CALL = "qualification.reference.main.train"
 
 Value = bool | int | float | str
 
 
 class Config(Entry, frozen=True, kw_only=True):
-    command: Argv
+    command: tuple[str, ...] = ()
+    campaign: str = ""
     timeout: Seconds = 120
     intercept: Annotated[str, msgspec.Meta(min_length=1)] | tuple[str, ...] = ()
     launcher: str = ""
@@ -40,15 +43,21 @@ class Config(Entry, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         placeholders.check("command", self.command, {"python": "", "out": ""})
+        if bool(self.command) == bool(self.campaign):
+            raise ValueError("missing key `command` (or name an objective of the `campaign`, but not both)")
         if not self.expect and not self.expect_env:
             raise ValueError("give `expect` or `expect_env`, or there is nothing to hold the launch against")
         if not all(re.fullmatch(r"\w[\w.+-]*", name) for name in self.intercepted):
             raise ValueError("`intercept` takes names of programs (srun) and of Python calls (ray.init)")
 
     @property
+    def natural_name(self) -> str:
+        return self.campaign.lower()
+
+    @property
     def intercepted(self) -> tuple[str, ...]:
         own = (self.intercept,) if isinstance(self.intercept, str) else self.intercept
-        return tuple(dict.fromkeys((*LAUNCHERS, *own)))
+        return tuple(dict.fromkeys((*LAUNCHERS, *own, *[REFERENCE_CALL] * bool(self.campaign))))
 
     @property
     def calls(self) -> list[str]:
@@ -56,7 +65,10 @@ class Config(Entry, frozen=True, kw_only=True):
 
 
 def describe(config: Config, subject: Subject) -> list[str]:
-    line = shlex.join(placeholders.fill_all(config.command, {"python": subject.python}))
+    line = (
+        shlex.join(placeholders.fill_all(config.command, {"python": subject.python}))
+        or f"the campaign's {config.campaign}"
+    )
     return [f"{line}    (intercepting {', '.join(config.intercepted)})"]
 
 
@@ -79,7 +91,10 @@ def collect(config: Config, session: Session, out: Recorder) -> None:
         # As bash functions too, which win even after a script has put something else first on the PATH.
         env[f"BASH_FUNC_{name}%%"] = f'() {{ {shlex.quote(str(programs / name))} "$@"; }}'
     values = {"python": session.subject.python, "out": session.scratch()}
-    command = session.command(placeholders.fill_all(config.command, values), config.timeout, env)
+    if config.campaign:
+        reference.stage(session.shared)
+    argv = placeholders.fill_all(config.command, values) or session.campaign_commands[config.campaign.lower()]
+    command = session.command(argv, config.timeout, env)
     ended = session.launcher.run(command)
     files = sorted(seen.glob("*.json"))[:MAX_LAUNCHES]
     launches = [msgspec.convert(json.loads(read_bytes(path), parse_constant=str), Launch) for path in files]

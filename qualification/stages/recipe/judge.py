@@ -51,6 +51,8 @@ def _mentions(name: str, launch: Launch) -> dict[str, str]:
     names = QUANTITIES.get(quantity, (normalised(name),))
     found = {key: value for key, value in settings.items() if any(f".{key}".endswith(f".{known}") for known in names)}
     if quantity == "precision":
+        if len(found) > 1:  # Switched off, it leaves the precision to another option.
+            found = {key: value for key, value in found.items() if "mixed" not in key or value.lower() not in _FALSE}
         found |= {flag: flag for flag in ("fp32", "bf16", "fp16") if settings.get(flag, "false").lower() not in _FALSE}
     return found
 

@@ -39,7 +39,7 @@ RESUME = '[[resume]]\ntrain = ["t", "{out}", "{stop}"]\nresume = ["t", "{out}"]\
         ('[[imports]]\nmodule = "a b"', "not a valid name"),
         ('[[recipe]]\ncommand = ["x"]', "give `expect`"),
         ('[native]\ngpu = "h100"', "sm_90"),
-        ("[campaign]", "no `campaign` stage"),
+        ("[campaign]\nmodel = 'a/b'\nrevision = 'main'", "40 hex digits"),
         ("format = 2", "needs a newer qualify"),
         ("[deps", "not valid TOML"),
         ("a = " + "[" * 5000, "nested too deeply"),
@@ -78,7 +78,7 @@ def test_stages_are_selected_by_name_or_group():
     plan = plans.parse("[native]\n" + TESTS, "p")
     assert plans.select(plan, []) == plans.select(plan, ["CPU"]) == ["tests", "native"]
     assert plans.select(plan, ["native", "deps"]) == ["deps", "native"]
-    for word, message in (("sources", "no defaults"), ("natve", "did you mean `native`"), ("gpu", "no `campaign`")):
+    for word, message in (("sources", "no defaults"), ("natve", "did you mean `native`")):
         with pytest.raises(PlanError, match=message):
             plans.select(plan, [word])
     with pytest.raises(PlanError, match="nothing would be checked"):

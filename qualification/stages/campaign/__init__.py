@@ -1,0 +1,13 @@
+"""The resume check end to end, on real weights and GPUs: on this host, on Ray or on SLURM.
+
+`collect` prepares a folder that every node can reach (state.py). A conductor hands its phases to `worker` processes on
+the nodes, which read the checkpoints there. Only their records come back.
+"""
+
+from qualification.context.stage import Stage
+from qualification.stages.campaign import collect, judge, preflight
+from qualification.stages.campaign.config import Config
+
+STAGE = Stage(
+    Config, collect.collect, judge.judge, collect.describe, preflight.check_inputs, single=True, defaults=(Config(),)
+)

@@ -1,0 +1,213 @@
+"""A campaign as a SLURM job: Ray in component 0, and a component for each service after it."""
+
+import contextlib
+import os
+import secrets
+import shlex
+import socket
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from qualification.context.session import Shell
+from qualification.findings import count
+from qualification.formats import atomic
+from qualification.launch import slurm
+from qualification.launch.slurm import Component, SlurmError
+from qualification.stages.campaign import conductor, services, state
+from qualification.stages.campaign.config import Config
+from qualification.stages.campaign.services import Instance
+from qualification.stages.campaign.state import Blocked, Job, Sitting
+
+RAY_SECONDS = 600
+# SLURM ends the job at its limit, and may take this long over it.
+OVERTIME_SECONDS = 900
+DRIVER = "conductor"
+
+
+def components(config: Config, name: str) -> list[Component]:
+    site = config.slurm
+    common = [f"--{key}={value}" for key, value in (("account", site.account), ("partition", site.partition)) if value]
+    common += ["--exclusive", "--mem=0", *site.options]
+    first = Component(
+        name, site.nodes, site.gpus_per_node, [*common, *[f"--segment={site.segment}"] * bool(site.segment)]
+    )
+    return [
+        first,
+        *(
+            Component(f"{name}-{own.name}", own.service.nodes, own.service.gpus_per_node, common)
+            for own in services.instances(config)
+        ),
+    ]
+
+
+def total_gpus(config: Config) -> int:
+    return sum(part.nodes * part.gpus_per_node for part in components(config, ""))
+
+
+def time_limit(config: Config, hours_left: float) -> int:
+    """In minutes. SLURM itself then holds the job to the cap, whatever becomes of the harness."""
+    return int(min(slurm.minutes(config.slurm.time), 60 * hours_left / max(total_gpus(config), 1)))
+
+
+def shape(config: Config) -> str:
+    site, nodes = config.slurm, sum(part.nodes for part in components(config, ""))
+    parts = [f"{site.training_nodes} training and {site.rollout_nodes} rollout nodes"]
+    parts += [f"{own.count} x {own.name} on {count(own.nodes, 'node')}" for own in config.services]
+    return f"{count(nodes, 'node')}, {count(total_gpus(config), 'GPU')}: {'; '.join(parts)}"
+
+
+def script(job: Job, sitting: object) -> str:
+    return f"#!/bin/sh\nexec {shlex.join(job.worker('allocation', sitting))}\n"
+
+
+def steps(job: Job, sitting: object, head: str, address: str, running: Sequence[Instance]) -> dict[str, list[str]]:
+    """What runs inside the job, in order. Containers see the campaign's own folders under their usual paths."""
+    site, group = job.config.slurm, 0 if running else None
+    masters = [f"SLURM_MASTER_NODE_HET_GROUP_{number}" for number in range(len(running) + 1)]
+    names = [*job.secrets, *job.env, *masters, *services.environment(running)]
+    model = Path(job.model)
+    # A Hub snapshot's files are links into the folder two above it.
+    folders = [
+        job.folder,
+        job.cwd,
+        job.prompts,
+        str(model.parents[1]) if model.parent.name == "snapshots" else job.model,
+    ]
+    mounts = [*(f"{folder}:{folder}" for folder in dict.fromkeys(folders) if folder), *site.mounts]
+    ray = [
+        job.python,
+        "-m",
+        "ray.scripts.scripts",
+        "start",
+        "--block",
+        "--disable-usage-stats",
+        f"--num-gpus={site.gpus_per_node}",
+    ]
+    ray += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
+
+    def on_ray_nodes(nodes: int, *more: str) -> list[str]:
+        return slurm.srun(group, nodes, site.container, mounts, names, *more)
+
+    found = {
+        own.name: slurm.srun(own.group, own.service.nodes, own.service.container, own.service.mounts, names)
+        + own.argv(job.python)
+        for own in running
+    }
+    found["ray-head"] = [
+        *on_ray_nodes(1, f"--nodelist={head}"),
+        *ray,
+        "--head",
+        f"--port={site.ray_port}",
+        "--include-dashboard=false",
+    ]
+    if site.nodes > 1:
+        found["ray-workers"] = [
+            *on_ray_nodes(site.nodes - 1, f"--exclude={head}"),
+            *ray,
+            f"--address={address}:{site.ray_port}",
+        ]
+    found[DRIVER] = on_ray_nodes(1, f"--nodelist={head}") + job.worker("conduct", sitting, f"{address}:{site.ray_port}")
+    return found
+
+
+def describe(job: Job) -> list[str]:
+    config = job.config
+    limit = time_limit(config, config.max_gpu_hours or float("inf"))
+    argv = slurm.sbatch(components(config, "qualify-<id>"), limit, job.path / "slurm-1.log", job.path / "job-1.sh")
+    inside = steps(job, 1, "<head>", "<head address>", services.instances(config, lambda group: f"<master {group}>"))
+    lines = [f"{shape(config)}; at most {total_gpus(config) * limit / 60:,.0f} GPU-hours", shlex.join(argv)]
+    return [*lines, *(f"in the job, {name}: {shlex.join(own)}" for name, own in inside.items())]
+
+
+def require_slurm(config: Config, env: Mapping[str, str]) -> None:
+    try:
+        offered = slurm.call(
+            [
+                "sinfo",
+                "--noheader",
+                "--format=%G",
+                *[f"--partition={config.slurm.partition}"] * bool(config.slurm.partition),
+            ],
+            env,
+        )
+    except SlurmError as error:
+        raise Blocked(
+            "no-launcher",
+            "slurm",
+            f"SLURM cannot be reached, so no CUDA device can: {error}",
+            "Run it on a login node.",
+        ) from None
+    if total_gpus(config) and "gpu" not in offered:
+        raise Blocked("no-gpu", "slurm", "CUDA is not available: SLURM has no GPUs in this partition")
+
+
+def submit(job: Job, shell: Shell, say: Callable[[str], None]) -> None:
+    """One job, and another for each that is lost before the campaign has its results."""
+    config, env, records = job.config, shell.subject.env, job.records
+    for earlier in (own for own in state.sittings(records.folder) if own.slurm_name):
+        slurm.Job(earlier.slurm_name, env).cancel()  # Left by a harness that was killed.
+    for _ in range(config.retries + 1):
+        if state.is_finished(job):
+            return
+        if (limit := time_limit(config, conductor.remaining_hours(job))) < 1:
+            raise conductor.over_budget(job)
+        number, ours = state.new_sitting(job), slurm.Job(f"qualify-{secrets.token_hex(6)}", env)
+        out, log, path = (
+            records / state.SITTINGS / str(number),
+            job.path / f"slurm-{number}.log",
+            job.path / f"job-{number}.sh",
+        )
+        atomic.write(path, script(job, number).encode())
+        out.write(
+            "sbatch.txt", shlex.join(argv := slurm.sbatch(components(config, ours.name), limit, log, path)).encode()
+        )
+        out.record(state.SITTING_FILE, Sitting(slurm_name=ours.name))
+        try:
+            with ours.submitted(argv) as identity:
+                out.write("job-id.txt", identity.encode())
+                ended = ours.wait(shell.launcher.check, config.slurm.queue_timeout, 60 * limit + OVERTIME_SECONDS, say)
+        except SlurmError as error:
+            raise Blocked(
+                "refused", "sbatch", "SLURM refused the job", "`--dry-run` prints its command.", str(error)
+            ) from None
+        finally:
+            if log.exists():
+                out.keep_log("slurm.log", log)
+        if not ended:
+            raise Blocked(
+                "queue",
+                f"job {identity}",
+                "the job did not start, or end, in time, and was cancelled",
+                "Raise `queue_timeout`.",
+            )
+        if out.folder.has(state.OBSTACLE_FILE) or out.folder.has(state.DONE_FILE):
+            return
+
+
+def allocation(job: Job, shell: Shell, sitting: int) -> None:
+    """The batch script. It ends as soon as any part of the job does, which frees the rest."""
+    config, out, env = job.config, job.records / state.SITTINGS / str(sitting), os.environ
+    lists = [
+        env.get(f"SLURM_JOB_NODELIST_HET_GROUP_{n}") or env["SLURM_JOB_NODELIST"]
+        for n in range(len(components(config, "")))
+    ]
+    firsts = [next(iter(slurm.addresses(own, env).items())) for own in lists]
+    running, (head, address) = services.instances(config, lambda group: firsts[group][1]), firsts[0]
+    shared = {f"SLURM_MASTER_NODE_HET_GROUP_{n}": own for n, (_, own) in enumerate(firsts)} | services.environment(
+        running
+    )
+    limit = 60 * slurm.minutes(config.slurm.time) + OVERTIME_SECONDS
+
+    def listens() -> bool:
+        with contextlib.suppress(OSError), socket.create_connection((address, config.slurm.ray_port), 5):
+            return True
+        return False
+
+    with conductor.metered(out, lambda: total_gpus(config)), services.background(shell, out) as parts:
+        for name, argv in steps(job, sitting, head, address, running).items():
+            if name == DRIVER:
+                parts.wait_for_health(running)
+            parts.start(name, argv, limit, shared | conductor.RAY_ENV)
+            if name == "ray-head":
+                parts.wait("node", name, listens, RAY_SECONDS)
+        parts.wait_for_an_end()

@@ -1,0 +1,178 @@
+"""Prepares the campaign's folder, has its launcher run what is not yet done, and copies the records into the bundle."""
+
+import contextlib
+import json
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from qualification.context.session import Session
+from qualification.context.subject import Interpreter, Subject
+from qualification.evidence.folder import Recorder, to_json
+from qualification.formats import atomic
+from qualification.formats.hashing import cores
+from qualification.launch.command import PROBES
+from qualification.resumption.contract import contract_for
+from qualification.stages.campaign import batch, commands, inputs, preflight, services, state, step, survey
+from qualification.stages.campaign.conductor import RAY_ENV, Conductor
+from qualification.stages.campaign.config import Config
+from qualification.stages.campaign.services import Background
+from qualification.stages.campaign.state import Blocked, Job, Needs
+
+DEFAULT_WORK = ".qualify-campaigns"
+KEPT_FILE = "kept.json"
+# Services and an embedded Ray end with the campaign; this is only the deadline that everything has.
+BACKGROUND_SECONDS = 30 * 24 * 3600
+
+
+def _job(
+    config: Config, subject: Subject, interpreter: Interpreter, folder: Path, model: str, prompts: str, needs: Needs
+) -> Job:
+    env = (commands.DETERMINISTIC if config.device == "cuda" else {}) | {
+        name: value for name, value in subject.own_env.items() if name not in subject.secrets
+    }
+    places = (str(folder), config, sys.executable, subject.python, str(subject.cwd))
+    return Job(
+        state.FORMAT, *places, env, list(subject.secrets), model, prompts, needs, interpreter, subject.fresh_caches
+    )
+
+
+def command_of(
+    config: Config, python: str, shared: Path, objective: str, out: Path, start: int, stop: int
+) -> list[str]:
+    """With the model and the prompts as the plan names them."""
+    check = commands.check_to_run(config, objective, config.model, config.prompts, config.distinct_gpus)
+    return contract_for(check, shared).command(python, out, start, stop)
+
+
+def describe(config: Config, subject: Subject) -> list[str]:
+    folder = Path("<work>")
+    job = _job(config, subject, Interpreter("", "", (), {}, "", ()), folder, config.model, config.prompts, Needs())
+    lines = ["a CPU rehearsal, which says nothing about GPUs"] * (config.device == "cpu")
+    lines += [f"fetch {config.model} at {config.revision}"] * bool(config.revision)
+    lines += [f"set {shlex.join(f'{name}={value}' for name, value in job.env.items())}"] * bool(job.env)
+    if config.launcher == "slurm":
+        lines += batch.describe(job)
+    else:
+        lines += [f"on Ray, {config.ray.address or 'embedded'}"] * (config.launcher == "ray")
+        lines += [f"service {own.name}: {shlex.join(own.argv(subject.python))}" for own in services.instances(config)]
+    spans = {
+        "continuous, control": (0, config.updates),
+        "split": (0, config.split),
+        "resumed, dye": (config.split, config.updates),
+    }
+    for objective in config.names:
+        for name, span in spans.items():
+            lines.append(
+                f"{objective}, {name}: {shlex.join(command_of(config, subject.python, folder, objective, folder / '<arm>', *span))}"
+            )
+    return lines
+
+
+def collect(config: Config, session: Session, out: Recorder) -> None:
+    try:
+        _campaign(config, session, out)
+    except Blocked as blocked:
+        out.record(state.OBSTACLE_FILE, blocked.obstacle)
+
+
+def _campaign(config: Config, session: Session, out: Recorder) -> None:
+    root = (session.base / Path(config.work or DEFAULT_WORK).expanduser()).absolute()
+    on_this_host = config.launcher != "slurm" and not config.ray.address
+    here = survey.look(session, root, [], config.device == "cuda" and on_this_host)
+    if on_this_host:
+        preflight.require_gpus(config, [here])
+    elif config.launcher == "slurm":
+        batch.require_slurm(config, session.subject.env)
+    preflight.packages(config, session.interpreter)
+    model = preflight.model_folder(config, session, out / "fetch")
+    prompts = str((session.base / Path(config.prompts).expanduser()).absolute()) if config.prompts else ""
+    needs = preflight.needs(config, model)
+    out.record(state.INPUTS_FILE, given := inputs.fingerprint(config, session, model, prompts))
+    job = _job(config, session.subject, session.interpreter, root / given.digest[:16], model, prompts, needs)
+    if job.path.exists():  # What is on the disk already counts towards what it needs.
+        job = _job(
+            config,
+            session.subject,
+            session.interpreter,
+            job.path,
+            model,
+            prompts,
+            Needs(0, needs.memory, needs.gpu_memory, needs.engine_memory),
+        )
+    preflight.require_disk(job.needs, here)
+    with _opened(job):
+        try:
+            if config.launcher == "slurm":
+                batch.submit(job, session, session.say)
+            elif not state.is_finished(job):
+                _sit_here(job, session)
+        finally:
+            _gather(job, out)
+        if state.is_finished(job):
+            _retire(job, out)
+
+
+@contextlib.contextmanager
+def _opened(job: Job) -> Iterator[None]:
+    with state.held(job.path / "campaign.lock", 0) as free:
+        if not free:
+            raise Blocked("running", job.folder, "another run of this same campaign is going on")
+        job.path.chmod(0o700)  # Its logs are not redacted yet.
+        (job.path / ".gitignore").write_text("*\n")
+        (job.path / ".campaigns").touch()
+        atomic.write(job.path / state.JOB_FILE, to_json(job))
+        step.stage_shared_files(job)
+        yield
+
+
+def _sit_here(job: Job, session: Session) -> None:
+    config, sitting = job.config, state.new_sitting(job)
+    running, out = services.instances(config), job.records / state.SITTINGS / str(sitting)
+    # The conductor's commands mostly wait, so --jobs does not count them.
+    session.launcher.allow(len(config.names))
+    with (
+        tempfile.TemporaryDirectory(prefix="ray-", ignore_cleanup_errors=True) as scratch,
+        services.background(session, out) as parts,
+    ):
+        for own in running:
+            if own.is_healthy():
+                raise Blocked("service", own.name, f"something else already answers on port {own.port}")
+            parts.start(own.name, own.argv(job.python), BACKGROUND_SECONDS)
+        address, env = config.ray.address, services.environment(running)
+        if config.launcher == "ray" and not address:
+            env |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # Despite its name, this keeps Ray on loopback.
+            address = _embedded_ray(job, parts, Path(scratch), env)
+        parts.wait_for_health(running)
+        env |= {"RAY_ADDRESS": address} if address else {}
+        Conductor(job, session, sitting, address, env, session.say).conduct(config.ray.nodes, metering=True)
+
+
+def _embedded_ray(job: Job, parts: Background, scratch: Path, env: dict[str, str]) -> str:
+    request = {"address_file": str(scratch / "address"), "folder": str(scratch), "cpus": max(cores(), 2)}
+    (scratch / "request.json").write_text(json.dumps(request))
+    argv = [job.python, "-B", str(PROBES / "call.py"), "on_ray", str(scratch / "request.json"), os.devnull]
+    parts.start("ray", argv, BACKGROUND_SECONDS, RAY_ENV | env)
+    parts.wait("node", "ray", (scratch / "address").exists, batch.RAY_SECONDS)
+    return (scratch / "address").read_text()
+
+
+def _gather(job: Job, out: Recorder) -> None:
+    for path in sorted(job.records.path.rglob("*")):
+        if path.is_file() and not path.is_symlink() and not path.name.startswith(".partial"):
+            out.write(str(path.relative_to(job.records.path)), path.read_bytes())
+
+
+def _retire(job: Job, out: Recorder) -> None:
+    """The next run starts anew. The checkpoints of an objective that did not pass stay, to be looked into."""
+    if any(path.is_dir() for path in (job.path / "checkpoints").iterdir()):
+        out.record(KEPT_FILE, str(job.path.rename(job.path.with_name(f"{job.path.name}-ended-{time.time_ns()}"))))
+    else:
+        shutil.rmtree(job.path, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            job.path.parent.rmdir() if job.path.parent.name == DEFAULT_WORK else None

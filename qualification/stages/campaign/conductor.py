@@ -1,0 +1,167 @@
+"""Hands each objective's steps to workers, one after another, and objectives side by side. It keeps the budget."""
+
+import contextlib
+import os
+import queue
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from qualification.context import exits
+from qualification.context.session import Shell
+from qualification.evidence.folder import Recorder
+from qualification.stages.campaign import preflight, state, step, survey, workers
+from qualification.stages.campaign.state import Attempt, Blocked, Job, Node, Sitting
+
+NODES_SECONDS = 1800
+METER_SECONDS = 5
+# A step also copies and reads checkpoints, and the last may run more phases to find a cause.
+STEP_TIMEOUTS = 8
+RAY_ENV = {"RAY_USAGE_STATS_ENABLED": "0"}
+
+
+def remaining_hours(job: Job) -> float:
+    return (job.config.max_gpu_hours or float("inf")) - state.spent(job.records.folder)
+
+
+def over_budget(job: Job) -> Blocked:
+    message = f"the cap of {job.config.max_gpu_hours:g} GPU-hours was reached"
+    return Blocked("budget", "max_gpu_hours", message, "Raise it and run again: the finished phases are kept.")
+
+
+@contextlib.contextmanager
+def metered(sitting: Recorder, gpus: Callable[[], int]) -> Iterator[None]:
+    """Charges the sitting for the GPUs that it holds, as it goes."""
+    stop = threading.Event()
+
+    def charge() -> None:
+        last, spent, going = time.monotonic(), 0.0, True
+        written = last
+        while going:
+            going, now = not stop.wait(0.1), time.monotonic()
+            spent, last = spent + gpus() * (now - last) / 3600, now
+            if not going or now - written > METER_SECONDS:
+                sitting.record(state.SPENT_FILE, spent)
+                written = now
+
+    (thread := threading.Thread(target=charge)).start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+@dataclass
+class Conductor:
+    job: Job
+    shell: Shell
+    sitting: int
+    address: str
+    """Of Ray, or empty for this host alone."""
+    env: Mapping[str, str]
+    say: Callable[[str], None]
+    busy: set[str] = field(default_factory=set)
+
+    @property
+    def out(self) -> Recorder:
+        return self.job.records / state.SITTINGS / str(self.sitting)
+
+    def on_ray(self, argv: list[str], timeout: float, out: Recorder, **more: Any) -> Any:
+        request = {"address": self.address, "argv": argv, "gpus": 0, "secrets": [*self.job.secrets, *self.env], **more}
+        return self.shell.probe("on_ray", request, timeout, out, {**RAY_ENV, **self.env})
+
+    def look_around(self, expected: int) -> tuple[list[Node], Mapping[str, int]]:
+        job = self.job
+        if not self.address:
+            node = survey.look(self.shell, job.path, [], job.config.device == "cuda")
+            (self.out / state.NODES).record("local.json", node)
+            return [node], {"cpus": node.cores, "gpus": len(node.gpus)}
+        self.say("waiting for the nodes")
+        log = self.out / "survey"
+        answer = self.on_ray(
+            job.worker("survey", self.sitting), min(NODES_SECONDS, job.config.timeout), log, nodes=expected
+        )
+        folder = self.out.folder / state.NODES
+        if not answer or not all(folder.has(f"{name}.json") for name in answer["nodes"]):
+            hint = f"{expected} must join in time, and each needs qualify's interpreter and {job.folder} under the same paths."
+            raise Blocked(
+                "node",
+                self.address,
+                "not every node of the Ray cluster answered",
+                hint,
+                exits.last_lines(log.folder, 3),
+            )
+        return [folder.read(f"{name}.json", Node) for name in answer["nodes"]], answer
+
+    def conduct(self, expected_nodes: int, metering: bool) -> None:
+        """Raises Blocked if nothing can start. What happens to a step is in its attempts."""
+        job, config = self.job, self.job.config
+        nodes, resources = self.look_around(expected_nodes)
+        side_by_side, each = preflight.capacity(config, job.needs, nodes, resources)
+        if any(workers.differences(job.interpreter, node) for node in nodes):
+            return  # The judge says so, and nothing is spent on a result that could not count.
+        state.amend(self.out, state.SITTING_FILE, Sitting, side_by_side=side_by_side, gpus_each=each)
+        visible = self.shell.subject.env.get(
+            "CUDA_VISIBLE_DEVICES", ",".join(map(str, range(resources["gpus"])))
+        ).split(",")
+        seats: queue.SimpleQueue[str] = queue.SimpleQueue()
+        for seat in range(side_by_side):
+            seats.put(",".join(visible[seat * each : (seat + 1) * each]) * (config.device == "cuda"))
+
+        def work(objective: str) -> None:
+            devices, losses = seats.get(), 0
+            try:
+                while losses <= config.retries and (name := state.next_step(job.records.folder, objective)):
+                    seconds = remaining_hours(job) * 3600 / (each * side_by_side) if metering else float("inf")
+                    result = self.attempt(objective, name, devices, each, seconds) if seconds > 0 else "over budget"
+                    if result == "over budget":
+                        raise over_budget(job)
+                    losses += {"lost": 1, "interrupted": config.retries + 1}.get(result, 0)
+            finally:
+                seats.put(devices)
+
+        meter = metered(self.out, lambda: each * len(self.busy)) if metering else contextlib.nullcontext()
+        with meter, ThreadPoolExecutor(side_by_side) as pool:
+            for future in [pool.submit(work, objective) for objective in config.names]:
+                future.result()
+
+    def attempt(self, objective: str, name: str, devices: str, gpus: int, budget: float) -> str:
+        job, config = self.job, self.job.config
+        self.shell.launcher.check()
+        earlier = state.attempts(job.records.folder, objective, name)
+        if earlier and (phase := step.phase_of(job, objective, name)) and phase.folder.has():
+            shutil.move(phase.folder.root / phase.folder.name, earlier[-1].root / earlier[-1].name / "phase")
+        out = job.records / state.ATTEMPTS / objective / f"{name}-{len(earlier) + 1}"
+        out.record(state.ATTEMPT_FILE, Attempt(self.sitting))
+        argv, timeout = job.worker("step", objective, name, len(earlier) + 1), min(
+            STEP_TIMEOUTS * config.timeout, budget
+        )
+        self.say(f"{objective}: {name}")
+        self.busy.add(objective)
+        started, result = time.monotonic(), Attempt(self.sitting, "interrupted")
+        try:
+            if self.address:
+                reserved = 0 if config.is_reference or config.uses_ray or config.device == "cpu" else gpus
+                self.on_ray(argv, timeout, out, gpus=reserved)
+            else:
+                env = {
+                    **os.environ,
+                    **{n: v for n, v in self.shell.subject.env.items() if n in job.secrets},
+                    **self.env,
+                }
+                command = self.shell.command(argv, timeout)
+                self.shell.run(replace(command, env=env | {"CUDA_VISIBLE_DEVICES": devices}), out)
+            spent = time.monotonic() - started >= budget
+            result = Attempt(self.sitting, "over budget" if spent else "lost", exits.last_lines(out.folder, 2))
+        finally:
+            self.busy.discard(objective)
+            out.record(
+                state.ATTEMPT_FILE,
+                result := out.folder.read(state.DONE_FILE, Attempt) if out.folder.has(state.DONE_FILE) else result,
+            )
+        return result.outcome

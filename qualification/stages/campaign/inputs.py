@@ -1,0 +1,114 @@
+"""Everything that a campaign's result depends on, as one digest. An interrupted one continues only under the same."""
+
+import hashlib
+import itertools
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from urllib.parse import unquote, urlparse
+
+import msgspec
+
+from qualification.context import reference
+from qualification.context.session import Session
+from qualification.evidence.folder import to_json
+from qualification.formats.hashing import sha256_file, sha256_files
+from qualification.formats.text import MIB
+from qualification.stages.campaign.config import Config, Ray, Slurm
+
+MAX_FILES = 200_000
+# What a trainer reads, as opposed to the logs that it may write beside them.
+_SOURCES = (
+    ".py",
+    ".sh",
+    ".toml",
+    ".yaml",
+    ".yml",
+    ".json",
+    ".jsonl",
+    ".cfg",
+    ".so",
+    ".parquet",
+    ".jinja",
+    ".safetensors",
+)
+_NOT_INPUTS = ("pyvenv.cfg", "conda-meta", "subject.json", "SHA256SUMS", ".campaigns")
+
+
+class Inputs(msgspec.Struct, frozen=True):
+    digest: str
+    data: dict[str, str]
+    """The hashes of the model's files and the prompts."""
+
+
+def _sources(root: Path) -> Iterator[str]:
+    for folder, children, names in os.walk(root):
+        if folder != str(root) and any(name in _NOT_INPUTS for name in (*children, *names)):
+            children.clear()
+            continue
+        children[:] = sorted(
+            name for name in children if not name.startswith(".") and name not in ("__pycache__", "wandb")
+        )
+        yield from (os.path.join(folder, name) for name in sorted(names) if name.endswith(_SOURCES))
+
+
+def _stamp(path: str) -> str:
+    """A plan counts by its settings, some of which may change, and not by its text."""
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return ""
+    if (status := os.stat(path)).st_size > MIB:
+        return f"{path} {status.st_size} {status.st_mtime_ns}"
+    is_plan = path.endswith(".toml") and b"[campaign" in Path(path).read_bytes().lower()
+    return "" if is_plan else f"{path} {sha256_file(path)}"
+
+
+def _named_files(config: Config, session: Session) -> Iterable[str]:
+    words = [*config.train, *config.resume, *config.args, *(word for own in config.services for word in own.command)]
+    paths = [os.path.join(session.subject.cwd, word.rpartition("=")[2]) for word in words if "\0" not in word]
+    return (
+        [*paths, shutil.which(config.train[0], path=session.subject.env.get("PATH")) or ""] if config.train else paths
+    )
+
+
+def fingerprint(config: Config, session: Session, model: str, prompts: str) -> Inputs:
+    data = [
+        *(path for path in (sorted(Path(model).iterdir()) if model else ()) if path.is_file()),
+        *[Path(prompts)] * bool(prompts),
+    ]
+    hashes = dict(zip((path.name for path in data), sha256_files(data), strict=True))
+    installed = session.interpreter.installed()
+    editable = [
+        d.direct_url.get("url", "") for d in installed.values() if d.direct_url.get("dir_info", {}).get("editable")
+    ]
+    roots = [reference.STACK.parent]
+    if not config.is_reference or ":" in config.reward:
+        roots += [session.subject.cwd, *(Path(unquote(urlparse(url).path)) for url in editable)]
+        roots += [
+            session.subject.cwd / entry
+            for entry in session.subject.env.get("PYTHONPATH", "").split(os.pathsep)
+            if entry
+        ]
+    files = list(
+        itertools.islice(
+            itertools.chain(_named_files(config, session), *map(_sources, dict.fromkeys(roots))), MAX_FILES
+        )
+    )
+    # How long, where and how often it may run does not change what it computes.
+    shape = Slurm(
+        config.slurm.training_nodes,
+        config.slurm.rollout_nodes,
+        config.slurm.gpus_per_node,
+        container=config.slurm.container,
+    )
+    free = {"timeout": 1, "retries": 0, "max_gpu_hours": None, "side_by_side": None, "disk_gib": 0, "memory_gib": 0}
+    parts = [
+        msgspec.structs.replace(config, **free, ray=Ray(), slurm=shape),
+        {name: value for name, value in session.subject.own_env.items() if name not in session.subject.secrets},
+        [session.subject.python, str(session.subject.cwd), session.interpreter.markers["python_full_version"]],
+        {name: (found.version, found.direct_url) for name, found in sorted(installed.items())},
+        hashes,
+        list(filter(None, map(_stamp, files))) if len(files) < MAX_FILES else secrets.token_hex(),
+    ]
+    return Inputs(hashlib.sha256(to_json(parts)).hexdigest(), hashes)

@@ -1,0 +1,142 @@
+"""The campaign's verdicts: one for the campaign itself, and one for each objective.
+
+An objective passes only if every step finished, the resume check passes on their records, and each ran where the plan says.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from qualification.context.subject import SUBJECT_FILE, Interpreter
+from qualification.evidence.folder import Folder
+from qualification.findings import Finding, Outcome, Verdict, count, incomplete, note
+from qualification.resumption import judge as resumption
+from qualification.resumption.records import CONTINUOUS, CONTROL, Arm
+from qualification.stages.campaign import measures, state, workers
+from qualification.stages.campaign.collect import KEPT_FILE
+from qualification.stages.campaign.config import Config
+from qualification.stages.campaign.inputs import Inputs
+from qualification.stages.campaign.state import Attempt, Node, Obstacle, Sitting, Worker
+
+CONTINUE = "Run it again with the same inputs, and it continues from the finished phases."
+SIGNAL = (
+    "Use prompts that the model gets right only some of the time, so that rewards differ within a group."
+    " More `response_tokens`, a larger `group_size` or a graded `reward` also help."
+)
+_NO_BATCH = "the rewards within every group are equal"
+
+
+def judge(config: Config, folder: Folder) -> Outcome:
+    label = "CPU rehearsal: " * (config.device == "cpu")
+    facts: dict[str, Any] = {"device": config.device, "launcher": config.launcher, "rehearsal": config.device == "cpu"}
+    sittings = state.numbered(folder / state.SITTINGS)
+    findings = [_obstacle(own) for own in (folder, *sittings[-1:]) if own.has(state.OBSTACLE_FILE)]
+    if not sittings:
+        return Outcome(findings, facts=facts)
+    qualified = Folder(folder.root).read(SUBJECT_FILE, Interpreter)
+    nodes = [[(own / state.NODES).read(name, Node) for name in (own / state.NODES).children()] for own in sittings]
+    findings += workers.environment(qualified, nodes[-1])
+    if folder.has(KEPT_FILE):
+        findings.append(
+            note("campaign.kept", folder.read(KEPT_FILE, str), "the checkpoints of what did not pass were kept")
+        )
+    parts = {name: _objective(config, folder, name, qualified, facts, label) for name in config.names}
+    started = {name: part for name, part in parts.items() if (folder / state.ATTEMPTS).has(name) or not findings}
+    hours = f"{state.spent(folder):.3g} {'stand-in ' * bool(label)}GPU-hours"
+    coverage = (
+        f"{label}{config.launcher}, {count(max(map(len, nodes)), 'node')}, {count(len(sittings), 'sitting')}, {hours}"
+    )
+    # An obstacle that was waived must not leave a pass for the objectives that it kept from starting.
+    complete = len(started) == len(parts)
+    return Outcome(parts={config.name: Outcome(findings, coverage * complete, facts), **started})
+
+
+def _obstacle(folder: Folder) -> Finding:
+    own = folder.read(state.OBSTACLE_FILE, Obstacle)
+    return incomplete(f"campaign.{own.rule}", own.where, own.message, actual=own.detail, hint=own.hint)
+
+
+def _attempt(folder: Folder) -> Attempt:
+    return folder.read(state.DONE_FILE if folder.has(state.DONE_FILE) else state.ATTEMPT_FILE, Attempt)
+
+
+def _history(folder: Folder, name: str) -> Iterator[Finding]:
+    waiting = state.next_step(folder, name)
+    for step in state.STEPS:
+        tries = state.attempts(folder, name, step)
+        if step == waiting:
+            last = _attempt(tries[-1]) if tries else Attempt(0, "interrupted")
+            lost = last.outcome in ("lost", "running")
+            what = (
+                f"was lost in {count(len(tries), 'try', 'tries')}"
+                if lost
+                else "did not finish" if tries else "did not start"
+            )
+            place = tries[-1].name if tries else folder.name
+            yield incomplete(
+                f"campaign.{'lost' if lost else 'unfinished'}",
+                place,
+                f"the step `{step}` {what}",
+                actual=last.detail,
+                hint=CONTINUE,
+            )
+        elif len(tries) > 1:
+            earlier = ", ".join(_attempt(own).outcome.replace("running", "lost") for own in tries[:-1])
+            yield note(
+                "campaign.retried",
+                tries[0].name,
+                f"the step `{step}` took {len(tries)} tries ({earlier}); all are kept",
+            )
+
+
+def _reworded(finding: Finding) -> Finding:
+    if finding.rule == "resume.branch-unreached":  # With one step per rollout, no clip can act.
+        return msgspec.structs.replace(finding, verdict=Verdict.PASS)
+    if finding.rule == "resume.crashed" and _NO_BATCH in finding.actual:
+        return incomplete("resume.no-learning", finding.where, _NO_BATCH, hint=SIGNAL)
+    return msgspec.structs.replace(finding, hint=SIGNAL) if finding.rule == "resume.no-learning" else finding
+
+
+def _objective(
+    config: Config, folder: Folder, name: str, qualified: Interpreter, facts: dict[str, Any], label: str
+) -> Outcome:
+    findings = list(_history(folder, name))
+    finished = {
+        step: state.attempts(folder, name, step)[-1]
+        for step in state.STEPS
+        if state.outcome(folder, name, step) in ("done", "crashed")
+    }
+    nodes = [own.read(state.NODE_FILE, Node) for own in finished.values()]
+    seen = {step: own.read(state.WORKERS_FILE, list[Worker]) for step, own in finished.items() if step != "examine"}
+    findings += workers.environment(qualified, [*nodes, *(worker for own in seen.values() for worker in own)])
+    if state.next_step(folder, name):
+        return Outcome(findings, facts=facts)
+    records = folder / state.OBJECTIVES / name
+    check = resumption.judge(config.check_of(name), records)
+    crashed = "examine" not in finished
+    findings += (_reworded(finding) for finding in check.findings if not (crashed and finding.rule == "resume.not-run"))
+    facts = check.facts | facts
+    if crashed or not check.coverage:
+        return Outcome(findings, facts=facts)
+    used = [
+        (folder / state.SITTINGS / str(_attempt(own).sitting)).read(state.SITTING_FILE, Sitting)
+        for own in finished.values()
+    ]
+    trained = {
+        step: own for step, own in seen.items() if step != "dye"
+    }  # A trainer may refuse the dye before it starts.
+    findings += workers.devices(
+        config, trained, config.distinct_gpus and all(sitting.gpus_each > 1 for sitting in used)
+    )
+    apart, gpus = all(map(workers.are_apart, trained.values())), set().union(*map(workers.uuids, trained.values()))
+    limits = list(facts.get("not_shown", ()))
+    limits += ["Distinct training and rollout GPUs were not shown."] * (not apart)
+    limits += ["Offload was not exercised."] * (config.offload and bool(label))
+    limits += ["The campaign trained the tiny fixture, not real weights."] * (config.is_reference and not config.model)
+    arms = [Arm(records, arm, (), config.updates) for arm in (CONTINUOUS, CONTROL)]
+    data = folder.read(state.INPUTS_FILE, Inputs).data
+    facts |= {"gpus": len(gpus), "not_shown": limits, "real_weights": bool(config.model)}
+    facts["measures"] = measures.facts(config, data, arms, nodes[:2], seen, used[0].side_by_side)
+    where = f"on {count(len(gpus), 'GPU')}{', training and rollout apart' * apart}: " * (not label)
+    return Outcome(findings, f"{label}{where}{check.coverage}", facts)

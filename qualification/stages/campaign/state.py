@@ -1,0 +1,211 @@
+"""A campaign's folder, on a file system that every node shares. It outlives an interrupted run.
+
+job.json                               what to do
+records/                               becomes the stage's folder in the bundle
+  objectives/OBJECTIVE/                the resume check's own records
+  attempts/OBJECTIVE/STEP-N/           every try of every step, whether or not it ended
+  sittings/N/                          each time that resources were held: nodes, services, the SLURM job
+checkpoints/OBJECTIVE/
+"""
+
+import contextlib
+import fcntl
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+from qualification.context.subject import Interpreter
+from qualification.evidence.folder import Folder, Recorder
+from qualification.evidence.secrets import Redactor
+from qualification.stages.campaign.config import Config
+
+FORMAT = 1
+JOB_FILE, ATTEMPT_FILE, DONE_FILE, SITTING_FILE = "job.json", "attempt.json", "done.json", "sitting.json"
+NODE_FILE, WORKERS_FILE, INPUTS_FILE = "node.json", "workers.json", "inputs.json"
+OBJECTIVES, ATTEMPTS, SITTINGS, NODES = "objectives", "attempts", "sittings", "nodes"
+SPENT_FILE, OBSTACLE_FILE = "gpu-hours.json", "obstacle.json"
+STEPS = ("continuous", "control", "split", "resumed", "dye", "examine")
+
+T = TypeVar("T")
+
+
+class Needs(msgspec.Struct, frozen=True):
+    """Of one objective, in bytes."""
+
+    disk: int = 0
+    memory: int = 0
+    gpu_memory: int = 0
+    engine_memory: int = 0
+
+
+class Job(msgspec.Struct, frozen=True):
+    """It holds no secret's value. Those travel in the environment, and `secrets` names them."""
+
+    format: int
+    folder: str
+    config: Config
+    harness: str
+    python: str
+    cwd: str
+    env: dict[str, str]
+    secrets: list[str]
+    model: str
+    prompts: str
+    needs: Needs
+    interpreter: Interpreter
+    fresh_caches: bool
+
+    @property
+    def path(self) -> Path:
+        return Path(self.folder)
+
+    @property
+    def records(self) -> Recorder:
+        """The real redactor comes later, on the way into the bundle."""
+        return Recorder(Folder(self.path / "records"), Redactor())
+
+    def worker(self, *arguments: object) -> list[str]:
+        return [self.harness, "-P", "-m", "qualification.stages.campaign.worker", self.folder, *map(str, arguments)]
+
+
+class Gpu(msgspec.Struct, frozen=True):
+    uuid: str
+    name: str
+    bytes: int
+    peak_bytes: int = 0
+
+
+class Node(msgspec.Struct, frozen=True):
+    host: str
+    pid: int
+    python: str
+    packages: dict[str, str]
+    processor: str
+    cores: int
+    memory: int
+    disk: int
+    missing: list[str]
+    driver: str = ""
+    gpus: list[Gpu] = []
+    why: str = ""
+    """Why there is no GPU."""
+
+
+class Pause(msgspec.Struct, frozen=True):
+    held: int
+    freed: int
+    before: str
+    after: str
+
+
+class Worker(msgspec.Struct, frozen=True):
+    """What probes/witness.py recorded."""
+
+    role: str
+    host: str
+    pid: int
+    python: str
+    driver: str
+    gpus: list[Gpu]
+    packages: dict[str, str]
+    peak_bytes: int
+    seconds: dict[str, float] = {}
+    offload: list[Pause] = []
+
+
+class Attempt(msgspec.Struct, frozen=True):
+    """`running` is what remains if the conductor itself was lost."""
+
+    sitting: int
+    outcome: Literal["running", "done", "crashed", "lost", "interrupted", "over budget"] = "running"
+    detail: str = ""
+
+
+class Sitting(msgspec.Struct, frozen=True):
+    side_by_side: int = 0
+    gpus_each: int = 0
+    slurm_name: str = ""
+
+
+class Obstacle(msgspec.Struct, frozen=True):
+    """Why a campaign could not start or go on."""
+
+    rule: str
+    where: str
+    message: str
+    hint: str = ""
+    detail: str = ""
+
+
+class Blocked(Exception):
+    def __init__(self, rule: str, where: object, message: str, hint: str = "", detail: str = "") -> None:
+        self.obstacle = Obstacle(rule, str(where), message, hint, detail)
+
+
+def numbered(folder: Folder, prefix: str = "") -> list[Folder]:
+    """The children named PREFIX1, PREFIX2 and so on, in order."""
+    numbers = [
+        int(rest) for name in folder.children() if name.startswith(prefix) and (rest := name[len(prefix) :]).isdigit()
+    ]
+    return [folder / f"{prefix}{number}" for number in sorted(numbers)]
+
+
+def attempts(records: Folder, objective: str, step: str) -> list[Folder]:
+    return [own for own in numbered(records / ATTEMPTS / objective, f"{step}-") if own.has(ATTEMPT_FILE)]
+
+
+def sittings(records: Folder) -> list[Sitting]:
+    return [own.read(SITTING_FILE, Sitting) for own in numbered(records / SITTINGS) if own.has(SITTING_FILE)]
+
+
+def spent(records: Folder) -> float:
+    return sum(own.read(SPENT_FILE, float) for own in numbered(records / SITTINGS) if own.has(SPENT_FILE))
+
+
+def outcome(records: Folder, objective: str, step: str) -> str:
+    """Of the step's last try. A worker that finished is believed, even if the conductor did not live to hear it."""
+    if not (tries := attempts(records, objective, step)):
+        return ""
+    return tries[-1].read(DONE_FILE if tries[-1].has(DONE_FILE) else ATTEMPT_FILE, Attempt).outcome
+
+
+def next_step(records: Folder, objective: str) -> str | None:
+    """None once the objective has its result. A crash is a result, and is never tried again."""
+    waiting = next((step for step in STEPS if outcome(records, objective, step) != "done"), None)
+    return None if waiting and outcome(records, objective, waiting) == "crashed" else waiting
+
+
+def is_finished(job: Job) -> bool:
+    return not any(next_step(job.records.folder, objective) for objective in job.config.names)
+
+
+def new_sitting(job: Job) -> int:
+    number = len(numbered(job.records.folder / SITTINGS)) + 1
+    (job.records / SITTINGS / str(number)).record(SITTING_FILE, Sitting())
+    return number
+
+
+def amend(out: Recorder, name: str, kind: type[T], **changes: Any) -> None:
+    out.record(name, msgspec.to_builtins(out.folder.read(name, kind)) | changes)
+
+
+@contextlib.contextmanager
+def held(lock: Path, patience: float) -> Iterator[bool]:
+    """Whether no other process has it. A file system without locks has to be trusted."""
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    deadline, free = time.monotonic() + patience, True
+    with lock.open("a") as file:
+        while True:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if free := time.monotonic() < deadline:
+                    time.sleep(0.1)
+                    continue
+            except OSError:
+                pass
+            break
+        yield free

@@ -1,0 +1,139 @@
+"""Campaigns rehearsed on a real two-node Ray cluster and on real SLURM."""
+
+import json
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+from support import clusters
+from support.campaigns import PHASES, Campaign, ancestor, is_gone
+from support.clusters import until
+from support.project import ROOT, table
+
+pytestmark = pytest.mark.slow
+
+# A small model of the real one's format and vocabulary, written in shards by Transformers.
+SHRINK = """
+import sys, torch, transformers
+config = transformers.AutoConfig.from_pretrained(sys.argv[1])
+config.update(dict(hidden_size=16, intermediate_size=16, num_hidden_layers=1, num_attention_heads=2, num_key_value_heads=1, head_dim=8))
+torch.manual_seed(0)
+transformers.LlamaForCausalLM(config).save_pretrained(sys.argv[2], max_shard_size="1MB")
+"""
+
+
+@pytest.fixture
+def network(project):
+    with clusters.network() as own:
+        project.prefix = own.prefix
+        project.env["TMPDIR"] = str(own.folder)  # Ray's sockets need short paths.
+        yield own
+
+
+def attempts(project, pattern):
+    return [json.loads(path.read_text()) for path in sorted(project.bundle.glob(f"stages/campaign/attempts/{pattern}"))]
+
+
+def test_two_ray_nodes_with_a_lost_node_a_cancellation_and_a_continuation(project, network, frameworks):
+    network.ray_node(frameworks, head=True)
+    network.ray_node(frameworks, head=False)
+    project.env |= clusters.LOOPBACK_RAY
+    (campaign := Campaign(project)).plan(launcher="ray", ray={"address": "127.0.0.1:6390", "nodes": 2})
+    with campaign.held("--python", frameworks) as (process, trainer, result):
+        process.send_signal(signal.SIGINT)
+        assert result().status == 3
+    until(lambda: is_gone(trainer), 60)
+    with campaign.held("--python", frameworks) as (_, trainer, result):
+        ancestor(trainer, "ray::").kill()
+        ran = result()
+    assert ran.status == 0 and "3 tries (interrupted, lost)" in ran.only("campaign.retried")["message"], ran
+    assert (
+        campaign.calls == [*PHASES, *PHASES[-2:]]
+        and "ray, 2 nodes, 2 sittings" in ran.only("campaign.ok", "campaign")["message"]
+    )
+
+
+def test_trainer_and_engine_as_actors_on_two_nodes_with_a_real_tokenizer(project, network, frameworks, smollm):
+    subprocess.run([frameworks, "-c", SHRINK, smollm, project.root / "model"], check=True, timeout=200)
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copy(smollm / name, project.root / "model")
+    project.write("mine.py", "def score(response, row): return len(response) % 5 + len(row['label'])")
+    network.ray_node(frameworks, head=True)
+    network.ray_node(frameworks, head=False)
+    project.env |= clusters.LOOPBACK_RAY
+    keys = {
+        "model": "model",
+        "prompts": ROOT / "examples/campaigns/prompts.jsonl",
+        "reward": "mine:score",
+        "response_tokens": 3,
+    }
+    keys |= {"launcher": "ray", "ray": {"address": "127.0.0.1:6390", "nodes": 2}, "args": ["--chat"]}
+    ran = project.run(
+        table("[campaign]", device="cpu", objectives=["flow-dppo"], **keys), "--stage", "gpu", "--python", frameworks
+    )
+    assert ran.status == 0 and (project.root / "model/model.safetensors.index.json").exists(), ran
+    for workers in attempts(project, "*/[cdrs]*/workers.json"):
+        assert [worker["role"] for worker in workers] == ["trainer", "rollout"] and workers[0]["pid"] != workers[1][
+            "pid"
+        ]
+
+
+def test_an_embedded_ray_leaves_no_process(project, network, frameworks):
+    (campaign := Campaign(project)).plan(launcher="ray")
+    with campaign.held("--python", frameworks) as (process, trainer, result):
+        started = clusters.descendants(process)
+        assert any(child.name() == "raylet" for child in started)
+        assert all(
+            "127.0.0.1:" in line
+            for line in network.call("ss", "--listening", "--tcp", "--numeric", "--no-header").splitlines()
+            if "6379" in line
+        )
+        trainer.kill()
+        assert result().status == 0
+    assert all(map(is_gone, started))
+
+
+def test_slurm_with_a_service_a_cancellation_a_killed_worker_and_a_continuation(project, network, frameworks):
+    network.slurm(nodes=4)
+    project.env |= clusters.LOOPBACK_RAY | {"SLURM_CONF": network.env["SLURM_CONF"], "HF_TOKEN": "hf_sesame12345"}
+    other = network.call("sbatch", "--parsable", "--output=/dev/null", "--wrap=sleep 550")
+    judge = {
+        "name": "judge",
+        "command": ["{python}", "-m", "http.server", "--bind", "127.0.0.1", "{port}"],
+        "health": "/",
+        "gpus_per_node": 1,
+    }
+    shape = {"training_nodes": 1, "rollout_nodes": 1, "time": "00:09:00"}
+    (campaign := Campaign(project)).plan(launcher="slurm", slurm=shape, services=[judge])
+
+    def queue():
+        return network.call("squeue", "--noheader", "--format=%i").split()
+
+    with campaign.held("--python", frameworks) as (process, trainer, result):
+        assert sorted(job.partition("+")[2] for job in queue()) == ["", "0", "1"]
+        process.send_signal(signal.SIGINT)
+        assert result().status == 3 and queue() == [other]
+    until(lambda: is_gone(trainer), 60)
+    files = [path for path in (project.root / ".qualify-campaigns").rglob("*") if path.is_file()]
+    assert campaign.environment["HF_TOKEN"] == "hf_sesame12345" and not any(
+        b"sesame" in path.read_bytes() for path in files
+    )
+    with campaign.held("--python", frameworks) as (_, trainer, result):
+        ancestor(trainer, "raylet").kill()
+        ran = result()
+    assert ran.status == 0 and "3 tries" in ran.only("campaign.retried")["message"] and queue() == [other], ran
+    assert (
+        campaign.calls == [*PHASES, *PHASES[-2:]]
+        and "slurm, 2 nodes, 3 sittings" in ran.only("campaign.ok", "campaign")["message"]
+    )
+    assert campaign.environment["QUALIFY_SERVICE_JUDGE"] == "http://127.0.0.1:5000"
+    assert campaign.environment["SLURM_MASTER_NODE_HET_GROUP_1"] == "127.0.0.1"
+
+    campaign.plan(launcher="slurm", slurm=shape | {"gpus_per_node": 8})
+    assert campaign.run("--python", frameworks).trouble == {"campaign.refused": "incomplete"}
+    campaign.plan(launcher="slurm", slurm=shape | {"training_nodes": 3, "queue_timeout": 1})
+    assert campaign.run("--python", frameworks).trouble == {"campaign.queue": "incomplete"} and queue() == [other]
+    network.call("scancel", other)
+    until(lambda: not queue())
