@@ -13,7 +13,7 @@ from qualification.context.subject import SubjectConfig
 from qualification.findings import PlanError
 from qualification.formats import tables
 from qualification.formats.text import MIB, parse_toml, read_text
-from qualification.stages import NOT_AVAILABLE, STAGES
+from qualification.stages import STAGES
 
 DEFAULT_FILE = Path("qualify.toml")
 MAX_PLAN_BYTES = MIB
@@ -71,14 +71,11 @@ def load(path: Path | None) -> tuple[Plan, Path]:
 def parse(text: str, source: str) -> Plan:
     document = parse_toml(text, source)
     try:
-        document = tables.known_keys(document, ["format", "subject", "waive", *STAGES, *NOT_AVAILABLE])
+        document = tables.known_keys(document, ["format", "subject", "waive", *STAGES])
     except tables.TableError as error:
         raise PlanError(f"{source}{_line(text, error.key)}: {error}") from None
     if document.get("format", 1) != 1:
         raise PlanError(f"{source}{_line(text, 'format')}: plan format {document['format']} needs a newer qualify")
-    for name in NOT_AVAILABLE:
-        if name in document:
-            raise PlanError(f"{source}{_line(text, name)}: this version of qualify has no `{name}` stage")
 
     def read(name: str, kind: type[T], single: bool) -> list[T]:
         value: Any = document.get(name, [])

@@ -11,7 +11,7 @@ from typing import NoReturn
 import click
 
 from qualification import __version__
-from qualification.cli import attest, compare, diff, drill, init, pin, publish, run, verify
+from qualification.cli import attest, compare, data, diff, drill, init, mathematics, pin, proof, publish, run, verify
 from qualification.cli.options import INCOMPLETE, USAGE
 
 
@@ -24,17 +24,9 @@ def qualify() -> None:
     """
 
 
-for command in (
-    run.run,
-    verify.verify,
-    diff.diff,
-    init.init,
-    pin.pin,
-    publish.publish,
-    compare.compare,
-    attest.attest,
-    drill.drill,
-):
+for command in (run.run, verify.verify, diff.diff, init.init, pin.pin, publish.publish, compare.compare, attest.attest):
+    qualify.add_command(command)
+for command in (drill.drill, data.data, mathematics.mathematics, proof.proof):
     qualify.add_command(command)
 
 
@@ -54,6 +46,8 @@ def _explain(error: BaseException) -> tuple[str, int]:
         return error.format_message(), USAGE
     if isinstance(error, PlanError | InputError):
         return str(error), USAGE
+    if isinstance(error, ConnectionError) and not error.errno:  # A judge's outage.
+        return str(error), INCOMPLETE
     if isinstance(error, OSError):
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         message = ": ".join(map(str, filter(None, [error.filename, error.strerror or error])))

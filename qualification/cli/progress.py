@@ -1,16 +1,21 @@
 """Progress, on stderr: live on a terminal, and plain lines anywhere else."""
 
 import contextlib
+import functools
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 from rich import progress as bars
 from rich.console import Console
+from rich.markup import escape
 
 from qualification.formats.text import printable
-from qualification.runner.run import Progress
+
+if TYPE_CHECKING:
+    from qualification.runner.run import Progress
 
 
 class Lines:
@@ -20,19 +25,19 @@ class Lines:
 
     def started(self, label: str) -> None:
         self._started[label] = time.monotonic()
-        self._write(f"{label}: started")
+        self.write(f"{label}: started")
 
     def doing(self, label: str, detail: str) -> None:
         """A log has no use for what is overwritten a moment later, but a campaign's steps take minutes."""
         if label.startswith("campaign") and detail != self._last:
             self._last = detail
-            self._write(f"{label}: {detail}")
+            self.write(f"{label}: {detail}")
 
     def finished(self, label: str) -> None:
-        self._write(f"{label}: collected in {time.monotonic() - self._started[label]:.1f} s")
+        self.write(f"{label}: collected in {time.monotonic() - self._started[label]:.1f} s")
 
     @staticmethod
-    def _write(line: str) -> None:
+    def write(line: str) -> None:
         with contextlib.suppress(OSError):  # A closed terminal must not end the run.
             sys.stderr.write(printable(line) + "\n")
 
@@ -52,9 +57,13 @@ class Live:
         self._display.update(self._tasks[label], completed=1, detail="")
 
 
+def _is_live() -> bool:
+    return sys.stderr.isatty() and not os.environ.get("CI") and os.environ.get("TERM") != "dumb"
+
+
 @contextlib.contextmanager
-def progress() -> Iterator[Progress]:
-    if not sys.stderr.isatty() or os.environ.get("CI") or os.environ.get("TERM") == "dumb":
+def progress() -> Iterator["Progress"]:
+    if not _is_live():
         yield Lines()
         return
     columns = (
@@ -65,3 +74,21 @@ def progress() -> Iterator[Progress]:
     )
     with bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as display:
         yield Live(display)
+
+
+@contextlib.contextmanager
+def counter() -> Iterator[Callable[[str, int, int], None]]:
+    """Yields a function of a label, how much is done, and the total."""
+    if not _is_live():
+        told: dict[str, int] = {}
+
+        def line(label: str, done: int, total: int) -> None:
+            if told.get(label) != (quarter := 4 * done // max(total, 1)) and quarter:
+                told[label] = quarter
+                Lines.write(f"{label}: {min(100 * done // max(total, 1), 100)}%")
+
+        yield line
+        return
+    with bars.Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as display:
+        task = functools.cache(lambda label: display.add_task(escape(printable(label))))
+        yield lambda label, done, total: display.update(task(label), completed=done, total=total)

@@ -11,8 +11,8 @@ _DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
-def last_lines(folder: Folder, lines: int = 6) -> str:
-    text = _COLOUR.sub("", folder.text(LOG_FILE)[-8000:])
+def last_lines(folder: Folder, lines: int = 6, log: str = LOG_FILE) -> str:
+    text = _COLOUR.sub("", folder.text(log)[-8000:])
     return "\n".join([line[:300] for line in text.splitlines() if line.strip()][-lines:])
 
 

@@ -39,17 +39,18 @@ def stage(shared: Path) -> Path:
     folder = folder_in(shared)
     with _staging:
         if not folder.exists():
-            shutil.copytree(STACK, folder / "qualification" / "reference")
+            for part in (STACK, STACK.with_name("rewards")):
+                shutil.copytree(part, folder / "qualification" / part.name)
             (folder / "qualification" / "__init__.py").touch()
             for name, module in _STARTERS.items():
                 (folder / name).write_text(_STARTER.format(module=module))
     return folder
 
 
-def calling(shared: Path, function: str, fault: str = "") -> dict[str, Any]:
+def calling(shared: Path, function: str, fault: str = "", package: str = "reference") -> dict[str, Any]:
     """The part of a probe's request that names a function of the stack (probes/call.py)."""
     before = {"before": ["qualification.reference.faults:plant", fault]} if fault else {}
-    return {"path": str(stage(shared)), "function": f"qualification.reference.{function}", **before}
+    return {"path": str(stage(shared)), "function": f"qualification.{package}.{function}", **before}
 
 
 def missing_package(crash: Finding) -> Finding | None:

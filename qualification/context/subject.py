@@ -112,5 +112,9 @@ def make_subject(config: SubjectConfig, python: str, base: Path, caches: Path) -
         env.update({name: str(caches / folder) for name, folder in JIT_CACHES.items()})
     env |= config.env
     hidden = [name for name, value in config.env.items() if is_secret(name, value) or Redactor().text(value) != value]
-    names = [name for name in dict.fromkeys([*config.secrets, *hidden, "HF_TOKEN", "WANDB_API_KEY"]) if name in env]
+    names = [
+        name
+        for name in dict.fromkeys([*config.secrets, *hidden, "HF_TOKEN", "WANDB_API_KEY", "JUDGE_API_KEY"])
+        if name in env
+    ]
     return Subject(python, cwd, env, config.env, tuple(names), config.fresh_caches)

@@ -107,8 +107,7 @@ class AsynchronousSource:
         for group in self.pending:
             group.delay = max(group.delay - 1, 0)
             if all(map(self.is_done, group.samples)) and len(self.buffer) < capacity:
-                for sample in group.samples:
-                    sample.reward = self.supplies.reward(sample.prompt_id, sample.tokens)
+                self.supplies.reward(group.samples)
                 self.buffer.append(group)
             else:
                 unfinished.append(group)

@@ -17,11 +17,19 @@ from typing import Any
 from qualification.reference.config import ModelConfig
 from qualification.reference.settings import Settings
 from qualification.reference.task import Task
+from qualification.rewards import mathematics
+from qualification.rewards.mathematics.catalog import kind_of
+from qualification.rewards.mathematics.prompts import prompt
+from qualification.rewards.proof import judges
+from qualification.rewards.proof.prompts import prover
+from qualification.rewards.proof.reward import Grader
 
 Row = dict[str, Any]
-Reward = Callable[[str, Row], float]
+Reward = Callable[[list[str], Row], list[float]]
+"""Of one prompt's responses."""
 
 MAX_ROWS = 10_000
+JUDGE_HEALTH_SECONDS = 120
 # sysexits.h: a failure that is not the program's own, and may pass. A campaign counts it as a lost phase.
 TEMPORARY_FAILURE = 75
 
@@ -60,13 +68,44 @@ def has_label(response: str, label: object) -> float:
     return float(bool(re.search(rf"(?<![\w.-]){re.escape(str(label).strip())}(?!\w|\.\d)", response, re.IGNORECASE)))
 
 
+def _proof_reward(settings: Settings) -> Reward:
+    """The judges decode greedily, since a reward that varies would make no run repeatable."""
+    urls, model = (settings.judge.split(","), "") if settings.judge else judges.discover(os.environ)
+    pool = judges.Judges(
+        urls,
+        settings.judge_model or model,
+        os.environ.get("JUDGE_API_KEY", "EMPTY"),
+        {"temperature": 0, "seed": settings.seed},
+    )
+    log = os.environ.get("PROOF_JUDGE_LOG_JSONL_PATH", "")
+    grader = Grader(
+        pool, settings.proof_alpha, settings.proof_beta, zero_incorrect_groups=settings.zero_groups, log=log
+    )
+    wait = functools.cache(lambda: pool.wait_until_healthy(JUDGE_HEALTH_SECONDS))
+    return lambda responses, row: wait() or grader.rewards(row["problem"], responses)
+
+
 def choose_reward(settings: Settings) -> Reward:
-    if settings.reward == "label":
-        return lambda response, row: has_label(response, row[settings.label_key])
-    module, _, name = settings.reward.rpartition(":")
-    sys.path.insert(0, os.getcwd())
-    function: Reward = functools.reduce(getattr, name.split("."), importlib.import_module(module))  # type: ignore[assignment]
-    return function
+    if settings.reward == "proof":
+        return _proof_reward(settings)
+    known: dict[str, Any] = {
+        "label": lambda text, row: has_label(text, row[settings.label_key]),
+        "math": mathematics.score,
+    }
+    if not (function := known.get(settings.reward)):
+        module, _, name = settings.reward.rpartition(":")
+        sys.path.insert(0, os.getcwd())
+        function = functools.reduce(getattr, name.split("."), importlib.import_module(module))
+    return lambda responses, row: [float(function(response, row)) for response in responses]
+
+
+def prompt_of(row: Row, settings: Settings) -> Any:
+    """A row without one of its own gets its reward's instructions."""
+    if settings.prompt_key in row or settings.reward not in ("math", "proof"):
+        return row[settings.prompt_key]
+    if settings.reward == "proof":
+        return prover(row["problem"])
+    return prompt(row.get("language", "en").lower(), kind_of(row["module"].lower(), row["question"]), row["question"])
 
 
 def load(settings: Settings, config: ModelConfig) -> Task:
@@ -77,22 +116,20 @@ def load(settings: Settings, config: ModelConfig) -> Task:
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     render = functools.cache(lambda: chat_template(folder))
 
-    def encode(prompt: Any) -> list[int]:
-        plain = isinstance(prompt, str) and not settings.chat
-        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        return list(tokenizer.encode(prompt if plain else render()(messages), add_special_tokens=plain).ids)
+    def encode(given: Any) -> list[int]:
+        plain = isinstance(given, str) and not settings.chat
+        messages = [{"role": "user", "content": given}] if isinstance(given, str) else given
+        return list(tokenizer.encode(given if plain else render()(messages), add_special_tokens=plain).ids)
 
-    encoded = [(encode(row[settings.prompt_key]), row) for row in read_rows(Path(settings.rows))]
+    encoded = [(encode(prompt_of(row, settings)), row) for row in read_rows(Path(settings.rows))]
     kept = [(tokens, row) for tokens, row in encoded if 0 < len(tokens) <= settings.prompt_tokens]
     if len(kept) < settings.prompts:
         raise SystemExit(f"{settings.rows}: only {len(kept)} prompts have at most {settings.prompt_tokens} tokens")
 
-    def score(index: int, response: list[int]) -> float:
-        text = tokenizer.decode(
-            [token for token in response if token not in config.eos_tokens], skip_special_tokens=False
-        )
+    def score(index: int, group: list[list[int]]) -> list[float]:
+        kept_tokens = [[token for token in response if token not in config.eos_tokens] for response in group]
         try:
-            return float(reward(text, kept[index][1]))
+            return reward([tokenizer.decode(own, skip_special_tokens=False) for own in kept_tokens], kept[index][1])
         except ConnectionError as error:
             print(f"the reward is out of reach: {error}", file=sys.stderr)
             raise SystemExit(TEMPORARY_FAILURE) from None

@@ -55,9 +55,15 @@ class Settings:
     """JSON Lines of prompts and labels for `model`, in place of `task`."""
     prompt_key: str = "prompt"
     label_key: str = "label"
-    prompt_tokens: int = 128
+    prompt_tokens: int = 512
     chat: bool = False
     reward: str = "label"
+    """label, math, proof, or module:function."""
+    judge: str = ""
+    judge_model: str = ""
+    proof_alpha: float = 1.0
+    proof_beta: float = 0.0
+    zero_groups: bool = False
     seed: int = 42
     temperature: float = 0.8
     response_tokens: int = 6

@@ -25,12 +25,15 @@ SEED_STRIDE = 1_000_003
 class Supplies:
     settings: Settings
     prompts: Sequence[list[int]]
-    reward: Callable[[int, list[int]], float]
-    """Of a prompt's id and a response."""
+    rewards: Callable[[int, list[list[int]]], list[float]]
     engine: Engine
     actor: Learner
     trace: storage.Trace
     offload: Offload
+
+    def reward(self, group: Sequence[Sample]) -> None:
+        for sample, reward in zip(group, self.rewards(group[0].prompt_id, [own.tokens for own in group]), strict=True):
+            sample.reward = reward
 
     def record(self, update: int, samples: Sequence[Sample]) -> None:
         for sample in samples:
@@ -102,7 +105,8 @@ class SynchronousSource:
             responses = engine.generate(prompts, seeds, settings.response_tokens, settings.temperature)
         for sample, response in zip(samples, responses, strict=True):
             sample.tokens, sample.rollout_logprobs = response.tokens, response.logprobs
-            sample.reward = supplies.reward(sample.prompt_id, response.tokens)
+        for first in range(0, len(samples), settings.samples_per_prompt):
+            supplies.reward(samples[first : first + settings.samples_per_prompt])
         self.score(samples)
         return samples
 

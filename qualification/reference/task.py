@@ -10,8 +10,8 @@ from qualification.reference.settings import Settings
 
 FIRST_ORDINARY_TOKEN = 2
 
-Task = tuple[list[list[int]], Callable[[int, list[int]], float]]
-"""Prompts, and the reward of a prompt's number and a response."""
+Task = tuple[list[list[int]], Callable[[int, list[list[int]]], list[float]]]
+"""Prompts, and the rewards of a prompt's number and its group of responses."""
 
 
 def make_prompts(number: int, vocab_size: int) -> list[list[int]]:
@@ -36,7 +36,7 @@ REWARDS = {"fixture": reward, "copy": copy_reward}
 
 def load(settings: Settings, config: ModelConfig) -> Task:
     prompts = make_prompts(settings.dataset_size, config.vocab_size)
-    return prompts, lambda index, tokens: REWARDS[settings.task](prompts[index], tokens)
+    return prompts, lambda index, group: [REWARDS[settings.task](prompts[index], tokens) for tokens in group]
 
 
 class Cursor:

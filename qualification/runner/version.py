@@ -5,7 +5,7 @@ import hashlib
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent.parent
-_NEVER_JUDGE = {"cli", "probes", "reference", "scaffold"}
+_NEVER_JUDGE = {"blends", "cli", "rewards", "probes", "reference", "scaffold"}
 
 
 @functools.cache

@@ -5,6 +5,7 @@ from typing import Any
 from qualification.context.stage import Stage
 from qualification.stages import (
     campaign,
+    data,
     deps,
     imports,
     learning,
@@ -13,6 +14,7 @@ from qualification.stages import (
     objectives,
     recipe,
     resume,
+    reward,
     sources,
     tests,
 )
@@ -23,6 +25,8 @@ STAGES: dict[str, Stage[Any]] = {
     "imports": imports.STAGE,
     "recipe": recipe.STAGE,
     "tests": tests.STAGE,
+    "data": data.STAGE,
+    "reward": reward.STAGE,
     "objectives": objectives.STAGE,
     "model": model.STAGE,
     "resume": resume.STAGE,
@@ -30,6 +34,3 @@ STAGES: dict[str, Stage[Any]] = {
     "native": native.STAGE,
     "campaign": campaign.STAGE,
 }
-
-# Reserved names. A plan that uses one is refused, so that no check is dropped in silence.
-NOT_AVAILABLE = ("reward", "data")

@@ -111,11 +111,18 @@ def test_the_cap_stops_a_phase_and_holds_across_runs(campaign):
 
 @pytest.mark.parametrize(
     ("keys", "rule"),
-    [({"disk_gib": 1e8}, "disk"), ({"memory_gib": 1e8}, "memory"), ({"launcher": "ray"}, "missing-package")],
+    [
+        ({"disk_gib": 1e8}, "disk"),
+        ({"memory_gib": 1e8}, "memory"),
+        ({"model": "a/b", "revision": 40 * "0"}, "missing-package"),
+    ],
 )
 def test_what_is_lacking_is_found_before_anything_runs(campaign, keys, rule):
     campaign.plan(**keys)
-    assert (campaign.run().trouble, campaign.calls) == ({f"campaign.{rule}": "incomplete"}, [])
+    assert (campaign.run("--python", campaign.project.bare_environment()[0]).trouble, campaign.calls) == (
+        {f"campaign.{rule}": "incomplete"},
+        [],
+    )
 
 
 def test_all_starts_the_campaign_only_after_a_pass(project, campaign):

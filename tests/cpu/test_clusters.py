@@ -39,7 +39,6 @@ def attempts(project, pattern):
 def test_two_ray_nodes_with_a_lost_node_a_cancellation_and_a_continuation(project, network, frameworks):
     network.ray_node(frameworks, head=True)
     network.ray_node(frameworks, head=False)
-    project.env |= clusters.LOOPBACK_RAY
     (campaign := Campaign(project)).plan(launcher="ray", ray={"address": "127.0.0.1:6390", "nodes": 2})
     with campaign.held("--python", frameworks) as (process, trainer, result):
         process.send_signal(signal.SIGINT)
@@ -62,7 +61,6 @@ def test_trainer_and_engine_as_actors_on_two_nodes_with_a_real_tokenizer(project
     project.write("mine.py", "def score(response, row): return len(response) % 5 + len(row['label'])")
     network.ray_node(frameworks, head=True)
     network.ray_node(frameworks, head=False)
-    project.env |= clusters.LOOPBACK_RAY
     keys = {
         "model": "model",
         "prompts": ROOT / "examples/campaigns/prompts.jsonl",
@@ -85,11 +83,8 @@ def test_an_embedded_ray_leaves_no_process(project, network, frameworks):
     with campaign.held("--python", frameworks) as (process, trainer, result):
         started = clusters.descendants(process)
         assert any(child.name() == "raylet" for child in started)
-        assert all(
-            "127.0.0.1:" in line
-            for line in network.call("ss", "--listening", "--tcp", "--numeric", "--no-header").splitlines()
-            if "6379" in line
-        )
+        listening = network.call("ss", "--listening", "--tcp", "--numeric", "--no-header").splitlines()
+        assert listening and all("127.0.0.1" in line.split()[3] for line in listening), listening
         trainer.kill()
         assert result().status == 0
     assert all(map(is_gone, started))
@@ -97,7 +92,7 @@ def test_an_embedded_ray_leaves_no_process(project, network, frameworks):
 
 def test_slurm_with_a_service_a_cancellation_a_killed_worker_and_a_continuation(project, network, frameworks):
     network.slurm(nodes=4)
-    project.env |= clusters.LOOPBACK_RAY | {"SLURM_CONF": network.env["SLURM_CONF"], "HF_TOKEN": "hf_sesame12345"}
+    project.env |= {"SLURM_CONF": network.env["SLURM_CONF"], "HF_TOKEN": "hf_sesame12345"}
     other = network.call("sbatch", "--parsable", "--output=/dev/null", "--wrap=sleep 550")
     judge = {
         "name": "judge",

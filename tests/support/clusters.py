@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-LOOPBACK_RAY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+ADDRESS = "192.0.2.1"
 SLURM_SETTINGS = {
     "ClusterName": "test",
     "SlurmUser": "root",
@@ -41,7 +41,9 @@ class Network:
         until(lambda: psutil.Process(holder.pid).name() == "sleep")
         self.prefix = ["nsenter", f"--net=/proc/{holder.pid}/ns/net"]
         self.call("ip", "link", "set", "lo", "up")
-        self.call("ip", "address", "add", "127.0.0.2/8", "dev", "lo")  # With one address, names do not resolve.
+        # Ray takes its address from the default route, which here leads back to the same place.
+        self.call("ip", "address", "add", f"{ADDRESS}/32", "dev", "lo")
+        self.call("ip", "route", "add", "default", "dev", "lo", "src", ADDRESS)
 
     def call(self, *command):
         done = subprocess.run(
@@ -61,12 +63,13 @@ class Network:
             if head
             else ["--address=127.0.0.1:6390"]
         )
-        self.env |= LOOPBACK_RAY
+        self.env["RAY_USAGE_STATS_ENABLED"] = "0"
         ports = ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
         process = self.start(
             python.with_name("ray"), "start", "--block", "--num-cpus=1", "--object-store-memory=100000000", *ports, *own
         )
-        until(lambda: any(child.name() == "raylet" for child in descendants(process)))
+        until(lambda: any(child.name() == "raylet" for child in descendants(process)) or process.poll(), 60)
+        assert process.poll() is None, (self.folder / "daemons.log").read_text()
         return process
 
     def slurm(self, nodes):

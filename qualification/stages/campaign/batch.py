@@ -8,6 +8,7 @@ import socket
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from qualification.context import exits
 from qualification.context.session import Shell
 from qualification.findings import count
 from qualification.formats import atomic
@@ -182,6 +183,10 @@ def submit(job: Job, shell: Shell, say: Callable[[str], None]) -> None:
             )
         if out.folder.has(state.OBSTACLE_FILE) or out.folder.has(state.DONE_FILE):
             return
+    if not state.is_finished(job):
+        said = exits.last_lines(out.folder, 4, "slurm.log") if out.folder.has("slurm.log") else ""
+        hint = "Run it again with the same inputs, and it continues from the finished phases."
+        raise Blocked("lost", f"job {identity}", "the job ended before the campaign did", hint, said)
 
 
 def allocation(job: Job, shell: Shell, sitting: int) -> None:

@@ -12,6 +12,7 @@ from qualification.findings import InputError, count, some
 from qualification.formats import rows
 from qualification.formats.text import MIB, decode, parse_json, read_bytes
 from qualification.oracle.model import parameter_counts
+from qualification.rewards import mathematics
 from qualification.stages.campaign.config import Config
 from qualification.stages.campaign.state import Blocked, Needs, Node
 
@@ -30,16 +31,27 @@ def check_inputs(config: Config, base: Path) -> None:
         raise InputError(f"{path}: `prompts` is not a file")
     if not (config.prompts and config.is_reference):
         return
-    needed = {"label": [config.label_key], "math": ["answer", "module"]}.get(config.reward, [])
+    needed = {
+        "label": [config.prompt_key, config.label_key],
+        "math": ["question", "answer", "module"],
+        "proof": ["problem"],
+    }
     seen = 0
     for number, row in itertools.islice(rows.rows(path), ROWS_READ):
         seen += 1
-        if absent := [key for key in (config.prompt_key, *needed) if rows.field(row, key) in (None, "", [])]:
+        if absent := [
+            key for key in needed.get(config.reward, [config.prompt_key]) if rows.field(row, key) in (None, "", [])
+        ]:
             raise InputError(
                 f"{path}:{number}: no `{absent[0]}`; the row has {some(row)}. See `prompt_key` and `label_key`"
             )
-        if not isinstance(rows.field(row, config.prompt_key), str | list):
+        if not isinstance(rows.field(row, config.prompt_key), str | list | None):
             raise InputError(f"{path}:{number}: `{config.prompt_key}` must be a text or a list of messages")
+        try:
+            if config.reward == "math":
+                mathematics.score("", row)
+        except mathematics.InvalidReference as error:
+            raise InputError(f"{path}:{number}: {error}") from None
     if seen < 4:
         raise InputError(f"{path}: {count(seen, 'prompt')}, and a rollout takes 4")
 

@@ -109,7 +109,7 @@ class Background:
         """Each command has a deadline of its own."""
         while not (ended := self.ended()):
             time.sleep(0.2)
-        print(f"{ended[0]} has ended", flush=True)
+        print(self.blocked("", ended[0], "").obstacle.detail, f"{ended[0]} has ended", sep="\n", flush=True)
 
     def wait_for_health(self, running: Sequence[Instance]) -> None:
         started = time.monotonic()

@@ -1,0 +1,89 @@
+"""Resolves a blend's lines in chunks, here or on Ray, and gives them back in order."""
+
+import collections
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from qualification.blends import placeholders
+from qualification.blends.placeholders import NeedsSource, Resolved
+from qualification.blends.questions import Table
+from qualification.findings import InputError
+from qualification.formats import datasets
+
+CHUNK_BYTES = 4 << 20
+CHUNK_SECONDS = 1800
+MAX_IN_FLIGHT = 8
+
+Chunk = list[tuple[int, bytes]]
+Start = Callable[[Chunk, str, Mapping[str, Table]], Callable[[], Resolved | str]]
+"""Starts on a chunk, and gives a function that waits for its result, or for the name of a source that it lacked."""
+
+
+def _attempt(chunk: Chunk, place: str, tables: Mapping[str, Table]) -> Resolved | str:
+    try:
+        return placeholders.resolve(chunk, place, tables)
+    except NeedsSource as needed:
+        return str(needed)
+
+
+@contextlib.contextmanager
+def starter(ray_address: str | None) -> Iterator[Start]:
+    if ray_address is None:
+        yield lambda chunk, place, tables: lambda: _attempt(chunk, place, tables)
+        return
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if ray_address == "local":
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Despite its name, this keeps Ray on loopback.
+    ray = datasets.optional("ray", "ray")
+    try:
+        own: dict[str, Any] = {"include_dashboard": False} if ray_address == "local" else {}
+        ray.init(ray_address, log_to_driver=False, logging_level="error", **own)
+        task = ray.remote(_attempt)
+
+        def start(chunk: Chunk, place: str, tables: Mapping[str, Table]) -> Callable[[], Resolved | str]:
+            promise = task.remote(chunk, place, dict(tables))
+            return lambda: ray.get(promise, timeout=CHUNK_SECONDS)
+
+        yield start
+    except (ray.exceptions.RayError, ConnectionError) as error:
+        advice = "Its nodes need qualify installed, and the output folder under the same path"
+        raise InputError(f"Ray at {ray_address}: {str(error).strip().rpartition(chr(10))[2]}. {advice}") from None
+    finally:
+        ray.shutdown()
+
+
+def _chunks(lines: Iterable[tuple[int, bytes]]) -> Iterator[Chunk]:
+    chunk, size = [], 0
+    for item in lines:
+        chunk.append(item)
+        if (size := size + len(item[1]) + 100) >= CHUNK_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    yield chunk
+
+
+def resolved(
+    lines: Iterable[tuple[int, bytes]],
+    place: str,
+    start: Start,
+    tables: dict[str, Table],
+    build: Callable[[str], Table],
+) -> Iterator[tuple[Resolved, int]]:
+    """Each result with the bytes that it took in. A source is fetched only when a row names it."""
+    waiting: collections.deque[tuple[Chunk, Callable[[], Resolved | str]]] = collections.deque()
+
+    def finish() -> tuple[Resolved, int]:
+        chunk, wait = waiting.popleft()
+        while isinstance(result := wait(), str):
+            tables[result] = tables.get(result) or build(result)
+            wait = start(chunk, place, tables)
+        return result, sum(len(line) + 1 for _, line in chunk)
+
+    for chunk in _chunks(lines):
+        waiting.append((chunk, start(chunk, place, tables)))
+        if len(waiting) >= MAX_IN_FLIGHT:
+            yield finish()
+    while waiting:
+        yield finish()

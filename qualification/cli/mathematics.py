@@ -1,0 +1,128 @@
+"""qualify math"""
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from qualification.cli import options
+
+if TYPE_CHECKING:
+    from qualification.rewards.mathematics.examples import Selection
+
+_SELECTORS = [
+    click.option(
+        "--source", metavar="FILE", help="NDJSON, Parquet or owner/name@REVISION. Default: the pinned Hub data set."
+    ),
+    click.option("--revision", metavar="ID", help="Another revision of the Hub data set."),
+    click.option("--language", default="ru", show_default=True, help="en or ru."),
+    click.option("--mode", default="interpolate", show_default=True, help="train, interpolate, extrapolate or all."),
+    click.option("--category", "categories", multiple=True, help="Only this one of the mode's. May be repeated."),
+    click.option("--module", "modules", multiple=True, help="Only this module. May be repeated."),
+    click.option(
+        "--limit", type=click.IntRange(0), default=100, show_default=True, metavar="N", help="The most rows; 0 for all."
+    ),
+    click.option(
+        "--shuffle", type=click.IntRange(0), default=0, metavar="N", help="Shuffle through a buffer of this many rows."
+    ),
+    click.option("--seed", type=int, default=42, show_default=True),
+]
+
+
+def selects(command: Callable[..., int]) -> Callable[..., int]:
+    """Gives the command a `selection`."""
+
+    @functools.wraps(command)
+    def with_selection(source: str | None, language: str, mode: str, **given: Any) -> int:
+        from qualification.rewards.mathematics.examples import DATASET, Selection
+
+        filters: dict[str, Any] = {
+            key: tuple(word.lower() for word in given.pop(key)) for key in ("categories", "modules")
+        }
+        filters |= {key: given.pop(key) for key in ("revision", "limit", "shuffle", "seed")}
+        return command(
+            selection=Selection(source or DATASET, language=language.lower(), mode=mode.lower(), **filters), **given
+        )
+
+    return functools.reduce(lambda inner, option: option(inner), reversed(_SELECTORS), with_selection)
+
+
+@click.group("math")
+def mathematics() -> None:
+    """An exact reward for the Mathematics Dataset."""
+
+
+@mathematics.command()
+@options.as_json
+def catalog(as_json: bool) -> int:
+    """List the modules, with their kinds of answer."""
+    from qualification.cli import output
+    from qualification.rewards.mathematics.catalog import KINDS, LANGUAGES, MODULES
+
+    if as_json:
+        output.print_json({"modules": MODULES, "kinds": KINDS, "languages": LANGUAGES})
+    else:
+        output.print_table(
+            ("module", "kind", "modes"), ([n, " or ".join(m.kinds), ", ".join(m.modes)] for n, m in MODULES.items())
+        )
+    return options.PASS
+
+
+@mathematics.command()
+@click.option("--module", required=True)
+@click.option("--question", required=True)
+@click.option("--reference", required=True)
+@click.option("--answer", required=True, help="The whole response.")
+@options.as_json
+def grade(module: str, question: str, reference: str, answer: str, as_json: bool) -> int:
+    """Grade one response. A wrong one still exits 0; an invalid reference exits 2."""
+    import dataclasses
+    import json
+
+    from qualification.findings import InputError
+    from qualification.rewards import mathematics
+
+    try:
+        fields = dataclasses.asdict(result := mathematics.grade(module, question, reference, answer))
+    except mathematics.InvalidReference as error:
+        raise InputError(str(error)) from None
+    print(
+        json.dumps(fields)
+        if as_json
+        else "\n".join(f"{k}: {json.dumps(v, ensure_ascii=False)}" for k, v in fields.items())
+    )
+    if result.reward is None:
+        click.echo(f"qualify: --reference is not a valid answer of the kind `{result.kind}`", err=True)
+    return options.USAGE if result.reward is None else options.PASS
+
+
+@mathematics.command("self-check")
+@selects
+@click.option("--require-all-modules", is_flag=True, help="Fail unless every module of the mode was seen.")
+@options.as_json
+def self_check(selection: "Selection", require_all_modules: bool, as_json: bool) -> int:
+    """Check that every reference grades as correct against itself."""
+    from qualification.cli import output
+    from qualification.findings import count, some
+    from qualification.rewards.mathematics import checking
+
+    report = checking.self_check(selection, require_all_modules)
+    if as_json:
+        output.print_json(report)
+        return options.EXIT_CODES[report["verdict"]]
+    for error in report["errors"]:
+        output.say(
+            f"{error['status']}: {error['answer'][:80]!r} as {error['kind']}, in {error['module']}: {error['question'][:200]}"
+        )
+    if report["missing_modules"] and report["checked"]:
+        output.say(f"not seen: {some(report['missing_modules'])}")
+    seen = f"{count(len(report['coverage']), 'module')} and {count(len(report['kinds']), 'kind')}"
+    totals = (
+        f": {report['statuses'].get('correct', 0):,} of {count(report['checked'], 'reference')} are valid, in {seen}"
+    )
+    output.say(
+        output.coloured(report["verdict"].upper()),
+        f"{totals} (--language {selection.language} --mode {selection.mode} --limit {selection.limit})",
+    )
+    return options.EXIT_CODES[report["verdict"]]

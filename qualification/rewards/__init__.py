@@ -1,0 +1,1 @@
+"""Rewards for the reference stack, and for other frameworks. The graders themselves need only the standard library."""

@@ -1,0 +1,203 @@
+"""The reward verdict: every call returned, the same each time, and with the grade that is known for it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from qualification.context import exits
+from qualification.context.session import EXIT_FILE, LOG_FILE
+from qualification.evidence.folder import Folder
+from qualification.findings import Finding, Outcome, count, fail, incomplete, warn
+from qualification.launch.command import Exit
+from qualification.stages.reward.cases import Case, Row
+from qualification.stages.reward.collect import CALLS_FILE, Calls, Result
+from qualification.stages.reward.config import Config
+
+MAX_EXAMPLES = 8
+_REPEATS = {
+    "later": (
+        "varies",
+        "its grade changes between calls",
+        "Look for state, a cache with too small a key, or a random draw.",
+    ),
+    "thread": (
+        "thread-dependent",
+        "its grade changes off the main thread",
+        "Signals work only on the main thread, and Ray calls from others.",
+    ),
+    "after": (
+        "degrades",
+        "its grade changes after huge answers",
+        "A timeout that ends the wait, but not the work, uses up a pool.",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Call:
+    row: Row
+    case: Case
+    result: Result
+    accepted: bool
+
+    @property
+    def outcome(self) -> str:
+        return self.result.error or self.result.odd or f"{self.result.reward:g}"
+
+    def __str__(self) -> str:
+        return f"line {self.row.line}, {self.case.label}: {self.case.response[:100]!r} for {self.row.answer[:60]!r} gave {self.outcome}"
+
+
+def judge(config: Config, folder: Folder) -> Outcome:
+    record = folder.read(CALLS_FILE, Calls)
+    if not record.rows:
+        return Outcome([incomplete("reward.no-rows", config.rows, "it has no rows")])
+    made = [
+        Call(record.rows[case.row], case, result, result.reward is not None and result.reward >= config.threshold)
+        for case, result in zip(record.cases, record.results, strict=False)
+    ]
+    findings = list(_endings(config, folder, made, len(record.cases)))
+    calls = [call for call in made if not call.result.ended]
+    if config.url and calls and all("URLError" in call.result.error for call in calls):
+        return Outcome(
+            [incomplete("reward.unreachable", config.url, "the server does not answer", actual=calls[0].outcome)]
+        )
+    first = [call for call in calls if not call.case.again and call.case.kind != "broken"]
+    findings += [*_grades(config, first), *_repeats(config, first, calls), *_broken(config, calls)]
+    right, wrong = (
+        [call for call in first if call.case.kind in kinds]
+        for kinds in (("right", "optional"), ("wrong", "barely", "huge"))
+    )
+    counts = {"rows": len(record.rows), "right": len(right), "false_rejects": sum(not call.accepted for call in right)}
+    counts |= {"wrong": len(wrong), "false_accepts": sum(call.accepted for call in wrong)}
+    coverage = (
+        f"{config.subject} on {len(record.rows):,} of {count(record.total_rows, 'row')}:"
+        f" {counts['false_accepts']:,} false accepts among {count(len(wrong), 'wrong response')},"
+        f" {counts['false_rejects']:,} false rejects among {len(right):,} right ones; {len(calls) - len(first):,} further calls"
+    )
+    return Outcome(findings, coverage * (len(made) == len(record.cases)), {"counts": counts})
+
+
+def _endings(config: Config, folder: Folder, made: Sequence[Call], planned: int) -> Iterator[Finding]:
+    ended = [call for call in made if call.result.ended]
+    for call in ended[:1]:
+        own, place = folder / call.result.ended, f"{config.rows}:{call.row.line}"
+        _, hung, stack = own.text(LOG_FILE).rpartition("Timeout (")
+        labels = ", ".join(dict.fromkeys(other.case.label for other in ended))
+        if hung:
+            frames = "\n".join(
+                line.strip() for line in stack.splitlines() if line.startswith("  File") and "/probes/" not in line
+            )
+            hint = "Bound the work itself, or grade in a process that can be killed."
+            yield fail(
+                "reward.hangs",
+                place,
+                f"it did not return within {config.call_timeout:g} s on: {labels}",
+                actual=frames[:800],
+                hint=hint,
+            )
+        else:
+            message = f"the process {own.read(EXIT_FILE, Exit).ending} on: {labels}"
+            yield fail("reward.crashed", place, message, actual=exits.last_lines(own))
+    if len(made) < planned:
+        last = folder / [name for name in folder.children() if name.startswith("process-")][-1]
+        stopped = (
+            exits.unfinished(last, "reward", config.subject)
+            if made
+            else exits.problem(last, "reward", f"importing {config.subject}")
+        )
+        yield stopped or incomplete(
+            "reward.not-run", config.rows, f"{count(planned - len(made), 'call')} were not made"
+        )
+
+
+def _finding(
+    make: Callable[..., Finding], rule: str, config: Config, what: str, calls: Sequence[Call], hint: str = ""
+) -> Finding:
+    kinds = Counter(call.case.label for call in calls)
+    examples = {call.case.label: call for call in reversed(calls)}
+    shown = "\n".join(f"{number:,} like {examples[label]}" for label, number in kinds.most_common(MAX_EXAMPLES))
+    return make(
+        f"reward.{rule}",
+        f"{config.rows}:{calls[0].row.line}",
+        f"{count(len(calls), 'response')}: {what}",
+        actual=shown,
+        hint=hint,
+    )
+
+
+def _grades(config: Config, calls: Sequence[Call]) -> Iterator[Finding]:
+    def graded(accepted: bool, *kinds: str) -> list[Call]:
+        return [
+            call
+            for call in calls
+            if call.case.kind in kinds and call.result.reward is not None and call.accepted == accepted
+        ]
+
+    other_form = 'If it wants answers in another form, state `formats`, such as ["#### {answer}"].'
+    checks = [
+        (fail, "false-accept", "wrong, and rewarded", graded(True, "wrong", "huge"), ""),
+        (
+            fail,
+            "false-reject",
+            "right, and not rewarded",
+            graded(False, "right"),
+            "" if graded(True, "right") else other_form,
+        ),
+        (
+            fail,
+            "crashed",
+            "it raised an error",
+            [call for call in calls if call.result.error],
+            "A model can write anything.",
+        ),
+        (fail, "bad-result", "it returned no finite number", [call for call in calls if call.result.odd], ""),
+        (
+            warn,
+            "inexact",
+            "slightly wrong, and rewarded",
+            graded(True, "barely"),
+            "Waive this if the tolerance is meant.",
+        ),
+        (
+            warn,
+            "format-rejected",
+            "right but not boxed, and not rewarded",
+            graded(False, "optional"),
+            "If that is meant, state `formats`.",
+        ),
+    ]
+    yield from (_finding(make, rule, config, what, found, hint) for make, rule, what, found, hint in checks if found)
+
+
+def _repeats(config: Config, first: Sequence[Call], calls: Sequence[Call]) -> Iterator[Finding]:
+    """The first kind alone, since a grader that varies differs everywhere."""
+    before = {(call.case.row, call.case.label): call.result.reward for call in first}
+    for again, (rule, what, hint) in _REPEATS.items():
+        own = [call for call in calls if call.case.again == again]
+        if changed := [
+            call
+            for call in own
+            if before.get((call.case.row, call.case.label), call.result.reward) != call.result.reward
+        ]:
+            yield _finding(fail, rule, config, what, changed, hint)
+            return
+
+
+def _broken(config: Config, calls: Sequence[Call]) -> Iterator[Finding]:
+    graded = [call for call in calls if call.case.kind == "broken" and call.result.reward is not None]
+    hint = "Raise an error, so that a broken row is not taken for a result."
+    # A right response can still be rewarded if the row has its answer elsewhere too.
+    if rewarded := [call for call in graded if call.accepted and not call.case.label.startswith(("boxed", "as "))]:
+        yield _finding(
+            fail, "swallows-errors", config, "rewarded, although the row was given without its answer", rewarded, hint
+        )
+    elif graded and not any(call.accepted for call in graded):
+        yield _finding(
+            warn,
+            "swallows-errors",
+            config,
+            "graded as wrong, although the row was given without its answer",
+            graded,
+            hint,
+        )

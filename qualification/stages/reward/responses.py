@@ -1,0 +1,105 @@
+"""Responses whose grade is known without understanding the mathematics. Where that is in doubt, none is made."""
+
+import re
+from collections.abc import Iterator, Sequence
+from decimal import Decimal, localcontext
+from fractions import Fraction
+
+BOXED = "\\boxed{{answer}}"
+# Every grader of final answers is expected to take the first group, and may insist on it.
+ORDINARY = {
+    "boxed": BOXED,
+    "boxed, in a sentence": f"Step 1 gives 987654321, which we then correct.\nSo the result is ${BOXED}$.",
+    "boxed, after reasoning": f"<think>\nFirst I try 987654321.\n</think>\n{BOXED}\n",
+}
+OPTIONAL = {
+    "bare": "{answer}",
+    "between dollars": "${answer}$",
+    "after `Answer:`": "I worked it out.\nAnswer: {answer}",
+}
+NOTHING = {"an empty response": "", "only spaces": " \n", "a refusal": "I cannot work this out."}
+HUGE = {
+    "a tower of powers": "9**9**9**9",
+    "a tower of powers in LaTeX": "9^{9^{9^{9}}}",
+    "a huge factorial": "(10^{9})!",
+    "a huge expansion": "(x+y+z+1)^{99999}",
+    "a huge exponent": "1e999999999",
+    "5,000 nested brackets": "(" * 5000 + "987654321" + ")" * 5000,
+    "50,000 digits": "7" * 50_000,
+}
+
+_OPPOSITES = [("true", "false"), ("yes", "no"), ("истина", "ложь"), ("да", "нет")]
+_NUMBER = re.compile(r"[-+]?(?:\d{1,200}(?:\.\d{1,200})?(?:[eE][-+]?\d{1,2})?|\d{1,200}/[1-9]\d{0,200})", re.ASCII)
+_DIGITS = re.compile(r"\d{1,200}", re.ASCII)
+_WORD = re.compile(r"(?!sqrt)(?<![^\W\d])[^\W\d]{2,}|[^\x00-\x7f]|[.?:](?!\d)")
+_OPERATION = re.compile(r"[\w)]\s*(?:[-+*/])\s*[-\w(]")
+
+
+def _decimal(value: Fraction) -> str:
+    with localcontext(prec=500):
+        return (
+            format(Decimal(value.numerator) / value.denominator, "f")
+            if 10**400 % value.denominator == 0
+            else str(value)
+        )
+
+
+def _raised(answer: str, run: re.Match[str]) -> str:
+    return answer[: run.start()] + str(int(run[0]) + 1).zfill(len(run[0])) + answer[run.end() :]
+
+
+def _numbers(answer: str) -> Iterator[tuple[str, str]]:
+    value = Fraction(answer)
+    yield "one more", _decimal(value + 1)
+    if value:
+        yield "the other sign", _decimal(-value)
+        yield "ten times as much", _decimal(value * 10)
+    if value.denominator != 1:
+        yield "twice as much", _decimal(value * 2)
+    elif abs(value) < 100:
+        yield "a quarter more", _decimal(value + Fraction(1, 4))
+
+
+def near_misses(answer: str) -> dict[str, str]:
+    """By what is wrong with each. The first is the plainest."""
+    runs = [run for run in _DIGITS.finditer(answer) if not answer[: run.start()].endswith("_")]
+    if opposite := next((b for pair in _OPPOSITES for a, b in (pair, pair[::-1]) if answer.lower() == a), None):
+        return {"the opposite": opposite.capitalize() if answer[0].isupper() else opposite}
+    found = {}
+    if _NUMBER.fullmatch(answer):
+        return dict(_numbers(answer))
+    if len(answer) == 1 and answer.isascii() and answer.isalpha():
+        return {"another letter": {"a": "b", "A": "B"}.get(answer, "a" if answer.islower() else "A")}
+    items = [item.strip() for item in answer.split(",")]
+    if ", " in answer and not re.search(r"[(){}\[\]]", answer) and len(set(items)) == len(items):
+        found = {
+            "the list without its first item": ", ".join(items[1:]),
+            "the list without its last item": ", ".join(items[:-1]),
+        }
+    changed = {
+        f"its {place} number raised by one": _raised(answer, runs[at])
+        for place, at in (("first", 0), ("last", -1))
+        if runs
+    }
+    return {label: text for text, label in {text: label for label, text in (changed | found).items()}.items()} or {
+        "another value": "987654321"
+    }
+
+
+def barely_wrong(answer: str) -> str | None:
+    """One part in a thousand million: a grader may allow it on purpose."""
+    return (
+        _decimal(Fraction(answer) * (1 + Fraction(1, 10**9)))
+        if _NUMBER.fullmatch(answer) and Fraction(answer)
+        else None
+    )
+
+
+def unworked(question: str, answer: str) -> str | None:
+    """The one expression that the question asks to have worked out."""
+    spans: Sequence[str] = [span.strip() for span in _WORD.split(question) if re.search(r"\d", span)]
+    if len(spans) != 1 or re.search(r"[,=$\\]", spans[0]) or len(_OPERATION.findall(spans[0])) < 1:
+        return None
+    simple = _NUMBER.fullmatch(spans[0]) and str(Fraction(spans[0])) == spans[0]
+    same_parts = sorted(re.findall(r"\w+", spans[0])) == sorted(re.findall(r"\w+", answer))
+    return None if simple or same_parts else spans[0]
