@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -126,3 +127,45 @@ def self_check(selection: "Selection", require_all_modules: bool, as_json: bool)
         f"{totals} (--language {selection.language} --mode {selection.mode} --limit {selection.limit})",
     )
     return options.EXIT_CODES[report["verdict"]]
+
+
+@mathematics.command()
+@click.argument("framework", type=click.Choice(["verifiers", "harbor", "nemo", "agentenv"], case_sensitive=False))
+@click.option("--out", required=True, type=options.PATH, metavar="DIR", help="A folder that does not exist yet.")
+@selects
+@options.as_json
+def export(framework: str, out: Path, selection: "Selection", as_json: bool) -> int:
+    """Write tasks for a framework."""
+    from qualification.cli import output
+    from qualification.findings import count
+    from qualification.rewards.adapters import exports
+
+    written = exports.export(framework, selection, out)
+    if as_json:
+        output.print_json({"out": str(out), "tasks": written})
+    else:
+        output.say(f"Wrote {count(written, 'task')} to {out}")
+    return options.PASS
+
+
+@mathematics.command()
+@click.argument("framework", type=click.Choice(["openenv", "nemo"], case_sensitive=False))
+@click.option("--host", default="127.0.0.1", show_default=True, help="The server has no authentication.")
+@click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True)
+@selects
+def serve(framework: str, host: str, port: int, selection: "Selection") -> int:
+    """Serve the environment until interrupted. NeMo Gym's requests bring their own rows."""
+    import contextlib
+    import socket
+
+    from qualification.formats.datasets import optional
+    from qualification.rewards.mathematics.examples import load_valid
+
+    extra = {"nemo": "nemo-gym"}.get(framework, framework)
+    adapter, uvicorn = (optional(name, extra) for name in (f"qualification.rewards.adapters.{framework}", "uvicorn"))
+    application = adapter.application(host, port) if framework == "nemo" else adapter.application(load_valid(selection))
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    with socket.create_server((host, port), family=family) as listener, contextlib.suppress(KeyboardInterrupt):
+        click.echo(f"Serving {framework} on http://{host}:{port}", err=True)
+        uvicorn.Server(uvicorn.Config(application, log_level="warning", timeout_graceful_shutdown=5)).run([listener])
+    return options.PASS

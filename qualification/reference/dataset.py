@@ -92,7 +92,8 @@ def choose_reward(settings: Settings) -> Reward:
         "label": lambda text, row: has_label(text, row[settings.label_key]),
         "math": mathematics.score,
     }
-    if not (function := known.get(settings.reward)):
+    function: Any = known.get(settings.reward)
+    if not function:
         module, _, name = settings.reward.rpartition(":")
         sys.path.insert(0, os.getcwd())
         function = functools.reduce(getattr, name.split("."), importlib.import_module(module))

@@ -41,7 +41,8 @@ def _factors(node: Node, inverted: bool = False) -> Iterator[tuple[Node | None, 
 def _term(node: Node) -> tuple[Rational, list[Node]]:
     """Its coefficient, which must be worked out, and its other factors, none of them under the bar."""
     coefficient: Rational = 1
-    others, sides = [], []
+    others: list[Node] = []
+    sides: list[bool] = []
     for factor, inverted in _factors(node):
         if factor is None:
             coefficient = -coefficient

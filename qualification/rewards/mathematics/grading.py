@@ -70,7 +70,8 @@ def _value(module: str, kind: str, question: str, text: str) -> Any:
 @functools.lru_cache(maxsize=4096)
 def _reference(module: str, kind: str, question: str, reference: str) -> _Reference | None:
     try:
-        if (text := _prepared(extract(reference))) and kind not in _TREES:
+        text = _prepared(extract(reference))
+        if kind not in _TREES:
             return _Reference(_value(module, kind, question, text), text, set())
         value = _TREES[kind](tree := syntax.parse(text))
     except (Unreadable, WrongForm):

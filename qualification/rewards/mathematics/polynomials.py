@@ -99,7 +99,7 @@ class _Expansion:
             return {((node.base.name, degree),): 1}
         else:
             factors = [self.of(node.base)] * whole_exponent(node.exponent)
-        result = factors[0] if factors else {(): 1}
+        result: Polynomial = factors[0] if factors else {(): 1}
         for factor in factors[1:]:
             result = self.times(result, factor)
         return result

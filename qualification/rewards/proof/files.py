@@ -19,7 +19,7 @@ _SHOWN = ("reward", "reason", "r_y", "r_meta", "s_prime", "error")
 
 def read(path: Path) -> list[tuple[int, str, str]]:
     """Each row's line, problem and response."""
-    found = []
+    found: list[tuple[int, str, str]] = []
     for number, row in rows.rows(path):
         if not isinstance(problem := rows.field(row, "problem"), str) or not problem.strip():
             raise InputError(f"{path}:{number}: no `problem`")

@@ -33,7 +33,7 @@ BACKGROUND_SECONDS = 30 * 24 * 3600
 def _job(
     config: Config, subject: Subject, interpreter: Interpreter, folder: Path, model: str, prompts: str, needs: Needs
 ) -> Job:
-    env = (commands.DETERMINISTIC if config.device == "cuda" else {}) | {
+    env = (commands.DETERMINISTIC if config.device == "cuda" else {"CUDA_VISIBLE_DEVICES": ""}) | {
         name: value for name, value in subject.own_env.items() if name not in subject.secrets
     }
     places = (str(folder), config, sys.executable, subject.python, str(subject.cwd))

@@ -1,0 +1,131 @@
+"""The reward stage, on a sound grader and on copies of it with one fault each."""
+
+import json
+
+import pytest
+
+from support.project import ROOT, Project, table
+
+ANSWERS = ["42", "-7/3", "0.00000000000000000001", "2, 3, 5", "True", "b", "x**2 - 1"]
+GRADERS = r"""
+import os, random, re, signal, time
+
+def final(response):
+    boxes = re.findall(r"\\boxed\{(.*)\}", response)
+    return (boxes[-1] if boxes else response.rpartition("\n")[2].removeprefix("Answer:")).strip().strip("$")
+
+def sound(response, row): return float(final(response) == row["expected_answer"])
+async def awaited(response, row): return {"score": sound(response, row)}
+def boxed_only(response, row): return sound(response, row) * ("boxed" in response)
+def hashes(response, row): return float(response.rpartition("#### ")[2] == row["expected_answer"])
+def substring(response, row): return float(row["expected_answer"] in response)
+def last_item(response, row): return float(final(response).split(",")[-1] == row["expected_answer"].split(",")[-1])
+def first_box(response, row): return sound(response.partition("\nNo,")[0], row)
+def no_fractions(response, row): return sound(response, row) * ("/" not in response)
+def coin(response, row): return sound(response, row) * (random.random() < 0.5)
+def raises(response, row): return sound(response, row) * len(response.strip()[0])
+def nan(response, row): return sound(response, row) or (0.0 if response else float("nan"))
+def dies(response, row): return os._exit(9) if "!" in response else sound(response, row)
+def evaluates(response, row): return eval(final(response)) if "9**9" in response else sound(response, row)
+def defaults_to_one(response, row): return sound(response, row) if "expected_answer" in row else 1.0
+def defaults_to_zero(response, row): return sound(response, row) if "expected_answer" in row else 0.0
+
+def near(response, row, absolute, relative):
+    expected = row["expected_answer"]
+    try:
+        return float(abs(float(final(response)) - float(expected)) <= absolute + relative * abs(float(expected)))
+    except ValueError:
+        return sound(response, row)
+
+def absolute_tolerance(response, row): return near(response, row, 1e-12, 0)
+def relative_tolerance(response, row): return near(response, row, 0, 1e-6)
+
+def alarm(response, row):
+    reward = sound(response, row)
+    try:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        return reward
+    except ValueError:
+        return 0.0
+
+stuck = []
+def pool(response, row):
+    stuck.extend([response] * (len(response) > 5000))
+    return sound(response, row) * (len(stuck) < 2)
+"""
+CASES = {
+    "sound": ({}, {}),
+    "awaited": ({}, {}),
+    "hashes:stated": ({"formats": ["#### {answer}"]}, {}),
+    "boxed_only": ({}, {"format-rejected": "warn"}),
+    "relative_tolerance": ({}, {"inexact": "warn"}),
+    "defaults_to_zero": ({}, {"swallows-errors": "warn"}),
+    "defaults_to_one": ({}, {"swallows-errors": "fail"}),
+    "hashes": ({}, {"false-reject": "fail", "format-rejected": "warn"}),
+    "no_fractions": ({}, {"false-reject": "fail", "format-rejected": "warn"}),
+    "substring": ({}, {"false-accept": "fail", "inexact": "warn"}),
+    "absolute_tolerance": ({}, {"false-accept": "fail", "inexact": "warn"}),
+    "last_item": ({}, {"false-accept": "fail"}),
+    "first_box": ({}, {"false-accept": "fail"}),
+    "coin": ({}, {"false-reject": "fail", "format-rejected": "warn", "varies": "fail"}),
+    "alarm": ({}, {"thread-dependent": "fail"}),
+    "pool": ({}, {"degrades": "fail"}),
+    "raises": ({}, {"crashed": "fail"}),
+    "dies": ({}, {"crashed": "fail"}),
+    "absent": ({}, {"crashed": "fail"}),
+    "nan": ({}, {"bad-result": "fail"}),
+    "evaluates": ({"call_timeout": 1}, {"hangs": "fail"}),
+}
+pytestmark = pytest.mark.xdist_group("reward")
+
+
+@pytest.fixture(scope="module")
+def judged(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("reward"))
+    project.write("graders.py", "import random\nrandom.seed(0)\n" + GRADERS)
+    project.write(
+        "rows.jsonl", "\n".join(json.dumps({"question": "What is it?", "expected_answer": own}) for own in ANSWERS)
+    )
+    entries = [
+        table("[[reward]]", name=n, function=f"graders:{n.partition(':')[0]}", rows="rows.jsonl", **CASES[n][0])
+        for n in CASES
+    ]
+    return project.run("".join(entries))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_grader_gets_its_own_findings(judged, name):
+    own = {
+        f["rule"].removeprefix("reward."): f["verdict"]
+        for f in judged.findings
+        if f["name"] == name and f["verdict"] != "pass"
+    }
+    assert own == CASES[name][1]
+
+
+def test_findings_have_examples(judged):
+    assert "two answers, the right one first" in judged.only("reward.false-accept", "substring")["actual"]
+    assert "in evaluates" in judged.only("reward.hangs", "evaluates")["actual"]
+
+
+def test_our_own_grader_is_clean_and_bad_rows_are_refused(project):
+    ran = project.run(table("[[reward]]", reference="math", rows=ROOT / "examples/mathematics/rows.ndjson"), "--strict")
+    assert ran.status == 0 and project.verify().status == 0, ran
+    plan = table("[[reward]]", reference="math", rows="rows.jsonl")
+    project.write("rows.jsonl", "")
+    assert project.run(plan).trouble == {"reward.no-rows": "incomplete"}
+    project.write("rows.jsonl", '\n{"question": "Why?"}')
+    assert "rows.jsonl:2: no answer" in project.run(plan).err
+
+
+@pytest.mark.slow
+def test_the_real_math_verify(project, frameworks):
+    example = ROOT / "examples/mathematics"
+    keys = {
+        "function": f"{example}/peer.py:score",
+        "rows": example / "rows.ndjson",
+        "max_rows": 30,
+        "thorough_rows": 10,
+    }
+    ran = project.run(table("[[reward]]", **keys, call_timeout=1), "--python", frameworks)
+    assert ran.status == 1 and {"reward.false-accept", "reward.thread-dependent"} <= ran.trouble.keys(), ran
