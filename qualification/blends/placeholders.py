@@ -131,16 +131,16 @@ def _resolve(line: bytes, place: str, number: int, readers: Mapping[str, Reader]
         return json.dumps(row).encode()
 
 
-def resolve(lines: Sequence[tuple[int, bytes]], place: str, tables: Mapping[str, Table]) -> Resolved:
+def resolve(first: int, lines: Sequence[bytes], place: str, tables: Mapping[str, Table]) -> Resolved:
     """Raises NeedsSource if a row names a source that is not among the tables."""
     results, errors, restored, used = [], [], 0, set[str]()
     with contextlib.ExitStack() as stack:
         readers = {name: stack.enter_context(contextlib.closing(Reader(table))) for name, table in tables.items()}
-        for number, line in lines:
+        for number, line in enumerate(lines, first):
+            if not line:
+                continue
             try:
-                result = (
-                    line if b'"_hf_' not in line and _is_plain(line) else _resolve(line, place, number, readers, used)
-                )
+                result = line if _is_plain(line) else _resolve(line, place, number, readers, used)
             except (_Unresolved, InputError) as error:
                 errors.append(str(error) if isinstance(error, InputError) else f"{place}:{number}: {error}")
                 continue

@@ -4,10 +4,10 @@ import collections
 import contextlib
 import fcntl
 import hashlib
-import itertools
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
@@ -16,7 +16,7 @@ import msgspec
 from qualification.blends import placeholders, questions, workers
 from qualification.blends.questions import Table
 from qualification.findings import InputError, count, some
-from qualification.formats import atomic, blend_manifest, rows
+from qualification.formats import atomic, blend_manifest
 from qualification.formats.blend_manifest import Blend, Manifest, Origin, Split
 from qualification.formats.datasets import Source
 from qualification.formats.hashing import sha256_file, sha256_files
@@ -73,15 +73,24 @@ class _Output:
         (scratch / name).parent.mkdir(exist_ok=True)
         self.name, self.file, self.digest, self.rows = name, (scratch / name).open("wb"), hashlib.sha256(), 0
 
-    def write(self, lines: list[bytes]) -> None:
-        self.file.write(data := b"\n".join([*lines, b""]))
+        # Writing and hashing release the interpreter's lock, so they go on while the next chunk is resolved.
+        self._writer = ThreadPoolExecutor(1)
+        self._pending = self._writer.submit(lambda: None)
+
+    def _store(self, data: bytes) -> None:
+        self.file.write(data)
         self.digest.update(data)
+
+    def write(self, lines: list[bytes]) -> None:
+        self._pending.result()
+        self._pending = self._writer.submit(self._store, b"\n".join([*lines, b""]))
         self.rows += len(lines)
 
     def close(self) -> None:
-        self.file.flush()
-        os.fsync(self.file.fileno())
-        self.file.close()
+        with self.file, self._writer:
+            self._pending.result()
+            self.file.flush()
+            os.fsync(self.file.fileno())
 
     @property
     def split(self) -> Split:
@@ -128,7 +137,7 @@ class _Kitchen:
         place, size = (
             f"{self.request.source}/{name}" if self.request.source.revision else str(path)
         ), path.stat().st_size
-        lines = itertools.islice(rows.lines(path), self.request.sample or None)
+        lines = workers.chunks(path, self.request.sample)
         train, val = (_Output(scratch, f"{blend}/{part}-split.jsonl") for part in ("train", "val"))
         totals, tail, errors, used = collections.Counter[str](), list[bytes](), list[str](), set[str]()
         with contextlib.closing(train), contextlib.closing(val):

@@ -4,26 +4,27 @@ import collections
 import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from qualification.blends import placeholders
 from qualification.blends.placeholders import NeedsSource, Resolved
 from qualification.blends.questions import Table
 from qualification.findings import InputError
-from qualification.formats import datasets
+from qualification.formats import datasets, rows
 
-CHUNK_BYTES = 4 << 20
+CHUNK_BYTES = 1 << 20
 CHUNK_SECONDS = 1800
 MAX_IN_FLIGHT = 8
 
-Chunk = list[tuple[int, bytes]]
+Chunk = tuple[int, list[bytes]]
 Start = Callable[[Chunk, str, Mapping[str, Table]], Callable[[], Resolved | str]]
 """Starts on a chunk, and gives a function that waits for its result, or for the name of a source that it lacked."""
 
 
 def _attempt(chunk: Chunk, place: str, tables: Mapping[str, Table]) -> Resolved | str:
     try:
-        return placeholders.resolve(chunk, place, tables)
+        return placeholders.resolve(*chunk, place, tables)
     except NeedsSource as needed:
         return str(needed)
 
@@ -54,18 +55,19 @@ def starter(ray_address: str | None) -> Iterator[Start]:
         ray.shutdown()
 
 
-def _chunks(lines: Iterable[tuple[int, bytes]]) -> Iterator[Chunk]:
-    chunk, size = [], 0
-    for item in lines:
-        chunk.append(item)
-        if (size := size + len(item[1]) + 100) >= CHUNK_BYTES:
-            yield chunk
-            chunk, size = [], 0
-    yield chunk
+def chunks(path: Path, limit: int) -> Iterator[Chunk]:
+    """Of the first `limit` rows, or of all for 0."""
+    for first, lines in rows.blocks(path, CHUNK_BYTES):
+        filled = [place for place, line in enumerate(lines) if line] if limit else []
+        if 0 < limit <= len(filled):
+            yield first, lines[: filled[limit - 1] + 1]
+            return
+        limit -= len(filled)
+        yield first, lines
 
 
 def resolved(
-    lines: Iterable[tuple[int, bytes]],
+    source: Iterable[Chunk],
     place: str,
     start: Start,
     tables: dict[str, Table],
@@ -79,9 +81,9 @@ def resolved(
         while isinstance(result := wait(), str):
             tables[result] = tables.get(result) or build(result)
             wait = start(chunk, place, tables)
-        return result, sum(len(line) + 1 for _, line in chunk)
+        return result, sum(map(len, chunk[1])) + len(chunk[1])
 
-    for chunk in _chunks(lines):
+    for chunk in source:
         waiting.append((chunk, start(chunk, place, tables)))
         if len(waiting) >= MAX_IN_FLIGHT:
             yield finish()

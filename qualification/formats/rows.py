@@ -18,27 +18,38 @@ Row = dict[str, Any]
 _decode = msgspec.json.Decoder().decode
 
 
-def lines(path: Path) -> Iterator[tuple[int, bytes]]:
-    """Each line that is not blank, with its number, as UTF-8 with no mark or line ending."""
+def blocks(path: Path, size: int = MIB // 4) -> Iterator[tuple[int, list[bytes]]]:
+    """Runs of lines, each with its first line's number. A line is UTF-8 with no mark or ending, and may be empty."""
     with open_regular(path) as file:
-        head = file.read(1 << 16)
+        head, number = file.read(1 << 16), 1
         file.seek(0)
         wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         text = io.TextIOWrapper(file, "utf-16" if wide else "utf-8", "strict" if wide else "surrogateescape")
-        odd, number = wide or (b"\r" in head.rstrip() and b"\n" not in head), 0
+        odd = wide or (b"\r" in head.rstrip() and b"\n" not in head)
+
+        def read() -> bytes:
+            if odd:
+                return (text.read(size) + text.readline(MAX_LINE_BYTES + 1)).encode(errors="surrogateescape")
+            return file.read(size) + file.readline(MAX_LINE_BYTES + 1)
+
         try:
-            while line := (
-                text.readline(MAX_LINE_BYTES + 1).encode(errors="surrogateescape")
-                if odd
-                else file.readline(MAX_LINE_BYTES + 1)
-            ):
-                number += 1
-                if len(line) > MAX_LINE_BYTES:
-                    raise InputError(f"{path}:{number}: longer than the limit of {MAX_LINE_BYTES // MIB} MiB")
-                if line := line.removeprefix(codecs.BOM_UTF8).strip():
-                    yield number, line
+            while block := read():
+                found = block.split(b"\n")[: -1 if block.endswith(b"\n") else None]
+                if len(found[-1]) > MAX_LINE_BYTES:
+                    raise InputError(
+                        f"{path}:{number + len(found) - 1}: longer than the limit of {MAX_LINE_BYTES // MIB} MiB"
+                    )
+                if not block.isascii():
+                    found = [line.removeprefix(codecs.BOM_UTF8) for line in found]
+                yield number, list(map(bytes.strip, found))
+                number += len(found)
         except UnicodeError:
-            raise InputError(f"{path}:{number + 1}: not valid UTF-16") from None
+            raise InputError(f"{path}: not valid UTF-16, at or after line {number}") from None
+
+
+def lines(path: Path) -> Iterator[tuple[int, bytes]]:
+    """Those that are not blank, each with its number."""
+    return ((number, line) for first, found in blocks(path) for number, line in enumerate(found, first) if line)
 
 
 def parse(line: bytes, path: object, number: int) -> Row:
