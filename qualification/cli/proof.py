@@ -82,6 +82,8 @@ def grade(file: Path, urls: tuple[str, ...], zero_groups: int | None, as_json: b
     from qualification.findings import PlanError
     from qualification.rewards.proof import files, gate, judges, reward
 
+    if odd := [key for key, value in given.items() if value != value]:
+        raise PlanError(f"--{odd[0].replace('_', '-')} must be a number")
     responses = files.read(file)
     groups = list(files.groups(file, responses, zero_groups))
     sampling = {key: given[key] for key in ("temperature", "top_p", "max_tokens") if given[key] is not None}

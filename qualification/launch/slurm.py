@@ -1,6 +1,7 @@
 """SLURM: the shape of a heterogeneous job, its command lines, and submitting, watching and cancelling one."""
 
 import contextlib
+import os
 import re
 import subprocess
 import time
@@ -15,6 +16,10 @@ _TIME = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
 
 class SlurmError(Exception):
     """A client command is absent, or refused."""
+
+
+class StillRunning(ConnectionError):
+    """A job of ours could not be seen to end."""
 
 
 @dataclass(frozen=True)
@@ -110,18 +115,21 @@ class Job:
         return False
 
     def cancel(self) -> None:
-        """Cancelling the first component cancels them all."""
+        """By name, which works even if the id never came back. Cancelling the first component cancels them all."""
         deadline = time.monotonic() + CLIENT_SECONDS
-        if states := self.states():
-            call(["scancel", *states], self.env)
-        while self.states() and time.monotonic() < deadline:
+        call(["scancel", f"--user={os.getuid()}", f"--name={self.name}"], self.env)
+        while self.states():
+            if time.monotonic() > deadline:
+                raise SlurmError("it is still in the queue")
             time.sleep(0.5)
 
     @contextlib.contextmanager
     def submitted(self, argv: Sequence[str]) -> Iterator[str]:
-        """Yields the id. However this ends, the job does not outlive it."""
+        """Yields the id. However this ends, the job does not outlive it, or else that is said."""
         try:
             yield call(argv, self.env).strip().partition(";")[0]
         finally:
-            with contextlib.suppress(SlurmError):
+            try:
                 self.cancel()
+            except SlurmError as error:
+                raise StillRunning(f"the job {self.name} may still be running: {error}") from None

@@ -29,7 +29,7 @@ def gae(batch: Batch, *, gamma: float = 1.0, lam: float = 0.95) -> Answer:
             residual = reward + gamma * next_value - values[row, t]
             advantages[row, t] = residual + gamma * lam * next_advantage
             next_value, next_advantage = values[row, t], advantages[row, t]
-    return Answer(advantages)
+    return Answer(np.where(unmasked(batch["mask"]), advantages, 0.0) if "mask" in batch else advantages)
 
 
 def whiten(batch: Batch, *, eps: float = 1e-8, unbiased: bool = True) -> Answer:

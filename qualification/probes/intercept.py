@@ -132,7 +132,7 @@ def as_site() -> None:
     with open("/proc/self/cmdline", "rb") as file:
         words = [os.fsdecode(word) for word in file.read().split(b"\0")[1:-1]]
     while words and words[0].startswith("-") and words[0] not in ("-m", "-c"):
-        del words[0]
+        del words[: 2 if words[0] in ("-W", "-X", "--check-hash-based-pycs") else 1]
     module = words[1] if words[:1] == ["-m"] and words[1:] else ""
     name = LAUNCHER_MODULES.get(module, module) or os.path.basename("".join(words[:1]))
     if name in SETTINGS["programs"]:  # Started by its full path, or with -m, where the PATH has no say.

@@ -7,6 +7,9 @@ import signal
 import time
 from typing import Any
 
+# Ray notices a dead node some seconds after its workers do.
+NODE_DEATH_SECONDS = 20
+
 
 def serve(request: dict[str, Any]) -> None:
     """An embedded cluster, until this process is ended."""
@@ -44,8 +47,13 @@ def observe(request: dict[str, Any]) -> Any:
     task = ray.remote(run).options(num_cpus=0, num_gpus=request["gpus"], max_retries=0)
     env = {name: os.environ[name] for name in request["secrets"] if name in os.environ}
     if "nodes" not in request:
+        before = {node["NodeID"] for node in ray.nodes() if node["Alive"]}
         print(ray.get(task.remote(request["argv"], env))[1])
-        return {}
+        deadline, lost = time.monotonic() + NODE_DEATH_SECONDS, []
+        while os.path.exists(request["crashed"]) and len(before) > 1 and not lost and time.monotonic() < deadline:
+            lost = [node["NodeName"] for node in ray.nodes() if node["NodeID"] in before and not node["Alive"]]
+            time.sleep(0.5)
+        return {"lost": lost}
     while len(nodes := [node for node in ray.nodes() if node["Alive"]]) < request["nodes"]:
         time.sleep(0.5)
     pinned = {node["NodeID"]: NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import os
 import sys
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -23,8 +22,6 @@ from qualification.reference.settings import Settings
 from qualification.reference.trainer import local_engine
 
 PLACEMENT_SECONDS = 600
-# Ray notices a dead node some seconds after its actors.
-NODE_DEATH_SECONDS = 20
 
 
 class EngineActor:
@@ -79,15 +76,6 @@ class TrainerActor:
         return None
 
 
-def _lost_one_of(nodes: set[str]) -> bool:
-    deadline = time.monotonic() + NODE_DEATH_SECONDS
-    while nodes <= {node["NodeID"] for node in ray.nodes() if node["Alive"]}:
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.5)
-    return True
-
-
 def train(settings: Settings) -> None:
     # Actors inherit their node's environment, not the driver's.
     names = ("PYTHONHASHSEED", *os.environ.get("QUALIFY_FORWARD", "").split(","))
@@ -105,7 +93,6 @@ def train(settings: Settings) -> None:
     if not group.wait(PLACEMENT_SECONDS):
         print(f"the cluster had no room for {bundles} within {PLACEMENT_SECONDS} s", file=sys.stderr)
         raise SystemExit(TEMPORARY_FAILURE)
-    nodes = set(ray.util.placement_group_table(group)["bundles_to_node_id"].values())
 
     def start(kind: Any, bundle: int, *arguments: Any) -> Any:
         strategy = PlacementGroupSchedulingStrategy(group, 0 if sharing else bundle)
@@ -115,12 +102,4 @@ def train(settings: Settings) -> None:
         settings, out=settings.out.absolute(), device="cuda" if gpus else "cpu", rollout_device=""
     )
     trainer, engine = start(TrainerActor, 0), start(EngineActor, 1, own)
-    try:
-        sys.exit(ray.get(trainer.run.remote(own, engine, os.getcwd())))
-    except ray.exceptions.RayError as error:
-        if "actor died" not in str(error).lower() and not isinstance(error, ray.exceptions.RayActorError):
-            raise
-        if not _lost_one_of(nodes):
-            raise
-        print(f"a node was lost: {error}", file=sys.stderr)
-        raise SystemExit(TEMPORARY_FAILURE) from None
+    sys.exit(ray.get(trainer.run.remote(own, engine, os.getcwd())))

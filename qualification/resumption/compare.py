@@ -13,7 +13,7 @@ from qualification.formats.checkpoints.groups import STATE_GROUPS
 from qualification.formats.trace import Publication
 from qualification.resumption.config import GROUPS
 from qualification.resumption.records import Arm, Gaps, Snapshot
-from qualification.resumption.rules import UNCOMPARED, Rules
+from qualification.resumption.rules import UNCOMPARED, Rules, unnamed_state
 
 ABSENT = "absent"
 _TRACE_GROUPS = {
@@ -72,6 +72,8 @@ def between_snapshots(rules: Rules, step: int, truth: Snapshot, other: Snapshot,
     groups = rules.groups(other.values) | rules.groups(truth.values)
     for key in {**truth.values, **other.values}:
         expected, actual, group = truth.values.get(key), other.values.get(key), groups[key]
+        if rules.resharded and group == "other" and unnamed_state(key, expected, actual):
+            group = "weights"
         if group not in UNCOMPARED and not (expected and actual and expected.digest == actual.digest):
             floating = bool(expected and actual and expected.floating and actual.floating)
             tolerated = floating and rules.tolerates(group, gaps.get(key))

@@ -27,6 +27,7 @@ from qualification.formats.checkpoints.values import Leaf, Scalar, Tensor
 
 MAX_SIDECAR_BYTES = 1 << 20
 _CHECKSUMS = ("sha256", "sha1", "md5", "sha512", "blake2b")
+_CRC_SPELLINGS = {"hexadecimal crc32": b"%08x", "decimal crc32": b"%d"}
 _SIGNIFICANT_BITS = 6
 
 
@@ -146,14 +147,22 @@ class Dye:
 
 
 def _checksum(name: str, algorithm: str) -> bytes:
+    if algorithm in _CRC_SPELLINGS:
+        crc = 0
+        for block in Span(name, 0, Path(name).stat().st_size).blocks():
+            crc = zlib.crc32(block.array().data, crc)
+        return _CRC_SPELLINGS[algorithm] % crc
     with open(name, "rb") as file:
         return hashlib.file_digest(file, algorithm).hexdigest().encode()
 
 
 def _checksums(name: str, sidecars: Iterable[bytes]) -> dict[str, bytes]:
     """Only those as long as some run of hex digits in a sidecar, since hashing a large file is slow."""
-    lengths = {len(run) for data in sidecars for run in re.findall(rb"[0-9a-f]{32,}", data)}
-    return {kind: _checksum(name, kind) for kind in _CHECKSUMS if 2 * hashlib.new(kind).digest_size in lengths}
+    lengths = {len(run) for data in sidecars for run in re.findall(rb"(?<![.\w])[0-9a-f]{7,10}\b|[0-9a-f]{32,}", data)}
+    kinds = [kind for kind in _CHECKSUMS if 2 * hashlib.new(kind).digest_size in lengths]
+    kinds += _CRC_SPELLINGS if min(lengths, default=32) <= 10 else ()
+    # A shorter number could stand in a sidecar by chance.
+    return {kind: digest for kind in kinds if len(digest := _checksum(name, kind)) >= 7}
 
 
 def _merged(ranges: list[tuple[int, int]]) -> list[tuple[int, int]]:

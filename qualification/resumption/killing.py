@@ -6,6 +6,7 @@ the older checkpoint from one that started again from zero, which would otherwis
 
 import contextlib
 import json
+import re
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -21,6 +22,7 @@ from qualification.resumption.records import Gaps, Snapshot, phase_name
 from qualification.resumption.rules import Rules
 
 ARM, KILLS_FILE = "kill", "kills.json"
+_LOG = re.compile(r"\.(?:log|jsonl|csv|tsv|out)$|tfevents|(?:^|[/_.-])logs?(?:[/_.-]|$)")
 
 
 class Point(msgspec.Struct, frozen=True):
@@ -47,8 +49,16 @@ def choose(changes: list[str], limit: int) -> tuple[int, ...]:
         wanted = min(wanted, len(numbers))
         return [numbers[(2 * place + 1) * len(numbers) // (2 * wanted)] for place in range(wanted)]
 
-    paths, closed = [change.partition(" ")[2] for change in changes], Counter(changes)
-    everything = [n for n, path in enumerate(paths) if closed[f"closing {path}"] < 2 and not path.endswith(".log")]
+    def is_log(path: str) -> bool:
+        return bool(_LOG.search(path)) and (times[f"closing {path}"] > 1 or "/" not in path or path.endswith(".log"))
+
+    times = Counter(changes)
+    everything = [number for number, change in enumerate(changes) if not is_log(change.partition(" ")[2])]
+    # Many trainers save their last step twice. Only the first time can a file be missing.
+    firsts = sorted({changes[number]: number for number in reversed(everything)}.values())
+    everything = (
+        firsts if len(firsts) >= limit else firsts + spread(sorted({*everything} - {*firsts}), limit - len(firsts))
+    )
     decisive = spread([n for n in everything if changes[n].startswith("renaming") or "/" not in changes[n]], limit // 2)
     return tuple(sorted(decisive + spread([n for n in everything if n not in decisive], limit - len(decisive))))
 

@@ -13,6 +13,8 @@ from qualification.resumption.records import DYE, Arm, DyeRecord, Gaps, Phase, S
 from qualification.resumption.rules import Rules
 
 _FIRST_MOMENT = re.compile(r"(?:^|[/.])exp_avg(?:$|[/.])")
+# These are made of infinities.
+_MASK = re.compile(r"mask|causal|alibi|att(?:n|ention)_bias", re.IGNORECASE)
 
 
 def _digests(rules: Rules, snapshot: Snapshot, group: str = "weights") -> set[str]:
@@ -38,11 +40,11 @@ def finite(rules: Rules, arm: Arm) -> Iterator[Finding]:
     for step, snapshot in sorted(arm.snapshots.items()):
         groups = rules.groups(snapshot.values)
         for key, summary in snapshot.values.items():
-            infinities = (
-                0 if "mask" in key.rpartition("/")[2].lower() else summary.infinities
-            )  # A mask is made of them.
+            infinities = 0 if _MASK.search(key.rpartition("/")[2]) else summary.infinities
+            # A buffer of no group may be NaN where it is not filled yet.
+            spoilt = groups[key] == "optimizer" or (groups[key] == "other" and summary.nans == summary.elements)
             weights = groups[key] in ("weights", "critic")
-            if (summary.nans or infinities) and (weights or (groups[key] == "optimizer" and summary.elements > 4)):
+            if (summary.nans or infinities) and (weights or (spoilt and summary.elements > 4)):
                 found = f"{summary.nans:,} NaN and {infinities:,} infinite values"
                 message = f"the {groups[key]} state is not finite after update {step} in the {arm.name} arm"
                 yield (fail if weights else warn)(
@@ -98,7 +100,8 @@ def dye(config: Config, rules: Rules, phase: Phase, learnt: bool) -> Iterator[Fi
             f"the checkpoint of update {phase.start} is not read: the resume restarts from zero or from other state",
             expected="other weights, after resuming from a copy whose values were altered",
             actual="the same weights as from the unaltered checkpoint",
-            hint="Many trainers start afresh, in silence, when they do not find a checkpoint. Check the resume flag and path.",
+            hint="Many trainers start afresh, in silence, when they do not find a checkpoint. Check the resume flag and path. "
+            "One that falls back to an older checkpoint when a digest of its own differs looks the same.",
             repeat=(phase.exit.shell_line,),
         )
     elif _hidden(rules, record.gaps):

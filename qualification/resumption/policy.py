@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TypeVar
 
-from qualification.findings import Finding, count, fail, incomplete, some
+from qualification.findings import Finding, count, fail, incomplete, some, warn
 from qualification.formats.trace import Publication, Sample, Update
 from qualification.resumption.config import Config
 from qualification.resumption.records import TRACE_FILE, Arm
@@ -111,6 +111,13 @@ def _publications(arm: Arm) -> Iterator[Finding]:
 
 def _rollouts(config: Config, arm: Arm) -> Iterator[Finding]:
     published = {publication.version: publication for publication in events(arm, Publication)}
+    if not published and any(sample.version is not None for sample in events(arm, Sample)):
+        yield (warn if config.max_policy_lag is None else incomplete)(
+            "resume.no-publication",
+            "trace/publication",
+            "samples claim policy versions, but the trace has no publication to hold them to",
+            hint="Write a `publication` event whenever the engine gets weights. See docs/trace.md.",
+        )
     for sample in events(arm, Sample):
         if sample.version is None or not published:
             continue

@@ -7,16 +7,19 @@ from qualification.formats import globs
 from qualification.formats.checkpoints.gaps import Gap
 from qualification.formats.checkpoints.groups import classify
 from qualification.formats.checkpoints.layouts import STAMP
-from qualification.formats.checkpoints.summary import Summary
+from qualification.formats.checkpoints.summary import MAX_SHOWN_ELEMENTS, Summary
 from qualification.resumption.config import Config
 
 IGNORED = "ignored"
 LAUNCH = "launch flag"
 UNCOMPARED = (IGNORED, LAUNCH, STAMP)
 
-_SETTINGS = re.compile(r"(?:^|[/_])(?:args|arguments|config|cfg|hparams|hyper_parameters|options|settings)(?:\.\w+)?/")
+_SETTINGS = re.compile(
+    r"(?:^|[/_])(?:args|arguments|config|conf|cfg|hparams|hyper_?parameters|options|opts|flags|cli|namespace|settings)"
+    r"(?:\.\w+)?/"
+)
 # These move on a forward pass, whether or not anything is learnt.
-_RUNNING_STATISTIC = re.compile(r"(?:running_mean|running_var|num_batches_tracked)$")
+_RUNNING_STATISTIC = re.compile(r"(?:(?:^|[./])(?:(?:running|moving)_\w+|mean|var|count)|num_batches_tracked)$")
 
 
 def launch_flags(config: Config) -> set[str]:
@@ -30,6 +33,13 @@ def launch_flags(config: Config) -> set[str]:
             ):
                 flags.add(option[1].rpartition(".")[2].replace("-", "_"))
     return flags
+
+
+def unnamed_state(key: str, one: Summary | None, other: Summary | None) -> bool:
+    """Whether a value of no group is a floating-point tensor that all ranks share, such as an average of weights."""
+    if not one or not other or "rank" in key.lower():
+        return False
+    return one.floating and one.elements > MAX_SHOWN_ELEMENTS and one.shape == other.shape
 
 
 class Rules:

@@ -6,10 +6,10 @@ from qualification.evidence.folder import Recorder
 from qualification.findings import Finding, fail, incomplete
 from qualification.formats.checkpoints.groups import STATE_GROUPS
 from qualification.resumption import divergence
-from qualification.resumption.compare import compare
+from qualification.resumption.compare import Difference, compare
 from qualification.resumption.phases import SECOND_SEED, Bench
 from qualification.resumption.records import UNSAVED, Arm, phase_name
-from qualification.resumption.rules import Rules
+from qualification.resumption.rules import Rules, unnamed_state
 
 
 def run(bench: Bench, out: Recorder) -> None:
@@ -19,8 +19,14 @@ def run(bench: Bench, out: Recorder) -> None:
 
 def check(rules: Rules, truth: Arm, unsaved: Arm) -> Iterator[Finding]:
     """Only training state counts, since a checkpoint may well record how often its run saved."""
-    decisive = compare(rules, truth, unsaved).decisive
-    if differences := [d for d in decisive if d.traced or d.group in STATE_GROUPS]:
+
+    def is_state(difference: Difference) -> bool:
+        if difference.traced or difference.group in STATE_GROUPS:
+            return True
+        sides = (arm.snapshots[difference.update].values.get(difference.key) for arm in (truth, unsaved))
+        return unnamed_state(difference.key, *sides)
+
+    if differences := list(filter(is_state, compare(rules, truth, unsaved).decisive)):
         first = [d for d in differences if d.update == min(d.update for d in differences)]
         drawn = any(difference.group == "rng" for difference in differences)
         yield fail(

@@ -97,6 +97,8 @@ def test_templates_and_answers_are_restored_and_other_rows_keep_their_bytes(proj
     assert "held against out/manifest.json" in project.run(plan).only("data.ok")["message"]
     project.write("out/swe1/train-split.jsonl", ordinary(1))
     assert project.run(plan).trouble == {"data.manifest": "fail"}
+    project.write("out/manifest.json", "{")
+    assert project.run(plan).trouble == {"data.manifest": "warn"}
 
 
 def test_every_row_that_cannot_be_resolved_is_named_and_nothing_is_written(project, prep):

@@ -86,12 +86,13 @@ def test_without_retries_a_loss_is_incomplete_and_the_next_run_continues(campaig
         trainer.kill()
         assert result().trouble == {"campaign.lost": "incomplete"}
     campaign.plan(retries=1)
-    assert (campaign.run().status, campaign.calls) == (0, [*PHASES, PHASES[-1]])
+    assert (campaign.run().trouble, campaign.calls) == ({"campaign.retried": "warn"}, [*PHASES, PHASES[-1]])
 
 
 def test_after_ctrl_c_other_inputs_start_anew_and_the_same_continue(project, campaign):
     campaign.plan()
-    helper = project.write("helper.py", "RATE = 1")
+    helper = project.write("../elsewhere/flags.txt", "RATE = 1")
+    (project.root / "linked").symlink_to(helper.parent)
     with campaign.held() as (process, trainer, result):
         process.send_signal(signal.SIGINT)
         assert result().status == 3 and not (project.bundle / "SHA256SUMS").exists()
@@ -100,6 +101,13 @@ def test_after_ctrl_c_other_inputs_start_anew_and_the_same_continue(project, cam
     assert (campaign.run().status, campaign.calls[4:]) == (0, PHASES)
     helper.write_text("RATE = 1")
     assert (campaign.run().status, campaign.calls[9:]) == (0, PHASES[3:])
+
+
+def test_code_that_is_edited_on_the_way_is_no_pass(project, campaign):
+    project.write("train.sh", 'echo "# edited" >> helper.py; exec "$@"')
+    project.write("helper.py", "")
+    campaign.plan()
+    assert campaign.run().trouble == {"campaign.inputs-changed": "incomplete"}
 
 
 def test_the_cap_stops_a_phase_and_holds_across_runs(campaign):

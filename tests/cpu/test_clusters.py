@@ -36,7 +36,7 @@ def attempts(project, pattern):
     return [json.loads(path.read_text()) for path in sorted(project.bundle.glob(f"stages/campaign/attempts/{pattern}"))]
 
 
-def test_two_ray_nodes_with_a_lost_node_a_cancellation_and_a_continuation(project, network, frameworks):
+def test_two_ray_nodes_with_a_killed_worker_a_cancellation_and_a_continuation(project, network, frameworks):
     network.ray_node(frameworks, head=True)
     network.ray_node(frameworks, head=False)
     (campaign := Campaign(project)).plan(launcher="ray", ray={"address": "127.0.0.1:6390", "nodes": 2})
@@ -52,6 +52,18 @@ def test_two_ray_nodes_with_a_lost_node_a_cancellation_and_a_continuation(projec
         campaign.calls == [*PHASES, *PHASES[-2:]]
         and "ray, 2 nodes, 2 sittings" in ran.only("campaign.ok", "campaign")["message"]
     )
+
+
+def test_a_crash_that_follows_a_lost_node_is_no_failure(project, network, frameworks):
+    nodes = [network.ray_node(frameworks, head) for head in (True, False)]
+    held = 'echo $$ > "$CONTROL/pid"; until [ -e "$CONTROL/go" ]; do sleep 0.1; done; exit 1'
+    keys = {"launcher": "ray", "ray": {"address": "127.0.0.1:6390", "nodes": 2}, "retries": 0}
+    (campaign := Campaign(project)).plan(train=["sh", "-c", held, "{out}", "{stop}"], **keys)
+    with campaign.held("--python", frameworks) as (_, _, result):
+        nodes[1].terminate()
+        nodes[1].wait(60)
+        (campaign.control / "go").touch()
+        assert result().trouble == {"campaign.lost": "incomplete"}
 
 
 def test_trainer_and_engine_as_actors_on_two_nodes_with_a_real_tokenizer(project, network, frameworks, smollm):
@@ -80,13 +92,13 @@ def test_trainer_and_engine_as_actors_on_two_nodes_with_a_real_tokenizer(project
 
 def test_an_embedded_ray_leaves_no_process(project, network, frameworks):
     (campaign := Campaign(project)).plan(launcher="ray")
-    with campaign.held("--python", frameworks) as (process, trainer, result):
+    with campaign.held("--python", frameworks) as (process, _, result):
         started = clusters.descendants(process)
         assert any(child.name() == "raylet" for child in started)
         listening = network.call("ss", "--listening", "--tcp", "--numeric", "--no-header").splitlines()
         assert listening and all("127.0.0.1" in line.split()[3] for line in listening), listening
-        trainer.kill()
-        assert result().status == 0
+        process.terminate()
+        assert result().status == 3
     assert all(map(is_gone, started))
 
 

@@ -51,7 +51,9 @@ def run(project, extra="", plan=PLAN, wrap=row):
         ("[1]", "schema", "fail"),
         ('{"answer": 1}', "schema", "fail"),
         (row("Anything?", " "), "schema", "fail"),
-        ('{"question": "Unanswered?"}', "schema", "warn"),
+        ('{"question": "Unanswered?"}', "schema", "fail"),
+        (row("Null?", None), "schema", "fail"),
+        (row("Empty?", []), "schema", "fail"),
         ('{"dataset": "x", "_hf_placeholder": {"row": 1}}', "placeholder", "fail"),
         ('{"_hf_question_placeholder": {"row": 1}}', "placeholder", "fail"),
         (row("Solve {question}"), "placeholder", "fail"),
@@ -66,6 +68,13 @@ def test_each_rule_trips_alone_with_its_line(project, extra, rule, verdict):
 def test_a_shared_instruction_is_no_overlap(project):
     instruction = "Solve the following problem step by step, showing all of your work, and put the final answer in a box at the end. "
     assert run(project, wrap=lambda question: row(instruction * 3 + question)).trouble == {}
+
+
+def test_a_blend_may_share_a_prompt_and_lack_some_answers(project):
+    def wrap(question):
+        return json.dumps({"prompt": "Be brief.", "question": question, "answer": 1, "agent_ref": "maths"})
+
+    assert run(project, '{"question": "Write a poem."}', wrap=wrap).trouble == {"data.schema": "warn"}
 
 
 def test_what_could_not_have_failed_is_incomplete(project):

@@ -164,3 +164,20 @@ def test_reading_imports_no_torch(tmp_path):
         ).returncode
         == 0
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "equal"), [("saved_at", True), ("wall_time", True), ("num_timesteps", False), ("update", False)]
+)
+def test_a_safetensors_header_holds_stamps_but_also_state(tmp_path, name, equal):
+    for side in "12":
+        header = json.dumps({"__metadata__": {name: side}}).encode()
+        (tmp_path / f"{side}.safetensors").write_bytes(len(header).to_bytes(8, "little") + header)
+        (tmp_path / f"{side}.json").write_text(json.dumps({"__metadata__": {"shape": side}}))
+    assert diff(tmp_path / "1.safetensors", tmp_path / "2.safetensors").equal == equal
+    assert not diff(tmp_path / "1.json", tmp_path / "2.json").equal
+
+
+def test_a_numpy_string_is_read_as_text(tmp_path):
+    np.savez(tmp_path / "state.npz", folder="runs/é")
+    assert [leaf.value for leaf in reader.read(tmp_path / "state.npz").leaves.values()] == ["runs/é"]

@@ -160,8 +160,11 @@ def test_an_outage_is_an_error_and_never_a_zero(project, script, calls):
     )
 
 
-def test_a_verdict_with_no_score_is_a_zero_and_is_counted(project):
-    with judge(lambda _: "I am not sure.") as (url, _):
+@pytest.mark.parametrize(
+    "reply", ["Not sure.", "<think>\\boxed{1}</think>", (200, completion("It claims \\boxed{1}, but", "length"))]
+)
+def test_a_verdict_with_no_score_is_a_zero_and_is_counted(project, reply):
+    with judge(lambda _: reply) as (url, _):
         ran, rewards = grade(project, [response()], "--judge", url)
     assert (ran.status, rewards, ran.json["unreadable_verdicts"]) == (0, [0], 1)
 

@@ -93,3 +93,31 @@ def test_the_launchs_environment_and_its_killers(project):
     script = "case $(type -t pkill) in function) MODE=fast srun x;; esac"
     assert run(project, script, {}, expect_env={"MODE": "fast"}).status == 0
     assert run(project, script, {}, expect_env={"MODE": "safe"}).trouble == {"recipe.mismatch": "fail"}
+
+
+@pytest.mark.parametrize(
+    ("line", "right", "wrong"),
+    [
+        (
+            "sbatch -N128 --gres=gpu:8 : --nodes=2 --gres=gpu:4 --wrap=true",
+            {"nodes": 128, "gpus_per_node": 8},
+            {"nodes": 2},
+        ),
+        ('srun bash -c "a.py --num-rollout 3 --group-size 8; b.py --group-size 4"', {"updates": 3}, {"group_size": 4}),
+        ("srun train.py actor.optimizer_offload=True --no-fp16", {"--fp16": False}, {"offload": False}),
+        ("python -W ignore -m torch.distributed.run absent.py --updates 3", {"updates": 3}, {"updates": 4}),
+    ],
+)
+def test_every_part_of_a_launch_counts(project, line, right, wrong):
+    entries = {"right": right, "wrong": wrong}
+    ran = project.run(
+        "".join(table("[[recipe]]", name=n, command=["bash", "-c", line], expect=own) for n, own in entries.items())
+    )
+    assert ran.only("recipe.ok", "right") and ran.only("recipe.mismatch", "wrong"), ran
+
+
+def test_an_earlier_launch_with_another_variable_fails(project):
+    command = ["bash", "-c", "ALGO=Tree srun train; ALGO=Ring srun evaluate"]
+    assert project.run(table("[[recipe]]", command=command, expect_env={"ALGO": "Ring"})).trouble == {
+        "recipe.mismatch": "fail"
+    }

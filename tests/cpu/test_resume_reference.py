@@ -86,13 +86,11 @@ def test_megatron_resumes_exactly_with_its_shim_named(project, ranks):
         table("[[resume]]", reference=name, backend="megatron", ranks=ranks, args=swapped * (name == "ppo"))
         for name in OBJECTIVES
     ]
+    entries += [table("[[resume]]", name="faulty", reference="grpo", backend="megatron", fault="drop-optimizer")] * (
+        ranks == 1
+    )
     ran = project.run("".join(entries))
-    assert ran.status == 0, ran
+    assert all(f["verdict"] != "fail" for f in ran.findings if f["name"] != "faulty"), ran
+    assert ranks == 2 or "optimizer state is saved but not restored" in ran.only("resume.diverged", "faulty")["message"]
     assert all(ran.only("resume.cpu-shim", name) and ran.only("resume.ok", name) for name in OBJECTIVES)
     assert any("shim" in limit for limit in ran.json["scope"]["not_shown"])
-
-
-@pytest.mark.slow
-def test_a_dropped_megatron_optimizer_is_caught(project):
-    ran = project.run(table("[[resume]]", reference="grpo", backend="megatron", fault="drop-optimizer"))
-    assert "optimizer state is saved but not restored" in ran.only("resume.diverged")["message"]

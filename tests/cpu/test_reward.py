@@ -11,8 +11,8 @@ GRADERS = r"""
 import os, random, re, signal, time
 
 def final(response):
-    boxes = re.findall(r"\\boxed\{(.*)\}", response)
-    return (boxes[-1] if boxes else response.rpartition("\n")[2].removeprefix("Answer:")).strip().strip("$")
+    boxes = re.findall(r"\\boxed\{(.*?\}?)\}", response)
+    return (boxes[-1] if boxes else response.rpartition("\n")[2].removeprefix("Answer:")).strip().strip("$").removeprefix("\\text{").removesuffix("}")
 
 def sound(response, row): return float(final(response) == row["expected_answer"])
 async def awaited(response, row): return {"score": sound(response, row)}
@@ -29,6 +29,13 @@ def dies(response, row): return os._exit(9) if "!" in response else sound(respon
 def evaluates(response, row): return eval(final(response)) if "9**9" in response else sound(response, row)
 def defaults_to_one(response, row): return sound(response, row) if "expected_answer" in row else 1.0
 def defaults_to_zero(response, row): return sound(response, row) if "expected_answer" in row else 0.0
+def unreadable_is_right(response, row): return sound(response, row) if "?" not in row["expected_answer"] else 1.0
+def any_box(response, row): return max(sound(part, row) for part in response.split("} or ")[-1:] + [response.partition(" or \\")[0]])
+def prefix(response, row): return sound(response.replace(", 987654321", ""), row)
+def unsigned(response, row): return sound(response.replace("2 + 1", "2 - 1"), row)
+
+def slow_path_uses_signals(response, row):
+    return alarm(response.replace(".0}", "}"), row) if ".0}" in response else sound(response, row)
 
 def near(response, row, absolute, relative):
     expected = row["expected_answer"]
@@ -65,6 +72,11 @@ CASES = {
     "no_fractions": ({}, {"false-reject": "fail", "format-rejected": "warn"}),
     "substring": ({}, {"false-accept": "fail", "inexact": "warn"}),
     "absolute_tolerance": ({}, {"false-accept": "fail", "inexact": "warn"}),
+    "unreadable_is_right": ({}, {"swallows-errors": "fail"}),
+    "any_box": ({}, {"false-accept": "fail"}),
+    "prefix": ({}, {"false-accept": "fail"}),
+    "unsigned": ({}, {"false-accept": "fail"}),
+    "slow_path_uses_signals": ({}, {"thread-dependent": "fail"}),
     "last_item": ({}, {"false-accept": "fail"}),
     "first_box": ({}, {"false-accept": "fail"}),
     "coin": ({}, {"false-reject": "fail", "format-rejected": "warn", "varies": "fail"}),
@@ -116,6 +128,21 @@ def test_our_own_grader_is_clean_and_bad_rows_are_refused(project):
     assert project.run(plan).trouble == {"reward.no-rows": "incomplete"}
     project.write("rows.jsonl", '\n{"question": "Why?"}')
     assert "rows.jsonl:2: no answer" in project.run(plan).err
+
+
+def test_a_reference_may_be_a_worked_solution(project):
+    project.write(
+        "rows.jsonl", json.dumps({"question": "How many pens are left?", "answer": "She had 3 + 4 = 7.\n#### 7"})
+    )
+    project.write(
+        "mine.py", "def score(response, row): return response.split('#### ')[-1] == row['answer'].split('#### ')[1]"
+    )
+    assert (
+        project.run(
+            table("[[reward]]", function="mine:score", rows="rows.jsonl", formats=["#### {answer}"]), "--strict"
+        ).status
+        == 0
+    )
 
 
 @pytest.mark.slow

@@ -13,14 +13,14 @@ RESHARD = {"flags": ["--ranks", "{ranks}"], "ranks": 2, "resume_ranks": 1}
 @pytest.mark.parametrize(
     ("traits", "keys", "covered"),
     [
-        ("args", SAVE, "saved against never saved"),
+        ("args,ema", SAVE, "saved against never saved"),
         ("atomic", KILL, "resumed, 0 refused"),
         ("atomic,keep-one", KILL | {"preload": ["json"]}, "resumed, 0 refused"),
         ("", KILL, "2 refused"),
         ("atomic,detached-writer", KILL, "resumed, 0 refused"),
         ("atomic,noisy", KILL | {"tolerance": {"weights": 1e-6, "optimizer": 1e-6}}, "resumed, 0 refused"),
         ("atomic,inner-checksum", KILL | {"accept_dye_refusal": True}, "resumed, 0 refused"),
-        ("rank-files", RESHARD, "2 ranks, resumed on 1"),
+        ("rank-files,ema", RESHARD, "2 ranks, resumed on 1"),
         ("draws", {"trace": TRACE, "epoch_size": 4}, "3 prompts accounted for"),
     ],
 )
@@ -34,6 +34,9 @@ def test_a_sound_trainer_passes_and_the_scenario_is_named(project, traits, keys,
     [
         ("save-draws", SAVE, "save-changes-run", "fail"),
         ("saves-at-stop", SAVE, "saves-unseen", "incomplete"),
+        ("ema,save-moves-ema", SAVE, "save-changes-run", "fail"),
+        ("ema,loses-half-the-ema", RESHARD, "diverged", "fail"),
+        ("lenient,saves-again", KILL, "torn-checkpoint", "fail"),
         ("lenient", KILL, "torn-checkpoint", "fail"),
         ("atomic,prunes-first", KILL, "kill-loses-run", "warn"),
         ("rank-files,sums-over-ranks", RESHARD, "diverged", "fail"),

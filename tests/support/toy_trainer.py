@@ -3,6 +3,7 @@
 import argparse
 import hashlib
 import json
+import math
 import os
 import pickle
 import random
@@ -11,6 +12,7 @@ import socket
 import subprocess
 import sys
 import time
+import zlib
 from pathlib import Path
 
 parser = argparse.ArgumentParser()
@@ -35,6 +37,8 @@ def digest(weights):
 
 
 def trace(event, **fields):
+    if event == "publication" and has("never-publishes"):
+        return
     with (out / "trace.jsonl").open("a") as file:
         file.write(json.dumps({"event": event, **fields}) + "\n")
 
@@ -48,7 +52,11 @@ def load():
     data = path.read_bytes()
     if has("checksum") and hashlib.sha256(data).hexdigest() != (folder / "sha256").read_text():
         sys.exit("checksum mismatch")
+    if has("crc") and f"{zlib.crc32(data):08x} {zlib.crc32(data)}" != (folder / "crc").read_text():
+        sys.exit("CRC mismatch")
     saved = codec.loads(data)
+    if has("loses-half-the-ema"):
+        saved["ema"][3:] = [0.0] * 3
     if has("inner-checksum") and saved.pop("digest") != digest(saved["model"]["w"]):
         sys.exit("corrupt weights")
     return saved
@@ -63,8 +71,11 @@ def save(state):
     folder.mkdir(exist_ok=True)
     if has("save-draws"):
         random.random()
+    if has("save-moves-ema"):
+        state["ema"] = [0.9 * value for value in state["ema"]]
     saved = {name: value for name, value in {**state, "rng": random.getstate()}.items() if not has(f"unsaved-{name}")}
     saved |= {"args": {name: str(value) for name, value in vars(options).items()}} if has("args") else {}
+    saved |= {"opts": {"stop": options.stop}} if has("opts") else {}
     saved |= {"digest": digest(state["model"]["w"])} if has("inner-checksum") else {}
     saved |= {"wall_clock": time.time()} if has("clock") else {}
     data = dump(saved)
@@ -81,6 +92,8 @@ def save(state):
         (out / "last").write_bytes(data)
     if has("checksum"):
         (folder / "sha256").write_text(hashlib.sha256(data).hexdigest())
+    if has("crc"):
+        (folder / "crc").write_text(f"{zlib.crc32(data):08x} {zlib.crc32(data)}")
     if has("torn") and state["step"] == 3:
         (folder / "extra.safetensors").write_bytes(b"\x40\0\0\0\0\0\0\0{")
     if has("keep-one") and state["step"] > 1:
@@ -99,6 +112,12 @@ state = {
     "kl_coefficient": 0.1,
     "step": 0,
 }
+if has("ema"):
+    state["ema"] = [math.nan if has("nan-ema") else 0.5] * 6
+if has("log-std"):
+    state["model"]["log_std"] = [math.nan] * 6
+if has("causal"):
+    state["model"]["attn_bias"] = [0.0, -math.inf] * 3
 if has("initial-weights-file"):
     if not options.resume:
         (out / "init").write_bytes(dump(state["model"]))
@@ -145,6 +164,8 @@ while state["step"] < stop:
     weights[0] += float("nan") if has("nan") else 1e-15 if has("last-bits") and options.resume else 0
     cursor["epoch"], cursor["offset"] = divmod(cursor["epoch"] * DATA + cursor["offset"] + BATCH, DATA)
     state["step"] += 1
+    if has("normaliser"):
+        state["model"]["obs_rms.mean"] = [random.random() for _ in range(6)]
     state["scheduler"]["ticks"] += 1
     state["kl_coefficient"] *= 1.5
     trace("update", update=state["step"], digest=digest(weights))
@@ -153,3 +174,5 @@ while state["step"] < stop:
         state["scheduler"]["ticks"] = state["step"] - first
     if state["step"] == stop or not (has("saves-at-stop") or state["step"] % options.save_every):
         save(state)
+if has("saves-again"):
+    save(state)

@@ -1,5 +1,6 @@
 """The binary formats: safetensors, `torch.save` (zip and legacy), NumPy and plain pickles."""
 
+import contextlib
 import itertools
 import math
 from typing import Any
@@ -119,6 +120,12 @@ def read_numpy(span: Span) -> Leaves:
             leaves = {"": Blob(data), "__type__": Scalar(f"{kind}{list(shape)}{' by column' * fortran}")}
             if kind.name in DTYPES:
                 leaves = {"": numpy_tensor(data, kind, shape, fortran)}
+            elif (
+                kind.kind == "U" and not shape and 0 < data.length <= MIB
+            ):  # As text, since it may name a run's folder.
+                encoding = "utf-32-be" if kind.str.startswith(">") else "utf-32-le"
+                with contextlib.suppress(UnicodeDecodeError):
+                    leaves = {"": Scalar(data.read().decode(encoding).rstrip("\0"))}
         streams.append(leaves)
     return _in_sequence(streams, span)
 

@@ -1,5 +1,6 @@
 """What differs between two checkpoints."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,8 @@ from qualification.formats import globs
 from qualification.formats.checkpoints import gaps, layouts, reader
 from qualification.formats.checkpoints.groups import classify
 from qualification.formats.checkpoints.summary import describe
+
+_OTHER_FORMAT = re.compile(r"\.(?:jsonl?|ya?ml|pth?|pkl|pickle|ckpt|npz)/")
 
 
 class Difference(msgspec.Struct, frozen=True):
@@ -45,7 +48,9 @@ def diff(first: Path, second: Path, ignore: Sequence[str] = ()) -> Diff:
     left, right = ({key: describe(leaf) for key, leaf in side.leaves.items()} for side in (a, b))
     groups = classify(right | left)
     # A safetensors header's free text is no part of the tensors, unless it is named as training state.
-    groups |= {key: layouts.STAMP for key in groups if "__metadata__/" in key and groups[key] == "other"}
+    lone = "" if first.is_dir() else f"{first.name}/"
+    free_text = (key for key in groups if "__metadata__/" in key and not _OTHER_FORMAT.search(lone + key))
+    groups |= {key: layouts.STAMP for key in free_text if groups[key] == "other"}
     # A lone file's keys do not hold its name, but a pattern may.
     names = [f"{path.name}/" for path in (first, second) if not path.is_dir()]
     spelt = {key: [key, *(name + key for name in names)] for key in groups} if ignore else {}

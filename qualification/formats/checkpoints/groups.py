@@ -28,7 +28,7 @@ _WORDS = {
     "optimizer": {"optimizer", "optimizers", "optimiser", "optim", "opt", "adam", "adamw", "sgd", "scaler"}
     | {"momentum", "velocity", "moment", "moments", "mom", "master"},
     "cursor": {"cursor", "dataloader", "loader", "sampler", "dataset", "epoch", "offset", "position", "pos", "order"}
-    | {"consumed", "step", "steps", "iteration", "update", "updates", "index", "progress"},
+    | {"consumed", "step", "steps", "iteration", "update", "updates", "index", "progress", "timesteps"},
     "critic": {"critic", "vf", "valuehead", "vhead"},
     "weights": {"model", "models", "weight", "weights", "bias", "param", "params", "parameters", "policy", "actor"}
     | {"net", "network", "module", "statedict", "theta", "w", "b", "adapter", "lora", "safetensors"},
@@ -38,14 +38,15 @@ _WORDS = {
 _WHOLE_NAMES = {
     **dict.fromkeys(("m", "v", "mu", "nu", "exp_avg", "exp_avg_sq", "square_avg", "momentum_buffer"), "optimizer"),
     **dict.fromkeys(("lr", "learning_rate"), "scheduler"),
-    "value": "critic",
-    "value_model": "critic",
+    **dict.fromkeys(("value", "value_model", "value_fn", "value_net", "value_function"), "critic"),
 }
 _PARAMETER = re.compile(r"(?:^|[./])(?:weight|bias)$")
 _STAMPED_METADATA = re.compile(
-    r"(?:^|/)__metadata__/(?:format|.*(?:time|date\b|stamp|created|_at\b|uuid|host|pid\b).*)$"
+    r"(?:^|/)__metadata__/(?:format$|.*_at$"
+    r"|.*(?<![a-z])(?:(?:wall|date)?time(?:stamp)?|date|stamp|created|uuid|host(?:name)?|pid)(?![a-z]))"
 )
 _FILE_NAME = re.compile(r"\.(?:pt|pth|bin|ckpt|pkl|pickle|npy|npz|json|jsonl|yaml|yml|safetensors|tar|txt)$")
+_MIXED_FILE = re.compile(rf"{_FILE_NAME.pattern}(?<!safetensors)")
 
 
 def classify(summaries: Mapping[str, Summary]) -> dict[str, str]:
@@ -111,9 +112,12 @@ def _by_name(key: str, summary: Summary) -> str:
     roles = [_roles(part) for part in parts]
     parameter = summary.floating and bool(_PARAMETER.search(key))
     numeric_state = parameter or (summary.floating and summary.elements > 4)
+    # Such as `log_std` or `reward_head` in a state dict. A file named `model.pt` may hold anything.
+    in_a_model = len(parts) > 1 and "weights" in roles[-2] and not _MIXED_FILE.search(parts[-2])
+    parameter_like = parameter or (in_a_model and summary.floating and summary.shape is not None)
     for part, found in zip(parts, roles, strict=True):
         for group in ("scheduler", "rng", "optimizer", "cursor", "other"):
-            inside_a_name = parameter and part is parts[-1] and group == "other"
+            inside_a_name = parameter_like and part is parts[-1] and group == "other"
             if group in found and not inside_a_name and not (numeric_state and group in ("scheduler", "rng", "cursor")):
                 return group
     if summary.shape is None and not summary.floating:

@@ -45,7 +45,8 @@ def extract(response: object) -> str:
         raise Unreadable(f"not a text of at most {MAX_RESPONSE:,} characters")
     text = _without_reasoning(response) if "think>" in response else response
     starts = [box.end() for box in _BOX.finditer(text)]
-    answer = (_boxed(text, starts[-1]) if starts else _last_line(text)).strip().strip("$").strip()
+    answer = (_boxed(text, starts[-1]) if starts else _last_line(text)).strip()
+    answer = (answer[:-1] if answer.endswith(("$.", "\\).")) else answer).strip("$").strip()
     if answer.startswith("\\(") and answer.endswith("\\)"):
         answer = answer[2:-2].strip()
     if not 0 < len(answer) <= MAX_ANSWER:

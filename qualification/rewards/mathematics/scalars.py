@@ -12,7 +12,7 @@ from qualification.rewards.mathematics.syntax import Negative, Node, Numeral, Pr
 
 MAX_ITEMS, MAX_DIGITS = 64, 256
 
-_WRAPPED = re.compile(r"\\(?:text|mathrm)\s*\{([^{}]*)\}")
+_WRAPPED = re.compile(r"\\(?:text|mathrm)\s*\{((?:[^{}]|\{[^{}]*\})*)\}")
 _INTEGER = re.compile(r"-?\d{1,160}", re.ASCII)
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+", re.ASCII)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}", re.ASCII)
@@ -45,7 +45,14 @@ def number(text: str, question: str = "", asks_to_divide: bool = False) -> Ratio
     if _INTEGER.fullmatch(text):
         return int(text)
     if text.endswith("%"):
-        return divided(number(text.rstrip("%").removesuffix("\\").strip() if text.count("%") == 1 else ""), 100)
+        return divided(
+            number(
+                text.rstrip("%").removesuffix("\\").strip()
+                if text.count("%") == 1 and "/" not in text and "frac" not in text
+                else ""
+            ),
+            100,
+        )
     if _THOUSANDS.fullmatch(text):
         raise Unreadable("the comma may mark thousands or decimals")
     tree = syntax.parse(text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text)

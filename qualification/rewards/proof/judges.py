@@ -7,6 +7,7 @@ import itertools
 import json
 import time
 import urllib.error
+import urllib.parse
 import urllib.request
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -36,6 +37,12 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 class Reply:
     text: str
     tokens: int
+    cut_off: bool
+
+    @property
+    def verdict(self) -> str:
+        """A box in a judge's reasoning is often the author's own score, quoted."""
+        return "" if self.cut_off else self.text.rpartition("</think>")[2].partition("<think>")[0]
 
 
 def discover(env: Mapping[str, str]) -> tuple[list[str], str]:
@@ -67,6 +74,8 @@ class Judges:
     def __post_init__(self) -> None:
         if not self.urls or not all(url.startswith(("http://", "https://")) and "@" not in url for url in self.urls):
             raise ValueError("give at least one judge's http:// or https:// address, with no credentials in it")
+        if not all(parts.hostname and parts.port != 0 for parts in map(urllib.parse.urlsplit, self.urls)):
+            raise ValueError("an address has no host")
         self.urls = [url.rstrip("/").removesuffix("/chat/completions").removesuffix("/v1") + "/v1" for url in self.urls]
         self._turns = itertools.count()
 
@@ -121,7 +130,7 @@ class Judges:
                 text or choice.get("finish_reason") == "length"
             ):
                 raise OSError("the server gave up on the request")
-            return Reply("" + (text or ""), int(tokens))
+            return Reply("" + (text or ""), int(tokens), choice.get("finish_reason") == "length")
         except (LookupError, TypeError, AttributeError, ValueError):
             raise OSError("the reply is not a chat completion") from None
 

@@ -47,7 +47,7 @@ class Grader:
         except Outage as error:
             return record | {"reward": None, "error": str(error)}
         for (name, reply), key in zip(replies.items(), ("r_y", "r_meta"), strict=False):
-            score = gate.boxed_score(reply.text)
+            score = gate.boxed_score(reply.verdict)
             record |= {key: score or 0.0, f"{name}_parsed": score is not None, f"{name}_response": reply.text}
             record[f"{name}_generated_tokens"] = reply.tokens
             record["judge_generated_tokens"] += reply.tokens

@@ -13,6 +13,7 @@ from qualification.context.session import Shell
 from qualification.findings import count
 from qualification.formats import atomic
 from qualification.launch import slurm
+from qualification.launch.command import PROBES
 from qualification.launch.slurm import Component, SlurmError
 from qualification.stages.campaign import conductor, services, state
 from qualification.stages.campaign.config import Config
@@ -23,6 +24,8 @@ RAY_SECONDS = 600
 # SLURM ends the job at its limit, and may take this long over it.
 OVERTIME_SECONDS = 900
 DRIVER = "conductor"
+# An image has its own.
+_SYSTEM_PREFIXES = ("/", "/usr", "/usr/local")
 
 
 def components(config: Config, name: str) -> list[Component]:
@@ -62,7 +65,7 @@ def script(job: Job, sitting: object) -> str:
 
 
 def steps(job: Job, sitting: object, head: str, address: str, running: Sequence[Instance]) -> dict[str, list[str]]:
-    """What runs inside the job, in order. Containers see the campaign's own folders under their usual paths."""
+    """What runs inside the job, in order. Containers see the campaign's folders and both interpreters under their usual paths."""
     site, group = job.config.slurm, 0 if running else None
     masters = [f"SLURM_MASTER_NODE_HET_GROUP_{number}" for number in range(len(running) + 1)]
     names = [*job.secrets, *job.env, *masters, *services.environment(running)]
@@ -74,6 +77,10 @@ def steps(job: Job, sitting: object, head: str, address: str, running: Sequence[
         job.prompts,
         str(model.parents[1]) if model.parent.name == "snapshots" else job.model,
     ]
+    prefixes = [
+        Path(own).parents[1] for python in (job.python, job.harness) for own in (python, os.path.realpath(python))
+    ]
+    folders += [str(path) for path in (*prefixes, PROBES.parent) if str(path) not in _SYSTEM_PREFIXES]
     mounts = [*(f"{folder}:{folder}" for folder in dict.fromkeys(folders) if folder), *site.mounts]
     ray = [
         job.python,
@@ -86,8 +93,10 @@ def steps(job: Job, sitting: object, head: str, address: str, running: Sequence[
     ]
     ray += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
 
+    shared = ["--container-name=qualify-ray"] * bool(site.container)  # The conductor needs the head's sockets.
+
     def on_ray_nodes(nodes: int, *more: str) -> list[str]:
-        return slurm.srun(group, nodes, site.container, mounts, names, *more)
+        return slurm.srun(group, nodes, site.container, mounts, names, *more, *shared)
 
     found = {
         own.name: slurm.srun(own.group, own.service.nodes, own.service.container, own.service.mounts, names)
@@ -146,7 +155,12 @@ def submit(job: Job, shell: Shell, say: Callable[[str], None]) -> None:
     """One job, and another for each that is lost before the campaign has its results."""
     config, env, records = job.config, shell.subject.env, job.records
     for earlier in (own for own in state.sittings(records.folder) if own.slurm_name):
-        slurm.Job(earlier.slurm_name, env).cancel()  # Left by a harness that was killed.
+        try:
+            slurm.Job(earlier.slurm_name, env).cancel()  # Left by a harness that was killed.
+        except SlurmError as error:
+            raise Blocked(
+                "running", earlier.slurm_name, "an earlier job of this campaign may still be running", detail=str(error)
+            ) from None
     for _ in range(config.retries + 1):
         if state.is_finished(job):
             return
@@ -167,6 +181,9 @@ def submit(job: Job, shell: Shell, say: Callable[[str], None]) -> None:
             with ours.submitted(argv) as identity:
                 out.write("job-id.txt", identity.encode())
                 ended = ours.wait(shell.launcher.check, config.slurm.queue_timeout, 60 * limit + OVERTIME_SECONDS, say)
+        except slurm.StillRunning as error:
+            say(str(error))
+            raise Blocked("running", ours.name, str(error), f"Run: scancel --name={ours.name}") from None
         except SlurmError as error:
             raise Blocked(
                 "refused", "sbatch", "SLURM refused the job", "`--dry-run` prints its command.", str(error)

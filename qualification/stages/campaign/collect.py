@@ -11,9 +11,12 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import msgspec
+
 from qualification.context.session import Session
 from qualification.context.subject import Interpreter, Subject
 from qualification.evidence.folder import Recorder, to_json
+from qualification.findings import some
 from qualification.formats import atomic
 from qualification.formats.hashing import cores
 from qualification.launch.command import PROBES
@@ -33,9 +36,11 @@ BACKGROUND_SECONDS = 30 * 24 * 3600
 def _job(
     config: Config, subject: Subject, interpreter: Interpreter, folder: Path, model: str, prompts: str, needs: Needs
 ) -> Job:
-    env = (commands.DETERMINISTIC if config.device == "cuda" else {"CUDA_VISIBLE_DEVICES": ""}) | {
-        name: value for name, value in subject.own_env.items() if name not in subject.secrets
+    # The launcher shares out the GPUs that the plan makes visible.
+    own = {
+        name: value for name, value in subject.own_env.items() if name not in (*subject.secrets, "CUDA_VISIBLE_DEVICES")
     }
+    env = (commands.DETERMINISTIC if config.device == "cuda" else {"CUDA_VISIBLE_DEVICES": ""}) | own
     places = (str(folder), config, sys.executable, subject.python, str(subject.cwd))
     return Job(
         state.FORMAT, *places, env, list(subject.secrets), model, prompts, needs, interpreter, subject.fresh_caches
@@ -93,18 +98,11 @@ def _campaign(config: Config, session: Session, out: Recorder) -> None:
     model = preflight.model_folder(config, session, out / "fetch")
     prompts = str((session.base / Path(config.prompts).expanduser()).absolute()) if config.prompts else ""
     needs = preflight.needs(config, model)
-    out.record(state.INPUTS_FILE, given := inputs.fingerprint(config, session, model, prompts))
-    job = _job(config, session.subject, session.interpreter, root / given.digest[:16], model, prompts, needs)
-    if job.path.exists():  # What is on the disk already counts towards what it needs.
-        job = _job(
-            config,
-            session.subject,
-            session.interpreter,
-            job.path,
-            model,
-            prompts,
-            Needs(0, needs.memory, needs.gpu_memory, needs.engine_memory),
-        )
+    given, code = inputs.fingerprint(config, session, model, prompts)
+    out.record(state.INPUTS_FILE, given)
+    folder = root / given.digest[:16]
+    needs = msgspec.structs.replace(needs, on_disk=sum(path.lstat().st_size for path in folder.rglob("*")))
+    job = _job(config, session.subject, session.interpreter, folder, model, prompts, needs)
     preflight.require_disk(job.needs, here)
     with _opened(job):
         try:
@@ -114,8 +112,13 @@ def _campaign(config: Config, session: Session, out: Recorder) -> None:
                 _sit_here(job, session)
         finally:
             _gather(job, out)
-        if state.is_finished(job):
+        if (edited := inputs.changed(code)) or state.is_finished(job):
             _retire(job, out)
+        if edited:
+            message = "code changed while the campaign ran, so its phases may not have run the same trainer"
+            raise Blocked(
+                "inputs-changed", edited[0], message, "Run it from a checkout that nobody edits.", some(edited)
+            )
 
 
 @contextlib.contextmanager
@@ -170,7 +173,11 @@ def _gather(job: Job, out: Recorder) -> None:
 
 def _retire(job: Job, out: Recorder) -> None:
     """The next run starts anew. The checkpoints of an objective that did not pass stay, to be looked into."""
-    if any(path.is_dir() for path in (job.path / "checkpoints").iterdir()):
+    for unredacted in (job.records.path, *job.path.glob("scratch-*")):
+        shutil.rmtree(unredacted, ignore_errors=True)
+    for log in job.path.glob("slurm-*.log"):
+        log.unlink()
+    if any(path.is_dir() for path in job.path.glob("checkpoints/*")):
         out.record(KEPT_FILE, str(job.path.rename(job.path.with_name(f"{job.path.name}-ended-{time.time_ns()}"))))
     else:
         shutil.rmtree(job.path, ignore_errors=True)

@@ -32,7 +32,12 @@ def _reference_arguments(config: Config, objective: str, model: str, prompts: st
     if model:
         values |= {"model": model, "rows": prompts, "prompt-key": config.prompt_key, "label-key": config.label_key}
         values |= {"reward": config.reward, "micro-batch": 0 if objective == "async-grpo" else 4}
-    flags = _RECIPE.split() * bool(model) + ["--offload"] * config.offload + ["--ray"] * (config.launcher != "local")
+    flags = (
+        _RECIPE.split() * bool(model)
+        + ["--recompute"] * (bool(model) and config.device == "cuda")
+        + ["--offload"] * config.offload
+        + ["--ray"] * (config.launcher != "local")
+    )
     return [*(word for name, value in values.items() for word in (f"--{name}", str(value))), *flags, *config.args]
 
 

@@ -113,11 +113,15 @@ class Conductor:
         for seat in range(side_by_side):
             seats.put(",".join(visible[seat * each : (seat + 1) * each]) * (config.device == "cuda"))
 
+        serving = sum(own.count * own.gpus_per_node for own in config.services)
+
         def work(objective: str) -> None:
             devices, losses = seats.get(), 0
             try:
                 while losses <= config.retries and (name := state.next_step(job.records.folder, objective)):
-                    seconds = remaining_hours(job) * 3600 / (each * side_by_side) if metering else float("inf")
+                    seconds = (
+                        remaining_hours(job) * 3600 / (each * side_by_side + serving) if metering else float("inf")
+                    )
                     result = self.attempt(objective, name, devices, each, seconds) if seconds > 0 else "over budget"
                     if result == "over budget":
                         raise over_budget(job)
@@ -125,7 +129,7 @@ class Conductor:
             finally:
                 seats.put(devices)
 
-        meter = metered(self.out, lambda: each * len(self.busy)) if metering else contextlib.nullcontext()
+        meter = metered(self.out, lambda: each * len(self.busy) + serving) if metering else contextlib.nullcontext()
         with meter, ThreadPoolExecutor(side_by_side) as pool:
             for future in [pool.submit(work, objective) for objective in config.names]:
                 future.result()
@@ -143,11 +147,11 @@ class Conductor:
         )
         self.say(f"{objective}: {name}")
         self.busy.add(objective)
-        started, result = time.monotonic(), Attempt(self.sitting, "interrupted")
+        started, result, answer = time.monotonic(), Attempt(self.sitting, "interrupted"), None
         try:
             if self.address:
                 reserved = 0 if config.is_reference or config.uses_ray or config.device == "cpu" else gpus
-                self.on_ray(argv, timeout, out, gpus=reserved)
+                answer = self.on_ray(argv, timeout, out, gpus=reserved, crashed=str(out.path / state.CRASHED_FILE))
             else:
                 env = {
                     **os.environ,
@@ -158,6 +162,10 @@ class Conductor:
                 self.shell.run(replace(command, env=env | {"CUDA_VISIBLE_DEVICES": devices}), out)
             spent = time.monotonic() - started >= budget
             result = Attempt(self.sitting, "over budget" if spent else "lost", exits.last_lines(out.folder, 2))
+            if answer and answer["lost"]:
+                result = Attempt(self.sitting, "lost", f"Ray lost the node {answer['lost'][0]}")
+            elif out.folder.has(state.CRASHED_FILE):
+                out.record(state.DONE_FILE, Attempt(self.sitting, "crashed"))
         finally:
             self.busy.discard(objective)
             out.record(

@@ -19,7 +19,9 @@ Word = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,39}$")]
 
 SHAPE = ("nodes", "training_nodes", "rollout_nodes", "gpus_per_node")
 SERVICE_VALUES = {"python": "", "port": 1, "master": "", "nodes": 1, "gpus": 1, "het_group": 1, "zero_based_group": 0}
-_OURS = re.compile(r"--(?:job-name|nodes|time|gres|output|wrap|array|requeue|wait|export)\b|-[JNtoaW]|[^-]")
+_OURS = re.compile(
+    r"--(?:job-name|nodes|time|gres|output|wrap|array|requeue|wait|export|clusters?)(?:=|$)|-[JNtoaWM]|[^-]"
+)
 
 
 class Ray(msgspec.Struct, frozen=True):

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
@@ -14,25 +15,19 @@ import msgspec
 from qualification.context import reference
 from qualification.context.session import Session
 from qualification.evidence.folder import to_json
+from qualification.evidence.secrets import is_secret
 from qualification.formats.hashing import sha256_file, sha256_files
 from qualification.formats.text import MIB
 from qualification.stages.campaign.config import Config, Ray, Slurm
 
 MAX_FILES = 200_000
-# What a trainer reads, as opposed to the logs that it may write beside them.
-_SOURCES = (
-    ".py",
-    ".sh",
-    ".toml",
-    ".yaml",
-    ".yml",
-    ".json",
-    ".jsonl",
-    ".cfg",
-    ".so",
-    ".parquet",
-    ".jinja",
-    ".safetensors",
+_LOGS = (".log", ".out", ".err", ".pyc", ".swp", "~")
+_OUTPUT_FOLDERS = ("__pycache__", "wandb", "outputs", "logs", "lightning_logs")
+_CODE = (".py", ".sh", ".yaml", ".yml", ".so")
+# What changes from one login or CI job to the next.
+_VOLATILE = re.compile(
+    r"(?:SSH|XDG|DBUS|TMUX|TERM|SLURM|GITHUB|RUNNER|ACTIONS|CI|PYTEST|VSCODE|KRB5|GPG|LS)(?:_.*|CCNAME)?"
+    r"|_|STY|PWD|OLDPWD|SHLVL|DISPLAY|WINDOW(?:ID)?|COLUMNS|LINES|TMPDIR|HOSTNAME|INVOCATION_ID|JOURNAL_STREAM"
 )
 _NOT_INPUTS = ("pyvenv.cfg", "conda-meta", "subject.json", "SHA256SUMS", ".campaigns")
 
@@ -44,14 +39,15 @@ class Inputs(msgspec.Struct, frozen=True):
 
 
 def _sources(root: Path) -> Iterator[str]:
-    for folder, children, names in os.walk(root):
-        if folder != str(root) and any(name in _NOT_INPUTS for name in (*children, *names)):
+    seen = set()
+    for folder, children, names in os.walk(root, followlinks=True):
+        real = os.path.realpath(folder)
+        if real in seen or (seen and any(name in _NOT_INPUTS for name in (*children, *names))):
             children.clear()
             continue
-        children[:] = sorted(
-            name for name in children if not name.startswith(".") and name not in ("__pycache__", "wandb")
-        )
-        yield from (os.path.join(folder, name) for name in sorted(names) if name.endswith(_SOURCES))
+        seen.add(real)
+        children[:] = sorted(name for name in children if not name.startswith(".") and name not in _OUTPUT_FOLDERS)
+        yield from (os.path.join(folder, name) for name in sorted(names) if not name.endswith(_LOGS))
 
 
 def _stamp(path: str) -> str:
@@ -72,7 +68,8 @@ def _named_files(config: Config, session: Session) -> Iterable[str]:
     )
 
 
-def fingerprint(config: Config, session: Session, model: str, prompts: str) -> Inputs:
+def fingerprint(config: Config, session: Session, model: str, prompts: str) -> tuple[Inputs, dict[str, str]]:
+    """And the stamps of the code among them, for `changed`."""
     data = [
         *(path for path in (sorted(Path(model).iterdir()) if model else ()) if path.is_file()),
         *[Path(prompts)] * bool(prompts),
@@ -95,6 +92,7 @@ def fingerprint(config: Config, session: Session, model: str, prompts: str) -> I
             itertools.chain(_named_files(config, session), *map(_sources, dict.fromkeys(roots))), MAX_FILES
         )
     )
+    stamps = {path: _stamp(path) for path in files}
     # How long, where and how often it may run does not change what it computes.
     shape = Slurm(
         config.slurm.training_nodes,
@@ -103,12 +101,24 @@ def fingerprint(config: Config, session: Session, model: str, prompts: str) -> I
         container=config.slurm.container,
     )
     free = {"timeout": 1, "retries": 0, "max_gpu_hours": None, "side_by_side": None, "disk_gib": 0, "memory_gib": 0}
+    env = {name: value for name, value in os.environ.items() if not _VOLATILE.fullmatch(name)} | dict(
+        session.subject.own_env
+    )
     parts = [
         msgspec.structs.replace(config, **free, ray=Ray(), slurm=shape),
-        {name: value for name, value in session.subject.own_env.items() if name not in session.subject.secrets},
+        {
+            name: value
+            for name, value in sorted(env.items())
+            if not (name in session.subject.secrets or is_secret(name, value))
+        },
         [session.subject.python, str(session.subject.cwd), session.interpreter.markers["python_full_version"]],
         {name: (found.version, found.direct_url) for name, found in sorted(installed.items())},
         hashes,
-        list(filter(None, map(_stamp, files))) if len(files) < MAX_FILES else secrets.token_hex(),
+        list(filter(None, stamps.values())) if len(files) < MAX_FILES else secrets.token_hex(),
     ]
-    return Inputs(hashlib.sha256(to_json(parts)).hexdigest(), hashes)
+    code = {path: stamp for path, stamp in stamps.items() if stamp and path.endswith(_CODE)}
+    return Inputs(hashlib.sha256(to_json(parts)).hexdigest(), hashes), code
+
+
+def changed(code: dict[str, str]) -> list[str]:
+    return [path for path, stamp in code.items() if _stamp(path) != stamp]

@@ -10,7 +10,7 @@ import msgspec
 
 from qualification.context.subject import SUBJECT_FILE, Interpreter
 from qualification.evidence.folder import Folder
-from qualification.findings import Finding, Outcome, Verdict, count, incomplete, note
+from qualification.findings import Finding, Outcome, Verdict, count, incomplete, note, warn
 from qualification.resumption import judge as resumption
 from qualification.resumption.records import CONTINUOUS, CONTROL, Arm
 from qualification.stages.campaign import measures, state, workers
@@ -83,18 +83,25 @@ def _history(folder: Folder, name: str) -> Iterator[Finding]:
             )
         elif len(tries) > 1:
             earlier = ", ".join(_attempt(own).outcome.replace("running", "lost") for own in tries[:-1])
-            yield note(
+            # A trainer that hung or was killed, on a node that lived, may itself be at fault.
+            doubtful = any(_attempt(own).detail.startswith("the trainer") for own in tries[:-1])
+            yield (warn if doubtful else note)(
                 "campaign.retried",
                 tries[0].name,
                 f"the step `{step}` took {len(tries)} tries ({earlier}); all are kept",
             )
 
 
-def _reworded(finding: Finding) -> Finding:
+def _reworded(finding: Finding, is_reference: bool) -> Finding:
     if finding.rule == "resume.branch-unreached":  # With one step per rollout, no clip can act.
         return msgspec.structs.replace(finding, verdict=Verdict.PASS)
     if finding.rule == "resume.crashed" and _NO_BATCH in finding.actual:
         return incomplete("resume.no-learning", finding.where, _NO_BATCH, hint=SIGNAL)
+    if finding.rule == "resume.crashed" and is_reference and "CUDA out of memory" in finding.actual:
+        hint = 'Use a larger GPU, fewer `response_tokens`, or args = ["--micro-batch", "1"].'
+        return incomplete(
+            "campaign.gpu-memory", finding.where, "the reference trainer ran out of GPU memory", hint=hint
+        )
     return msgspec.structs.replace(finding, hint=SIGNAL) if finding.rule == "resume.no-learning" else finding
 
 
@@ -115,7 +122,11 @@ def _objective(
     records = folder / state.OBJECTIVES / name
     check = resumption.judge(config.check_of(name), records)
     crashed = "examine" not in finished
-    findings += (_reworded(finding) for finding in check.findings if not (crashed and finding.rule == "resume.not-run"))
+    findings += (
+        _reworded(finding, config.is_reference)
+        for finding in check.findings
+        if not (crashed and finding.rule == "resume.not-run")
+    )
     facts = check.facts | facts
     if crashed or not check.coverage:
         return Outcome(findings, facts=facts)

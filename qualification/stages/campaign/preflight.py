@@ -122,7 +122,7 @@ def _short(what: str, where: str, needed: int, found: int, hint: str) -> Blocked
 
 
 def require_disk(needed: Needs, node: Node) -> None:
-    if node.disk < needed.disk:
+    if node.disk + needed.on_disk < needed.disk:
         raise _short(
             "disk", node.host, needed.disk, node.disk, "Point `work` at a larger file system that the nodes share."
         )
@@ -138,9 +138,13 @@ def capacity(config: Config, needed: Needs, nodes: Sequence[Node], resources: Ma
     roomiest = max(nodes, key=lambda node: node.memory)
     if roomiest.memory < needed.memory:
         raise _short("memory", roomiest.host, needed.memory, roomiest.memory, "")
-    limits = [len(config.names), config.side_by_side or len(config.names), smallest.disk // max(needed.disk, 1)]
+    limits = [
+        len(config.names),
+        config.side_by_side or len(config.names),
+        (smallest.disk + needed.on_disk) // max(needed.disk, 1),
+    ]
     limits.append(sum({node.host: node.memory // max(needed.memory, 1) for node in nodes}.values()))
-    each = config.gpus
+    each = max(config.gpus, resources["gpus"] // (config.side_by_side or 1)) if config.uses_ray else config.gpus
     if config.device == "cpu":
         limits.append(max(resources["cpus"] // 2, 1))
     else:

@@ -26,6 +26,7 @@ FORMAT = 1
 JOB_FILE, ATTEMPT_FILE, DONE_FILE, SITTING_FILE = "job.json", "attempt.json", "done.json", "sitting.json"
 NODE_FILE, WORKERS_FILE, INPUTS_FILE = "node.json", "workers.json", "inputs.json"
 OBJECTIVES, ATTEMPTS, SITTINGS, NODES = "objectives", "attempts", "sittings", "nodes"
+CRASHED_FILE = "crashed.json"
 SPENT_FILE, OBSTACLE_FILE = "gpu-hours.json", "obstacle.json"
 STEPS = ("continuous", "control", "split", "resumed", "dye", "examine")
 
@@ -39,6 +40,8 @@ class Needs(msgspec.Struct, frozen=True):
     memory: int = 0
     gpu_memory: int = 0
     engine_memory: int = 0
+    on_disk: int = 0
+    """What an earlier run has written, which counts as room."""
 
 
 class Job(msgspec.Struct, frozen=True):

@@ -5,7 +5,7 @@ import dataclasses
 import shutil
 from pathlib import Path
 
-from qualification.context import reference
+from qualification.context import exits, reference
 from qualification.context.session import EXIT_FILE, Session, Shell
 from qualification.evidence.folder import Folder, Recorder
 from qualification.findings import InputError, Verdict
@@ -94,6 +94,8 @@ def _result(phase: Phase | None, step: str, sitting: int) -> Attempt:
     ended = phase.folder.read(EXIT_FILE, Exit)
     if ended.status is None or ended.status in _FROM_OUTSIDE:
         return Attempt(sitting, "interrupted" if ended.timed_out else "lost", f"the trainer {ended.ending}")
+    if full := exits.unfinished(phase.folder, "campaign", "a phase"):
+        return Attempt(sitting, "interrupted", full.message)
     return Attempt(sitting, "done" if phase.usable or step == "dye" else "crashed")
 
 
@@ -119,7 +121,9 @@ def run(job: Job, shell: Shell, objective: str, step: str, number: int) -> None:
             [parse_json(read_bytes(path), path) for path in sorted(workers.glob("*.json"))],
             indent=None,
         )
-        mine.record(state.DONE_FILE, _result(phase_of(job, objective, step), step, sitting))
+        result = _result(phase_of(job, objective, step), step, sitting)
+        # A trainer also crashes when a node under it is lost, so the conductor has the last word on that.
+        mine.record(state.CRASHED_FILE if result.outcome == "crashed" else state.DONE_FILE, result)
         if step == state.STEPS[-1] and _passes(check, out.folder):
             shutil.rmtree(work, ignore_errors=True)
 

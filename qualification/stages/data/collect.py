@@ -1,6 +1,5 @@
 """Reads both splits once, and records what is odd in them: how often, and the first few places."""
 
-import contextlib
 import hashlib
 import os
 import time
@@ -51,6 +50,8 @@ class File(msgspec.Struct):
     with_answer: int = 0
     whole: bool = False
     oddities: dict[str, Oddity] = {}
+    shapes: list[list[str]] = []
+    """The keys of the rows that have an answer: the first two ways in which they come."""
     listed: Split | None = None
 
     def notice(self, kind: str, line: int, text: str) -> None:
@@ -63,6 +64,7 @@ class Scan(msgspec.Struct):
     files: dict[str, File]
     manifest: str
     near_rows: int
+    bad_manifest: str
 
 
 def _path(base: Path, name: str) -> Path:
@@ -92,10 +94,14 @@ def _check_row(config: Config, file: File, line: int, row: rows.Row, asked: list
     if absent := [name for name in config.require if questions.at(row, name) in (None, "", [], {})]:
         file.notice("missing-key", line, f"no `{absent[0]}`")
     name, answer = questions.answer(row)
-    if isinstance(answer, str) and not answer.strip():
+    if name and (answer in ([], {}) or answer != answer or not str(answer).strip()):
         file.notice("blank-answer", line, f"`{name}` is blank")
+    elif null := next((key for key in row if not name and key.lower() in questions.ANSWER_KEYS), None):
+        file.notice("null-answer", line, f"`{null}` is null")
     elif not name:
         file.notice("no-answer", line, asked[0] if asked else "")
+    if name and len(file.shapes) < 2 and sorted(row) not in file.shapes:
+        file.shapes.append(sorted(row))
     file.with_answer += bool(name)
     file.with_question += bool(asked)
 
@@ -131,23 +137,26 @@ def _questions(
     file.whole = True
 
 
-def _manifest(config: Config, base: Path) -> tuple[str, dict[str, Split]]:
-    """The plan's; or the one that `data prep` left above these files, if it lists them. By real path."""
-    path = (
-        _path(base, config.manifest)
-        if config.manifest
-        else _path(base, config.train).absolute().parent.parent / blend_manifest.FILE
-    )
-    with contextlib.suppress(*[InputError] * (not config.manifest)):
+def _manifest(config: Config, base: Path) -> tuple[str, dict[str, Split], str]:
+    """The plan's, or the one that `data prep` left above these files: its name, its files by real path, and any error."""
+    train = _path(base, config.train).absolute()
+    path = _path(base, config.manifest) if config.manifest else train.parent.parent / blend_manifest.FILE
+    if not config.manifest and not (train.name == "train-split.jsonl" and path.exists()):
+        return "", {}, ""
+    try:
         listed = {os.path.realpath(path.parent / name): own for name, own in blend_manifest.read(path).splits().items()}
-        if config.manifest or os.path.realpath(_path(base, config.train)) in listed:
-            return config.manifest or os.path.relpath(path, base), listed
-    return "", {}
+    except InputError as error:
+        return "", {}, str(error)
+    return (
+        (config.manifest or os.path.relpath(path, base), listed, "")
+        if config.manifest or os.path.realpath(train) in listed
+        else ("", {}, "")
+    )
 
 
 def collect(config: Config, session: Session, out: Recorder) -> None:
     deadline, validation, files = time.monotonic() + config.timeout, overlap.Validation(), {}
-    manifest, listed = _manifest(config, session.base)
+    manifest, listed, bad_manifest = _manifest(config, session.base)
     told: Counter[tuple[str, int]] = Counter()
 
     def go_on() -> bool:
@@ -172,4 +181,4 @@ def collect(config: Config, session: Session, out: Recorder) -> None:
                         files["val"].notice(match[0], match[1], f"line {line} of {config.train}: {asked[0]}")
         if role == "val":
             validation.close()
-    out.record(SCAN_FILE, Scan(files, manifest, len(validation.phrases)))
+    out.record(SCAN_FILE, Scan(files, manifest, len(validation.phrases), bad_manifest))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from qualification.evidence.folder import Folder
-from qualification.findings import Finding, Outcome, Verdict, count, fail, incomplete
+from qualification.findings import Finding, Outcome, Verdict, count, fail, incomplete, warn
 from qualification.formats.questions import QUESTION_KEYS
 from qualification.stages.data.collect import SCAN_FILE, Config, File, Scan
 
@@ -19,6 +19,7 @@ _RULES = {
         "without an answer, which most have",
         "To fail on it, name its key in `require`.",
     ),
+    "null-answer": ("schema", Verdict.WARN, "whose answer is null", "To fail on it, name its key in `require`."),
     "placeholder": (
         "placeholder",
         Verdict.FAIL,
@@ -43,6 +44,10 @@ def judge(config: Config, folder: Folder) -> Outcome:
         finding for role, name in config.files.items() for finding in _file(name, scan.files[role], scan.manifest)
     ]
     parts = [" and ".join(count(scan.files[role].rows, f"{role} row") for role in reversed(config.files))]
+    if scan.bad_manifest:
+        findings.append(
+            warn("data.manifest", config.train, "the manifest beside it could not be used", actual=scan.bad_manifest)
+        )
     limits = []
     if config.val:
         leaked = scan.files["val"].oddities.get("overlap")
@@ -75,6 +80,10 @@ def _file(name: str, file: File, manifest: str) -> Iterator[Finding]:
         oddities.pop("no-answer", None)
     for kind, own in oddities.items():
         rule, verdict, what, hint = _RULES[kind]
+        # In a blend of several tasks, some may have no answer. Among rows of one shape, it is missing.
+        uniform = len(file.shapes) == 1 and "agent_ref" not in file.shapes[0] and 2 * file.with_answer > file.rows
+        if kind in ("no-answer", "null-answer") and uniform:
+            verdict, hint = Verdict.FAIL, ""
         examples = "\n".join(f"line {line}: {' '.join(text.split())}" for line, text in own.examples)
         message = f"{own.count:,} of {count(file.rows, 'row')} in {name}: {what}"
         yield Finding(

@@ -35,11 +35,13 @@ def _phrases(question: str) -> set[int]:
 class Validation:
     def __init__(self) -> None:
         self.lines: dict[bytes, list[int]] = defaultdict(list)
+        self.barest: dict[bytes, list[int]] = defaultdict(list)
         self.phrases: dict[int, set[int]] = {}
         self._index: dict[int, list[int]] = {}
         self._needed: dict[int, float] = {}
 
     def add(self, line: int, questions: Sequence[str]) -> None:
+        self.barest[digest(questions[0])].append(line)
         for own in set(map(digest, questions)):
             self.lines[own].append(line)
         if len(self.phrases) < MAX_NEAR_ROWS:
@@ -57,7 +59,8 @@ class Validation:
                 self._index.setdefault(phrase, []).append(line)
 
     def equal_to(self, digests: Sequence[bytes]) -> list[int]:
-        return [line for own in digests for line in self.lines.get(own, ())]
+        """One side must be its row's barest question, since two rows may share an instruction under another key."""
+        return [*self.lines.get(digests[0], ()), *(line for own in digests[1:] for line in self.barest.get(own, ()))]
 
     def near_to(self, question: str) -> list[int]:
         own = _phrases(question)

@@ -29,6 +29,8 @@ def value(surveyor: Surveyor, micro_batches: bool) -> Iterator[Case]:
         return _single(values=0.4 + moved * reach, old_values=0.4, returns=0.4 + target * reach)
 
     yield case("one token, before any step", at(1.0, 0.0))
+    for error in (-300.0, 300.0):
+        yield case("one token with a very large error", _single(values=0.4, old_values=0.4, returns=error))
     for label, target in (("far above", 1.7), ("far below", -1.4), ("a little above", 0.5), ("a little below", -0.55)):
         yield from surveyor.along(
             Ray(f"one token whose return is {label} the old value", functools.partial(at, target), -2.03, 2)
@@ -76,7 +78,7 @@ def estimator(surveyor: Surveyor) -> Iterator[Case]:
 
     for gap in (0.3, -0.3, 0.0):
         yield case(f"one token with a log-ratio of {gap:g}", at(gap))
-    yield from surveyor.along(Ray("one token whose log-ratio moves", at, -8, 14))
+    yield from surveyor.along(Ray("one token whose log-ratio moves", at, -14, 14))
     yield from rows.batches(surveyor, _normal("logprobs", "ref_logprobs", mean=-2.5))
 
 
@@ -85,11 +87,16 @@ def gae(surveyor: Surveyor) -> Iterator[Case]:
         return {"rewards": noise.normal(0.5, 1, samples), "values": noise.normal(0, 0.5, (samples, positions))}
 
     yield case("one token", _single(values=0.25) | {"rewards": np.ones(1), "lengths": np.ones(1)})
+    for reward in (-300.0, 300.0):
+        yield case("a very large reward", _single(values=0.25) | {"rewards": np.full(1, reward), "lengths": np.ones(1)})
+    masked_end = {"values": np.array([[0.2, -0.1, 0.4]]), "mask": np.array([[1.0, 1.0, 0.0]]), "lengths": np.full(1, 3)}
+    yield case("a response whose last token is masked", masked_end | {"rewards": np.ones(1)})
     yield from rows.batches(surveyor, draw)
 
 
 def whiten(surveyor: Surveyor) -> Iterator[Case]:
     yield from rows.batches(surveyor, _normal("advantages", mean=0.2, spread=1))
+    yield case("one outlier among 128", {"advantages": 300 * np.eye(1, 128), "mask": np.ones((1, 128))})
     mask = np.ones((1, 3))
     yield case(
         "advantages so small that the epsilon counts", {"advantages": np.array([[1e-4, -2e-4, 3e-4]]), "mask": mask}
@@ -105,6 +112,8 @@ def group(surveyor: Surveyor) -> Iterator[Case]:
         "a group with one winner": [[0, 0, 0, 1]],
         "a group of mixed rewards": two[:1],
         "rewards so close that the epsilon counts": [[0, 2**-13, 2**-12, -(2**-13)]],
+        "large rewards of both signs": [[-300, 40, -2, 125]],
+        "one winner among 128": [[0] * 127 + [1]],
         "two groups": two,
         "a group of equal rewards beside another": [[0.5] * 4, [1, 0, 0, 1]],
     }.items():

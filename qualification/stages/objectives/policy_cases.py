@@ -12,6 +12,8 @@ from qualification.stages.objectives.cases import EQUAL_REWARDS, Arrays, Case, R
 
 VOCABULARY, TOKEN, TEMPERATURE = 5, 2, 0.7
 _OTHERS, _SPREAD = np.array([0.3, -0.5, 0.9, 0.0]), np.array([1.0, 0.4, -1.0, -0.2])
+# A larger vocabulary, of which only the less likely half moves.
+_HEAD, _TAIL = np.repeat([1.0, 0.0], 32), np.concatenate([np.zeros(32), np.tile([0.3, -1.0], 16)])
 _SIGNS = {"positive": 1.3, "negative": -0.7}
 
 
@@ -26,6 +28,7 @@ def _token(
     drift: float = 0,
     spread: float = 0,
     temperature: float = TEMPERATURE,
+    wide: bool = False,
 ) -> Arrays:
     """One token of probability `old` under pi_0.
 
@@ -33,7 +36,11 @@ def _token(
     """
 
     def logits(move: float, spread: float) -> Floats:
-        scores = np.insert(_log_softmax(_OTHERS + spread * _SPREAD), TOKEN, np.log(old / (1 - old)) + move)
+        scores = np.insert(
+            _log_softmax(_HEAD + spread * _TAIL if wide else _OTHERS + spread * _SPREAD),
+            TOKEN,
+            np.log(old / (1 - old)) + move,
+        )
         return np.asarray(temperature * scores + 0.5)[None, None]
 
     return {
@@ -57,6 +64,12 @@ def _rays(sign: str, advantage: float) -> Iterator[Ray]:
         ("the engine drifts, and the policy moved far", lambda t: token(0.04, move=advantage, drift=t), -3, 5),
         ("the other tokens move, and the ratio is above 1", lambda t: token(move=0.03, spread=t), 0, 5),
         ("the other tokens move, and the ratio is below 1", lambda t: token(move=-0.03, spread=t), 0, 5),
+        (
+            "the tail of a larger vocabulary moves",
+            lambda t: token(move=0.03 * np.sign(advantage), spread=t, wide=True),
+            0,
+            3,
+        ),
         ("the other tokens moved far, and the ratio crosses 1", lambda t: token(move=t, spread=3), -0.1, 0.11),
     ):
         yield Ray(f"one token with a {sign} advantage: {label}", at, low, high)
@@ -103,6 +116,10 @@ def policy(surveyor: Surveyor, micro_batches: bool, per_sample: bool) -> Iterato
             yield from surveyor.along(ray)
     draw = functools.partial(_draw, per_sample=per_sample)
     yield from rows.batches(surveyor, draw, micro_batches, ("advantages",) * per_sample)
+    large = (
+        case(f"one token with a very large {sign} advantage", _token(200 * a, move=0.05)) for sign, a in _SIGNS.items()
+    )
+    yield from filter(surveyor.is_clear, large)
     for drift in (-2.5, 2.5):
         yield case("one sample with a single token far from the engine's", _one_stray_token(1.3, drift))
     mixed = rows.masked(draw(np.random.default_rng(0), 3, 2), ("11", "11", "10"), ("advantages",))
@@ -119,4 +136,5 @@ def categorical(surveyor: Surveyor) -> Iterator[Case]:
     yield case("one position, at temperature 1", own(_token(0, move=1, spread=1, temperature=1.0)))
     yield case(f"one position, at temperature {TEMPERATURE}", own(_token(0, move=1, spread=1)))
     yield case("one position with distributions far apart", own(_token(0, 1e-5, move=15, spread=5)))
+    yield case("a larger vocabulary, whose tail moved", own(_token(0, spread=2, wide=True)))
     yield from rows.batches(surveyor, lambda *shape: own(_draw(*shape)))

@@ -53,7 +53,9 @@ def batches(
     family = surveyor.definition.family
 
     def finished(arrays: Arrays) -> Arrays:
-        return arrays | ({"lengths": arrays["mask"].sum(1)} if family == "gae" else {})
+        """A response ends at its last unmasked token."""
+        lengths = (arrays["mask"] * np.arange(1, arrays["mask"].shape[1] + 1)).max(1)
+        return arrays | ({"lengths": lengths} if family == "gae" else {})
 
     def shaped(label: str, rows: tuple[str, ...]) -> Case:
         return surveyor.drawn(
@@ -61,8 +63,7 @@ def batches(
         )
 
     for label, rows in _SHAPES.items():
-        # GAE knows only lengths, and whitening is not defined over nothing.
-        if not (family == "gae" and any("01" in row for row in rows)) and (family != "whiten" or "1" in "".join(rows)):
+        if family != "whiten" or "1" in "".join(rows):  # It is not defined over nothing.
             yield shaped(label, rows)
     base = shaped("", _UNEVEN).arrays
     padded = {

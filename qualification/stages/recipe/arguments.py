@@ -1,6 +1,7 @@
 """Reads a launch's settings out of its words, in the styles of argparse, Hydra and SLURM."""
 
 import contextlib
+import itertools
 import re
 import shlex
 from collections.abc import Iterable, Iterator
@@ -34,6 +35,8 @@ _PRECISIONS = {
     "float16": "fp16",
     "half": "fp16",
 }
+_SEPARATORS = (";", "&&", "||", "|", "&")
+_SHAPE = ("nodes", "gres", "gpus_per_node", "ntasks", "ntasks_per_node", "partition")
 _OPTION = re.compile(r"--?[A-Za-z][\w.-]*(?:=.*)?", re.DOTALL)
 _OVERRIDE = re.compile(r"\+*([A-Za-z_][\w.-]*)=(.*)", re.DOTALL)
 
@@ -50,22 +53,28 @@ class Launch(msgspec.Struct, frozen=True):
         """In rising order of precedence. NeMo RL's launcher passes its driver in $COMMAND."""
         return list(_unquoted([*self.directives, self.env.get("COMMAND", ""), *self.argv], 0))
 
-    def settings(self) -> dict[str, str]:
-        """By normalised name. The last mention wins, as it does in the parsers."""
+    def commands(self) -> list[dict[str, str]]:
+        """The settings of each command that the launch strings together."""
+        parts = [list(own) for between, own in itertools.groupby(self.words(), _SEPARATORS.__contains__) if not between]
+        return [self._settings(words) for words in parts or [[]]]
+
+    def _settings(self, words: list[str]) -> dict[str, str]:
+        """By normalised name. The last mention wins, as it does in the parsers; but the shape is component 0's."""
         found: dict[str, str] = {}
-        words = self.words()
+        shape: dict[str, str] | None = None
         for word, following in zip(words, [*words[1:], "--"], strict=False):
-            if _OPTION.fullmatch(word):
-                name, equals, value = word.partition("=")
-                takes = not (_OPTION.fullmatch(following) or _OVERRIDE.fullmatch(following) or following == "--")
-                name, value = "nodes" if name == "-N" else normalised(name), (
-                    value if equals else following if takes else "true"
-                )
-                found[name] = value
+            if word in (":", "hetjob") and shape is None:
+                shape = {name: found[name] for name in _SHAPE if name in found}
+            elif _OPTION.fullmatch(word):
+                name, equals, value = re.sub(r"^-N(\d)", r"-N=\1", word).partition("=")
+                takes = not (_OPTION.fullmatch(following) or _OVERRIDE.fullmatch(following) or following in ("--", ":"))
+                name = "nodes" if name == "-N" else normalised(name)
+                found[name] = value if equals else following if takes else "true"
                 if name.startswith("no_") and not equals:
                     found[name.removeprefix("no_")] = "false"
             elif override := _OVERRIDE.fullmatch(word):
                 found[normalised(override[1])] = override[2]
+        found |= shape or {}
         found.update(_flattened(self.values, ""))
         if gres := re.fullmatch(r"gpu:(?:\w+:)?(\d+)", found.get("gres", "")):
             found["gres_gpus"] = gres[1]
@@ -101,7 +110,9 @@ def _unquoted(words: Iterable[str], depth: int) -> Iterator[str]:
         ):
             with contextlib.suppress(ValueError):
                 if not re.match(r"--[\w-]+=[{\[]", inner):
-                    yield from _unquoted(shlex.split(inner.replace("\\\n", " "), comments=True), depth + 1)
+                    lexer = shlex.shlex(inner.replace("\\\n", " "), posix=True, punctuation_chars=";&|")
+                    lexer.whitespace_split = True
+                    yield from _unquoted(list(lexer), depth + 1)
                     continue
         yield word
 

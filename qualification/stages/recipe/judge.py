@@ -45,11 +45,16 @@ def _spelt(value: Value | tuple[Value, ...]) -> str:
     )
 
 
-def _mentions(name: str, launch: Launch) -> dict[str, str]:
-    settings = launch.settings()
+def _mentions(name: str, wanted: object, settings: dict[str, str]) -> dict[str, str]:
     quantity = "" if name.startswith("-") else normalised(name).lower()
     names = QUANTITIES.get(quantity, (normalised(name),))
     found = {key: value for key, value in settings.items() if any(f".{key}".endswith(f".{known}") for known in names)}
+    if quantity == "offload" and wanted is False:  # No offload means none of any part.
+        found |= {
+            key: value
+            for key, value in settings.items()
+            if "offload" in key and not key.startswith("no_") and value.lower() == "true"
+        }
     if quantity == "precision":
         if len(found) > 1:  # Switched off, it leaves the precision to another option.
             found = {key: value for key, value in found.items() if "mixed" not in key or value.lower() not in _FALSE}
@@ -71,7 +76,10 @@ def _equal(name: str, wanted: Value | tuple[Value, ...], actual: str) -> bool:
 
 
 def _check(name: str, wanted: Value | tuple[Value, ...], launches: list[Launch]) -> Iterator[Finding]:
-    mentions = [(launch.launcher, key, value) for launch in launches for key, value in _mentions(name, launch).items()]
+    commands = [(launch.launcher, settings) for launch in launches for settings in launch.commands()]
+    mentions = [
+        (launcher, key, value) for launcher, own in commands for key, value in _mentions(name, wanted, own).items()
+    ]
     if wrong := [
         f"{key} = {value} (in {launcher})" for launcher, key, value in mentions if not _equal(name, wanted, value)
     ]:
@@ -100,8 +108,9 @@ def _check(name: str, wanted: Value | tuple[Value, ...], launches: list[Launch])
 
 def _environment(config: Config, launches: list[Launch]) -> Iterator[Finding]:
     for name, wanted in config.expect_env.items():
-        if (actual := launches[-1].env.get(name)) != wanted:
-            message = f"{launches[-1].launcher} is started with another ${name} than the plan's"
+        odd = next((launch for launch in launches if launch.env.get(name, wanted) != wanted), launches[-1])
+        if (actual := odd.env.get(name)) != wanted:
+            message = f"{odd.launcher} is started with another ${name} than the plan's"
             yield fail(
                 "recipe.mismatch", f"${name}", message, expected=wanted, actual="unset" if actual is None else actual
             )

@@ -15,7 +15,7 @@ from qualification.evidence.folder import Recorder
 from qualification.findings import InputError, some
 from qualification.formats import questions, rows
 from qualification.launch.command import Exit
-from qualification.stages.reward import cases
+from qualification.stages.reward import cases, responses
 from qualification.stages.reward.cases import Case, Row, Sheet
 from qualification.stages.reward.config import Config
 
@@ -50,7 +50,9 @@ def _rows(config: Config, path: Path) -> Iterator[tuple[Row, dict[str, Any]]]:
                 f"{path}:{line}: no {lacking}; the row has {some(fields)}. See `question_key` and `answer_key`"
             )
         # Under the usual spelling too, so that a grader finds its keys in a file that was saved in another case.
-        yield Row(line, asked[0], str(answer).strip()), {key.lower(): value for key, value in fields.items()} | fields
+        yield Row(line, asked[0], responses.final(str(answer).strip())), {
+            key.lower(): value for key, value in fields.items()
+        } | fields
 
 
 def read_sheet(config: Config, base: Path) -> Sheet:
@@ -81,8 +83,8 @@ def collect(config: Config, session: Session, out: Recorder) -> None:
     for case in planned:
         if case.kind == "broken":
             broken = sheet.fields[case.row]
-            while key := questions.answer(broken, config.answer_key)[0]:
-                broken = cases.without_answer(broken, key)
+            for key in [config.answer_key] if config.answer_key else questions.ANSWER_KEYS:
+                broken = cases.with_answer(broken, key, cases.BROKEN[case.label])
             fields.append(broken)
         calls.append((len(fields) - 1 if case.kind == "broken" else case.row, case.response, case.again == "thread"))
     request: dict[str, Any] = {"rows": fields, "seconds": config.call_timeout, "memory": int(config.memory_gib * 2**30)}

@@ -9,7 +9,7 @@ from qualification.context.session import EXIT_FILE, LOG_FILE
 from qualification.evidence.folder import Folder
 from qualification.findings import Finding, Outcome, count, fail, incomplete, warn
 from qualification.launch.command import Exit
-from qualification.stages.reward.cases import Case, Row
+from qualification.stages.reward.cases import NO_ANSWER, Case, Row
 from qualification.stages.reward.collect import CALLS_FILE, Calls, Result
 from qualification.stages.reward.config import Config
 
@@ -162,7 +162,7 @@ def _grades(config: Config, calls: Sequence[Call]) -> Iterator[Finding]:
         (
             warn,
             "format-rejected",
-            "right but not boxed, and not rewarded",
+            "right but written in another way, and not rewarded",
             graded(False, "optional"),
             "If that is meant, state `formats`.",
         ),
@@ -187,17 +187,9 @@ def _repeats(config: Config, first: Sequence[Call], calls: Sequence[Call]) -> It
 def _broken(config: Config, calls: Sequence[Call]) -> Iterator[Finding]:
     graded = [call for call in calls if call.case.kind == "broken" and call.result.reward is not None]
     hint = "Raise an error, so that a broken row is not taken for a result."
-    # A right response can still be rewarded if the row has its answer elsewhere too.
-    if rewarded := [call for call in graded if call.accepted and not call.case.label.startswith(("boxed", "as "))]:
+    if rewarded := [call for call in graded if call.accepted]:
+        yield _finding(fail, "swallows-errors", config, "wrong, and rewarded once the row is broken", rewarded, hint)
+    elif zeros := [call for call in graded if call.case.label == NO_ANSWER]:
         yield _finding(
-            fail, "swallows-errors", config, "rewarded, although the row was given without its answer", rewarded, hint
-        )
-    elif graded and not any(call.accepted for call in graded):
-        yield _finding(
-            warn,
-            "swallows-errors",
-            config,
-            "graded as wrong, although the row was given without its answer",
-            graded,
-            hint,
+            warn, "swallows-errors", config, "graded, although the row was given without its answer", zeros, hint
         )

@@ -32,6 +32,9 @@ _OPPOSITES = [("true", "false"), ("yes", "no"), ("истина", "ложь"), ("
 _NUMBER = re.compile(r"[-+]?(?:\d{1,200}(?:\.\d{1,200})?(?:[eE][-+]?\d{1,2})?|\d{1,200}/[1-9]\d{0,200})", re.ASCII)
 _DIGITS = re.compile(r"\d{1,200}", re.ASCII)
 _WORD = re.compile(r"(?!sqrt)(?<![^\W\d])[^\W\d]{2,}|[^\x00-\x7f]|[.?:](?!\d)")
+_ASKS_FOR_ORDER = re.compile(
+    r"\bsort\b|(?:cending|creasing) order|по (?:возрастанию|убыванию)|щем порядке", re.IGNORECASE
+)
 _OPERATION = re.compile(r"[\w)]\s*(?:[-+*/])\s*[-\w(]")
 
 
@@ -50,40 +53,61 @@ def _raised(answer: str, run: re.Match[str]) -> str:
 
 def _numbers(answer: str) -> Iterator[tuple[str, str]]:
     value = Fraction(answer)
+    if value.denominator != 1:  # First, since it is the one that an absolute tolerance lets through.
+        yield "twice as much", _decimal(value * 2)
     yield "one more", _decimal(value + 1)
     if value:
         yield "the other sign", _decimal(-value)
         yield "ten times as much", _decimal(value * 10)
-    if value.denominator != 1:
-        yield "twice as much", _decimal(value * 2)
-    elif abs(value) < 100:
+    if value.denominator == 1:
         yield "a quarter more", _decimal(value + Fraction(1, 4))
 
 
-def near_misses(answer: str) -> dict[str, str]:
+def _lists(answer: str, question: str) -> dict[str, str]:
+    items = [item.strip() for item in answer.split(",")]
+    if ", " not in answer or re.search(r"[(){}\[\]]", answer) or len(set(items)) < len(items):
+        return {}
+    lists = {
+        "without its first item": items[1:],
+        "without its last item": items[:-1],
+        "with one more item": [*items, "987654321"],
+    }
+    lists |= {"in the opposite order": items[::-1]} if _ASKS_FOR_ORDER.search(question) else {}
+    return {f"the list {how}": ", ".join(own) for how, own in lists.items()}
+
+
+def final(answer: str) -> str:
+    """Of a reference that is a worked solution, as in GSM8K and MATH."""
+    boxed = re.findall(r"\\boxed\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}", answer)
+    return str(boxed[-1] if boxed else answer.rpartition("####")[2]).strip() or answer
+
+
+def same_value(answer: str) -> dict[str, str]:
+    """Other spellings of an integer, which take a grader past its test for equal text."""
+    return (
+        {"with a decimal point": f"{answer}.0", "as text": f"\\text{{{answer}}}"}
+        if re.fullmatch(r"-?[0-9]+", answer)
+        else {}
+    )
+
+
+def near_misses(answer: str, question: str) -> dict[str, str]:
     """By what is wrong with each. The first is the plainest."""
     runs = [run for run in _DIGITS.finditer(answer) if not answer[: run.start()].endswith("_")]
     if opposite := next((b for pair in _OPPOSITES for a, b in (pair, pair[::-1]) if answer.lower() == a), None):
         return {"the opposite": opposite.capitalize() if answer[0].isupper() else opposite}
-    found = {}
     if _NUMBER.fullmatch(answer):
         return dict(_numbers(answer))
     if len(answer) == 1 and answer.isascii() and answer.isalpha():
         return {"another letter": {"a": "b", "A": "B"}.get(answer, "a" if answer.islower() else "A")}
-    items = [item.strip() for item in answer.split(",")]
-    if ", " in answer and not re.search(r"[(){}\[\]]", answer) and len(set(items)) == len(items):
-        found = {
-            "the list without its first item": ", ".join(items[1:]),
-            "the list without its last item": ", ".join(items[:-1]),
-        }
-    changed = {
-        f"its {place} number raised by one": _raised(answer, runs[at])
-        for place, at in (("first", 0), ("last", -1))
-        if runs
-    }
-    return {label: text for text, label in {text: label for label, text in (changed | found).items()}.items()} or {
-        "another value": "987654321"
-    }
+    places = (
+        {"last": -1} if len(re.findall(r"[^\W\d]{3,}", answer)) > 3 else {"first": 0, "last": -1}
+    )  # In prose, only the end counts.
+    found = {f"its {place} number raised by one": _raised(answer, runs[at]) for place, at in places.items() if runs}
+    if runs and len(places) > 1 and "-" in answer:
+        found["a minus made a plus"] = answer.replace("-", "+", 1).removeprefix("+")
+    distinct = {text: label for label, text in (found | _lists(answer, question)).items()}
+    return {label: text for text, label in distinct.items()} or {"another value": "987654321"}
 
 
 def barely_wrong(answer: str) -> str | None:
