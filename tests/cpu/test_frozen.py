@@ -1,5 +1,6 @@
 """What users stored with a release opens in every later one. Nothing in tests/frozen is ever written again."""
 
+import json
 import shutil
 
 import torch
@@ -7,6 +8,7 @@ import torch
 from qualification.reference.learner import TorchLearner
 from qualification.reference.settings import Settings
 from qualification.reference.trainer import Trainer
+from qualification.rewards.mathematics.examples import Example
 from support.project import ROOT
 
 FROZEN = ROOT / "tests/frozen"
@@ -16,8 +18,13 @@ def test_evidence_1_gets_the_same_verdicts(project):
     ran = project.qualify("verify", FROZEN / "evidence-1", "--json", "--plan", FROZEN / "project-1/qualify.toml")
     assert (ran.status, ran.json["recomputed"]) == (1, True), ran
     assert ran.trouble == {"resume.diverged": "fail", "objectives.wrong-gradient": "fail"}
-    passing = {"deps", "sources", "imports", "recipe", "tests", "model", "native"}
+    passing = {"deps", "sources", "imports", "recipe", "tests", "model", "native", "data", "reward"}
     assert {name for name, stage in ran.json["stages"].items() if stage["verdict"] == "pass"} == passing
+
+
+def test_campaign_1_is_still_a_passing_rehearsal(project):
+    ran = project.qualify("verify", FROZEN / "campaign-1", "--plan", FROZEN / "project-1/campaign.toml")
+    assert ran.status == 0 and "CPU rehearsal" in str(ran), ran
 
 
 def test_summary_1_is_still_what_its_evidence_gives(project):
@@ -36,3 +43,17 @@ def test_reference_checkpoint_1_resumes(tmp_path):
     trainer.run()
     assert (trainer.updates_done, trainer.version, stored) == (3, 4, 4)
     assert torch.load(tmp_path / "checkpoint-3/actor/optimizer.pt")["state"][0]["step"] == 6
+
+
+def test_blend_manifest_1_still_guards_its_splits(project):
+    shutil.copytree(FROZEN / "project-1", project.root, dirs_exist_ok=True)
+    assert project.run(None, "--stage", "data", "--strict").status == 0
+    with (project.root / "data/rlhf/train-split.jsonl").open("a") as file:
+        file.write('{"question": "One more?", "answer": "1"}\n')
+    assert project.run(None, "--stage", "data").trouble == {"data.manifest": "fail"}
+
+
+def test_export_1_still_loads():
+    rows = map(json.loads, (FROZEN / "export-1/examples.jsonl").read_text().splitlines())
+    chosen = json.loads((FROZEN / "export-1/selection.json").read_text())["task_ids"]
+    assert [Example(**row).id for row in rows] == chosen and len(chosen) == 3

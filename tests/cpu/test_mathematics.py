@@ -214,3 +214,8 @@ def test_no_text_raises_as_an_answer_or_as_a_reference(text):
     for row in ROWS[: len(ROWS) // 2]:
         assert grade(row["module"], row["question"], row["answer"], text).reward in (0, 1)
         assert grade(row["module"], row["question"], text, text).reward in (1, None)
+
+
+@pytest.mark.parametrize(("answer", "reward"), [("\\text{-6}", 1), ("\\text{6}", 0), ("\\text{-2*3}", 0)])
+def test_a_constant_derivative_may_be_wrapped_like_a_number(answer, reward):
+    assert grade("calculus__differentiate", "Differentiate -6*x.", "-6", answer).reward == reward

@@ -93,7 +93,8 @@ def _echoes(question: str, text: str, reference: str) -> bool:
 
 def _is_right(module: str, kind: str, question: str, reference: _Reference, text: str) -> bool:
     if kind in _TREES:
-        tree = syntax.parse(text)
+        # A derivative may come out as a bare number, which can be wrapped like any other.
+        tree = syntax.parse(inner if (inner := scalars.unwrapped(text)).lstrip("-").isdecimal() else text)
         if not syntax.variables(tree) <= reference.variables or _TREES[kind](tree) != reference.value:
             return False
         return kind == "expression" or not _echoes(question, text, reference.text)
