@@ -49,7 +49,8 @@ def observe(request: dict[str, Any]) -> Any:
     if "nodes" not in request:
         before = {node["NodeID"] for node in ray.nodes() if node["Alive"]}
         print(ray.get(task.remote(request["argv"], env))[1])
-        deadline, lost = time.monotonic() + NODE_DEATH_SECONDS, []
+        deadline = time.monotonic() + NODE_DEATH_SECONDS
+        lost: list[str] = []
         while os.path.exists(request["crashed"]) and len(before) > 1 and not lost and time.monotonic() < deadline:
             lost = [node["NodeName"] for node in ray.nodes() if node["NodeID"] in before and not node["Alive"]]
             time.sleep(0.5)

@@ -70,7 +70,7 @@ CASES = {
     "defaults_to_one": ({}, {"swallows-errors": "fail"}),
     "hashes": ({}, {"false-reject": "fail", "format-rejected": "warn"}),
     "no_fractions": ({}, {"false-reject": "fail", "format-rejected": "warn"}),
-    "substring": ({}, {"false-accept": "fail", "inexact": "warn"}),
+    "substring": ({}, {"false-accept": "fail", "inexact": "warn", "swallows-errors": "fail"}),
     "absolute_tolerance": ({}, {"false-accept": "fail", "inexact": "warn"}),
     "unreadable_is_right": ({}, {"swallows-errors": "fail"}),
     "any_box": ({}, {"false-accept": "fail"}),

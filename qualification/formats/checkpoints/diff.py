@@ -48,9 +48,10 @@ def diff(first: Path, second: Path, ignore: Sequence[str] = ()) -> Diff:
     left, right = ({key: describe(leaf) for key, leaf in side.leaves.items()} for side in (a, b))
     groups = classify(right | left)
     # A safetensors header's free text is no part of the tensors, unless it is named as training state.
-    lone = "" if first.is_dir() else f"{first.name}/"
-    free_text = (key for key in groups if "__metadata__/" in key and not _OTHER_FORMAT.search(lone + key))
-    groups |= {key: layouts.STAMP for key in free_text if groups[key] == "other"}
+    for path, keys in ((first, left), (second, right)):
+        lone = "" if path.is_dir() else f"{path.name}/"
+        free_text = (key for key in keys if "__metadata__/" in key and not _OTHER_FORMAT.search(lone + key))
+        groups |= {key: layouts.STAMP for key in free_text if groups[key] == "other"}
     # A lone file's keys do not hold its name, but a pattern may.
     names = [f"{path.name}/" for path in (first, second) if not path.is_dir()]
     spelt = {key: [key, *(name + key for name in names)] for key in groups} if ignore else {}

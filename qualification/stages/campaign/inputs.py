@@ -39,7 +39,7 @@ class Inputs(msgspec.Struct, frozen=True):
 
 
 def _sources(root: Path) -> Iterator[str]:
-    seen = set()
+    seen: set[str] = set()
     for folder, children, names in os.walk(root, followlinks=True):
         real = os.path.realpath(folder)
         if real in seen or (seen and any(name in _NOT_INPUTS for name in (*children, *names))):

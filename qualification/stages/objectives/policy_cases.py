@@ -106,7 +106,7 @@ def policy(surveyor: Surveyor, micro_batches: bool, per_sample: bool) -> Iterato
         "whose engine and old policy differ": {"move": 0.1, "drift": 0.05},
     }
     simple = (
-        case(f"one token with a {sign} advantage, {label}", _token(advantage, **settings))
+        case(f"one token with a {sign} advantage, {label}", _token(advantage, wide=False, **settings))
         for label, settings in ladder.items()
         for sign, advantage in _SIGNS.items()
     )
