@@ -100,7 +100,9 @@ def grader(scratch: Path) -> Iterator[Row]:
     config = Config(rows="examples/mathematics/rows.ndjson", reference="math")
     sheet = collect.read_sheet(config, ROOT)
     chosen = [
-        case for case in cases.build(config, sheet.rows) if case.kind not in ("huge", "broken") and not case.again
+        case
+        for case in cases.build(config, sheet.rows)
+        if case.kind not in ("huge", "broken", "unjudged") and not case.again
     ]
     calls = [(case.response, sheet.fields[case.row], case.kind in ("right", "optional")) for case in chosen]
     (file := scratch / "calls.json").write_text(json.dumps(calls))

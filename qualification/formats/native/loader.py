@@ -273,12 +273,16 @@ class Process:
         return events
 
     def _unbound(self, loaded: Loaded, providers: list[Elf]) -> list[tuple[bytes, str]]:
-        pending = [(name, version) for name, version, _ in loaded.elf.imports if name not in self.visible]
+        """`Elf.defines`, for whole sets at once."""
+        plain = {name for name, version, _ in loaded.elf.imports if not version} - self.visible
+        versioned = {(name, version) for name, version, _ in loaded.elf.imports if version and name not in self.visible}
         for elf in providers:
-            if not pending:
+            if not (plain or versioned):
                 break
-            pending = [(name, version) for name, version in pending if not elf.defines(name, version)]
-        return pending
+            exports = elf.exports
+            plain -= plain & exports.default
+            versioned = {own for own in versioned - exports.versioned if own[0] not in exports.unversioned}
+        return [*((name, "") for name in plain), *versioned]
 
 
 def _missing_versions(loaded: Loaded, names: Mapping[str, Loaded]) -> Iterator[Event]:

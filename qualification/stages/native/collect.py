@@ -31,7 +31,7 @@ def describe(config: Config, subject: Subject) -> list[str]:
 
 def collect(config: Config, session: Session, out: Recorder) -> None:
     system, target = host.target_of(config, session)
-    disk, pool = Disk(system), ThreadPoolExecutor(min(cores(), 8))
+    disk, pool = Disk(system), ThreadPoolExecutor(min(max(cores() - 1, 1), 8))
     try:
         listed, empty = discover.listed(config, session.base)
         cached = discover.cached(session) if target.is_host else []
