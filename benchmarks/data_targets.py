@@ -123,8 +123,8 @@ def grader(scratch: Path) -> Iterator[Row]:
     ratio = peer["seconds"] / ours["seconds"]
     met = ratio >= 20 and ours["accepts"] < peer["accepts"] and ours["rejects"] <= peer["rejects"]
     yield Row(
-        f"Mathematics grader, {len(calls):,} responses",
-        speeds[0],
+        "Mathematics grader",
+        f"on {len(calls):,} responses: {speeds[0]}",
         f"`math-verify`: {speeds[1]}; {ratio:.0f} times slower",
         "20 times, and fewer errors",
         met,
