@@ -156,6 +156,7 @@ def test_a_service_is_waited_for_and_a_dead_one_stops_the_campaign(campaign):
     assert campaign.run().status == 0 and campaign.environment["QUALIFY_SERVICE_MY_JUDGE"] == f"http://127.0.0.1:{port}"
 
 
+@pytest.mark.long
 def test_speed_is_compared_only_between_matching_runs(project, campaign):
     bundles = []
     for traits in ("", "", "pickle"):

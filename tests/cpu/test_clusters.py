@@ -66,6 +66,7 @@ def test_a_crash_that_follows_a_lost_node_is_no_failure(project, network, framew
         assert result().trouble == {"campaign.lost": "incomplete"}
 
 
+@pytest.mark.long
 def test_trainer_and_engine_as_actors_on_two_nodes_with_a_real_tokenizer(project, network, frameworks, smollm):
     subprocess.run([frameworks, "-c", SHRINK, smollm, project.root / "model"], check=True, timeout=200)
     for name in ("tokenizer.json", "tokenizer_config.json"):
@@ -90,6 +91,7 @@ def test_trainer_and_engine_as_actors_on_two_nodes_with_a_real_tokenizer(project
         ]
 
 
+@pytest.mark.long
 def test_an_embedded_ray_leaves_no_process(project, network, frameworks):
     (campaign := Campaign(project)).plan(launcher="ray")
     with campaign.held("--python", frameworks) as (process, _, result):

@@ -49,7 +49,9 @@ def pyenv_versions():
     return [os.path.join(root, name) for name in os.listdir(root)] if os.path.isdir(root) else []
 
 
-@pytest.mark.parametrize(("version", "route"), [("3.11", "wheel"), ("3.12", "git"), ("3.13", "wheel")])
+@pytest.mark.parametrize(
+    ("version", "route"), [("3.11", "git"), pytest.param("3.12", "git", marks=pytest.mark.long), ("3.13", "wheel")]
+)
 def test_the_base_install_audits_and_verifies_without_torch(project, repository, frameworks, version, route):
     source = f"git+{repository.as_uri()}"
     if route == "wheel":

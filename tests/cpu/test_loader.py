@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from elftools.elf.elffile import ELFFile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -209,6 +210,18 @@ def test_a_damaged_library_is_an_event_and_never_a_crash(tmp_path, data):
     (tmp_path / "damaged.so").write_bytes(whole)
     load = Process(Disk(HOST), str(tmp_path)).dlopen(str(tmp_path / "damaged.so"))
     assert load.closure or not load.succeeds
+
+
+def test_an_export_whose_name_is_out_of_bounds_is_an_event(tmp_path):
+    library(path := tmp_path / "damaged.so", "int absent(void); int f(void) { return absent(); }")
+    assert Process(Disk(HOST), str(tmp_path)).dlopen(str(path)).closure
+    with path.open("r+b") as file:
+        table = ELFFile(file).get_section_by_name(".dynsym")
+        number = [symbol.name for symbol in table.iter_symbols()].index("f")
+        file.seek(table["sh_offset"] + number * table["sh_entsize"])
+        file.write(b"\xff\xff\xff\0")
+    load = Process(Disk(HOST), str(tmp_path)).dlopen(str(path))
+    assert not load.succeeds and "damaged" in load.events[0].details[0]
 
 
 @pytest.mark.parametrize(

@@ -297,6 +297,7 @@ def test_a_jit_library_that_needs_libimf(project):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_real_torch_compile_with_each_compiler(project):
     compiled = ["{python}", "-c", "import torch; torch.compile(lambda x: (x * 2).exp().sum())(torch.ones(8))"]
     plan = table("[[tests]]", command=compiled) + table("[native]", deny=["libimf.so"])

@@ -126,6 +126,7 @@ def test_verls_real_losses_are_explained_and_then_qualified(project, frameworks)
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_every_objective_learns_and_a_flipped_loss_does_not(project):
     project.write("losses.py", LOSSES + "def backwards(batch): return -sound(batch)\n")
     plan = "".join(table("[[learning]]", reference=name, seeds=2) for name in ("ppo", "grpo", "dppo", "flow-dppo"))

@@ -49,6 +49,7 @@ def test_every_objective_resumes_exactly_and_every_branch_fires(project):
     }
 
 
+@pytest.mark.long
 def test_a_warm_start_equals_a_cold_one_bit_for_bit(project):
     results = {}
     for start, flags in (("warm", []), ("cold", ["--cold"])):
@@ -79,12 +80,15 @@ def test_the_plain_pytorch_example_passes_and_fails_when_it_forgets(project):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_megatron_resumes_exactly_with_its_shim_named(project, ranks):
+@pytest.mark.parametrize(
+    ("ranks", "objectives"),
+    [(1, ["grpo"]), (2, ["ppo"]), *(pytest.param(ranks, OBJECTIVES, marks=pytest.mark.long) for ranks in (1, 2))],
+)
+def test_megatron_resumes_exactly_with_its_shim_named(project, ranks, objectives):
     swapped = ["--actor-optimizer", "sgd", "--critic-optimizer", "adam", "--lr", "0.3", "--critic-lr", "0.03"]
     entries = [
         table("[[resume]]", reference=name, backend="megatron", ranks=ranks, args=swapped * (name == "ppo"))
-        for name in OBJECTIVES
+        for name in objectives
     ]
     entries += [table("[[resume]]", name="faulty", reference="grpo", backend="megatron", fault="drop-optimizer")] * (
         ranks == 1
@@ -92,5 +96,5 @@ def test_megatron_resumes_exactly_with_its_shim_named(project, ranks):
     ran = project.run("".join(entries))
     assert all(f["verdict"] != "fail" for f in ran.findings if f["name"] != "faulty"), ran
     assert ranks == 2 or "optimizer state is saved but not restored" in ran.only("resume.diverged", "faulty")["message"]
-    assert all(ran.only("resume.cpu-shim", name) and ran.only("resume.ok", name) for name in OBJECTIVES)
+    assert all(ran.only("resume.cpu-shim", name) and ran.only("resume.ok", name) for name in objectives)
     assert any("shim" in limit for limit in ran.json["scope"]["not_shown"])

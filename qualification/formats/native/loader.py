@@ -208,7 +208,7 @@ class Process:
                 return None
             if not elf.is_shared:
                 raise InputError("it is a program or an object file, not a shared library")
-            _ = elf.imports, elf.soname, elf.runpath, elf.rpath
+            _ = elf.imports, elf.exports, elf.soname, elf.runpath, elf.rpath
         except InputError as error:
             problems.append(
                 Event(UNLOADABLE, (path,), name, path, (str(error).rpartition(f"{os.path.basename(path)}: ")[2],))
