@@ -65,6 +65,7 @@ def test_without_torch_it_says_which_extra_to_install(project):
     assert ran.status == 3 and "`reference` extra" in ran.only("resume.missing-package")["hint"]
 
 
+@pytest.mark.long
 def test_the_plain_pytorch_example_passes_and_fails_when_it_forgets(project):
     shutil.copytree(ROOT / "examples/pytorch", project.root, dirs_exist_ok=True)
     plan = (project.root / "qualify.toml").read_text()
@@ -82,7 +83,7 @@ def test_the_plain_pytorch_example_passes_and_fails_when_it_forgets(project):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("ranks", "objectives"),
-    [(1, ["grpo"]), (2, ["ppo"]), *(pytest.param(ranks, OBJECTIVES, marks=pytest.mark.long) for ranks in (1, 2))],
+    [(2, ["ppo"]), *(pytest.param(ranks, OBJECTIVES, marks=pytest.mark.long) for ranks in (1, 2))],
 )
 def test_megatron_resumes_exactly_with_its_shim_named(project, ranks, objectives):
     swapped = ["--actor-optimizer", "sgd", "--critic-optimizer", "adam", "--lr", "0.3", "--critic-lr", "0.03"]
