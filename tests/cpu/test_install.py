@@ -50,7 +50,7 @@ def pyenv_versions():
 
 
 @pytest.mark.parametrize(
-    ("version", "route"), [("3.11", "git"), pytest.param("3.12", "git", marks=pytest.mark.long), ("3.13", "wheel")]
+    ("version", "route"), [("3.11", "wheel"), pytest.param("3.12", "git", marks=pytest.mark.long), ("3.13", "wheel")]
 )
 def test_the_base_install_audits_and_verifies_without_torch(project, repository, frameworks, version, route):
     source = f"git+{repository.as_uri()}"
