@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.targets import TARGETS
 from benchmarks.timing import ROOT
-from qualification.formats import atomic
+from qualification.io import atomic
 
 PAGE = ROOT / "docs" / "benchmarks.md"
 

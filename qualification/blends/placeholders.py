@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from qualification.blends.questions import Reader, Table
-from qualification.findings import InputError
-from qualification.formats import rows
+from qualification.io import rows
+from qualification.io.errors import InputError
 
 PLACEHOLDER, LATER_PLACEHOLDER = "_hf_placeholder", "_hf_question_placeholder"
 SOURCES = {"dapo": ("BytedTsinghua-SIA/DAPO-Math-17k", "train"), "skywork": ("Skywork/Skywork-OR1-RL-Data", "math")}

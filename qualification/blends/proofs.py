@@ -4,8 +4,9 @@ import json
 import os
 from pathlib import Path
 
-from qualification.findings import InputError, some
-from qualification.formats import atomic, rows
+from qualification.io import atomic, rows
+from qualification.io.errors import InputError
+from qualification.io.words import some
 from qualification.rewards.proof import prompts
 
 

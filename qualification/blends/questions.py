@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from qualification.findings import InputError
-from qualification.formats import datasets
-from qualification.formats.datasets import Source
+from qualification.io import datasets
+from qualification.io.datasets import Source
+from qualification.io.errors import InputError
 
 
 @dataclass(frozen=True)

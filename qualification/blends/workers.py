@@ -10,8 +10,8 @@ from typing import Any
 from qualification.blends import placeholders
 from qualification.blends.placeholders import NeedsSource, Resolved
 from qualification.blends.questions import Table
-from qualification.findings import InputError
-from qualification.formats import datasets, rows
+from qualification.io import datasets, rows
+from qualification.io.errors import InputError
 
 CHUNK_BYTES = 1 << 20
 CHUNK_SECONDS = 1800

@@ -38,7 +38,7 @@ def _interrupt(number: int, frame: object) -> NoReturn:
 
 
 def _explain(error: BaseException) -> tuple[str, int]:
-    from qualification.findings import InputError, PlanError
+    from qualification.io.errors import InputError, PlanError
 
     if isinstance(error, click.Abort | KeyboardInterrupt):
         return "interrupted; nothing unfinished was sealed", INCOMPLETE
@@ -67,7 +67,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     try:
         sys.exit(qualify.main(arguments, "qualify", standalone_mode=False) or 0)
     except (Exception, KeyboardInterrupt) as error:
-        from qualification.formats.text import printable
+        from qualification.io.text import printable
 
         message, status = _explain(error)
         if "--json" in arguments:

@@ -15,10 +15,10 @@ from qualification.cli.verify import report
 def attest(folder: Path, as_json: bool) -> int:
     """Print a bundle's verdict as an in-toto statement."""
     from qualification.cli import output
+    from qualification.engine.verify import verify
     from qualification.evidence import intoto
     from qualification.evidence.manifest import PLAN_FILE
-    from qualification.findings import InputError
-    from qualification.runner.verify import verify
+    from qualification.io.errors import InputError
 
     if (result := verify(folder)).problems:
         return report(result, as_json)

@@ -17,9 +17,9 @@ MAX_ROWS = 40
 def compare(a: Path, b: Path, as_json: bool) -> int:
     """Say what changed between two bundles."""
     from qualification.cli import output
+    from qualification.engine import compare as runner
+    from qualification.engine.verify import verify
     from qualification.evidence import matching
-    from qualification.runner import compare as runner
-    from qualification.runner.verify import verify
 
     first, second = verify(a), verify(b)
     if broken := next((side for side in (first, second) if side.problems), None):

@@ -47,8 +47,8 @@ def prep(
     from qualification.blends import prepare
     from qualification.cli import output
     from qualification.cli.progress import counter
-    from qualification.formats.blend_manifest import FILE
-    from qualification.formats.datasets import Source
+    from qualification.io.blend_manifest import FILE
+    from qualification.io.datasets import Source
 
     sources = {name: Source.parse(text) for name, text in (("dapo", dapo), ("skywork", skywork)) if text}
     out, names = out / f"sample-{sample}" if sample else out, tuple(dict.fromkeys(name.lower() for name in blends))
@@ -80,7 +80,7 @@ def proofs(source: Path, target: Path, problem_field: str, agent_name: str, forc
     """Convert raw proof problems to NeMo Gym rows."""
     from qualification.blends.proofs import convert
     from qualification.cli import output
-    from qualification.findings import count
+    from qualification.io.words import count
 
     written = convert(source, target, problem_field, agent_name, force)
     if as_json:

@@ -11,7 +11,7 @@ from qualification.cli import options
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from qualification.formats.checkpoints.diff import Diff
+    from qualification.checkpoints.diff import Diff
 
 MAX_ROWS_PER_GROUP = 12
 
@@ -26,8 +26,8 @@ def diff(a: Path, b: Path, ignore: tuple[str, ...], as_json: bool) -> int:
     # Start-up is a good part of this command's time, so it does without the other commands' tables and colours.
     import msgspec
 
-    from qualification.formats.checkpoints import diff as differ
-    from qualification.formats.text import printable
+    from qualification.checkpoints import diff as differ
+    from qualification.io.text import printable
 
     result = differ.diff(a, b, ignore)
     verdict = "fail" if not result.equal else "pass" if result.compared else "incomplete"
@@ -39,9 +39,9 @@ def diff(a: Path, b: Path, ignore: tuple[str, ...], as_json: bool) -> int:
 
 
 def _lines(result: "Diff") -> "Iterator[str]":
-    from qualification.findings import count, some
-    from qualification.formats.checkpoints.gaps import Gap
-    from qualification.formats.checkpoints.groups import STATE_GROUPS
+    from qualification.checkpoints.gaps import Gap
+    from qualification.checkpoints.groups import STATE_GROUPS
+    from qualification.io.words import count, some
 
     rows: dict[str, list[str]] = {group: [] for group in (*STATE_GROUPS, "other", "logs")}
     for d in sorted(result.differences, key=lambda d: -(d.max_abs or 0)):

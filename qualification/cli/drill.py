@@ -24,9 +24,9 @@ def drill(
 
     from qualification.cli import output
     from qualification.cli.progress import progress
+    from qualification.engine import drill as runner
+    from qualification.engine.run import Options
     from qualification.evidence.reports import HTML_FILE
-    from qualification.runner import drill as runner
-    from qualification.runner.run import Options
 
     faults, keep = runner.select(names), bool(names or out)
     if listing:

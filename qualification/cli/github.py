@@ -5,9 +5,9 @@ import os
 import sys
 from pathlib import Path
 
+from qualification.core.findings import Verdict
 from qualification.evidence.manifest import Manifest
 from qualification.evidence.reports import MARKDOWN_FILE, view
-from qualification.findings import Verdict
 
 MAX_ANNOTATIONS = 50
 MAX_SUMMARY_BYTES = 900_000  # GitHub drops a summary of more than 1 MiB whole.

@@ -15,9 +15,9 @@ from qualification.cli import options
 def init(plan: Path | None, python: str | None, force: bool, as_json: bool) -> int:
     """Write a commented plan from what is in this folder."""
     from qualification.cli import output
-    from qualification.findings import PlanError
-    from qualification.formats import atomic
-    from qualification.plan import DEFAULT_FILE
+    from qualification.core.plan import DEFAULT_FILE
+    from qualification.io import atomic
+    from qualification.io.errors import PlanError
     from qualification.scaffold import draft, survey
 
     target = plan or DEFAULT_FILE

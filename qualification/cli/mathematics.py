@@ -81,7 +81,7 @@ def grade(module: str, question: str, reference: str, answer: str, as_json: bool
     import dataclasses
     import json
 
-    from qualification.findings import InputError
+    from qualification.io.errors import InputError
     from qualification.rewards import mathematics
 
     try:
@@ -105,7 +105,7 @@ def grade(module: str, question: str, reference: str, answer: str, as_json: bool
 def self_check(selection: "Selection", require_all_modules: bool, as_json: bool) -> int:
     """Check that every reference grades as correct against itself."""
     from qualification.cli import output
-    from qualification.findings import count, some
+    from qualification.io.words import count, some
     from qualification.rewards.mathematics import checking
 
     report = checking.self_check(selection, require_all_modules)
@@ -137,7 +137,7 @@ def self_check(selection: "Selection", require_all_modules: bool, as_json: bool)
 def export(framework: str, out: Path, selection: "Selection", as_json: bool) -> int:
     """Write tasks for a framework."""
     from qualification.cli import output
-    from qualification.findings import count
+    from qualification.io.words import count
     from qualification.rewards.adapters import exports
 
     written = exports.export(framework, selection, out)
@@ -158,7 +158,7 @@ def serve(framework: str, host: str, port: int, selection: "Selection") -> int:
     import contextlib
     import socket
 
-    from qualification.formats.datasets import optional
+    from qualification.io.datasets import optional
     from qualification.rewards.mathematics.examples import load_valid
 
     extra = {"nemo": "nemo-gym"}.get(framework, framework)

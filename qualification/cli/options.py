@@ -19,6 +19,6 @@ jobs = click.option(
 
 
 def default_jobs() -> int:
-    from qualification.formats.hashing import cores
+    from qualification.io.hashing import cores
 
     return min(cores(), 8)

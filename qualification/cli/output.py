@@ -12,11 +12,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from qualification.core.findings import Finding, Verdict
 from qualification.evidence.manifest import Manifest, StageResult
 from qualification.evidence.reports import view
 from qualification.evidence.summary import PublicStage
-from qualification.findings import Finding, Verdict
-from qualification.formats.text import printable
+from qualification.io.text import printable
 
 MAX_OF_ONE_RULE = 10
 MAX_ENTRY_ROWS = 8

@@ -14,8 +14,8 @@ from qualification.cli import options
 def pin(plan: Path | None, python: str | None, as_json: bool) -> int:
     """Freeze the plan's source trees."""
     from qualification.cli import output
-    from qualification.findings import count
-    from qualification.runner import pin as runner
+    from qualification.io.words import count
+    from qualification.stages.sources import pinning as runner
 
     results = runner.pin(plan, python)
     if as_json:

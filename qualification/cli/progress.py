@@ -12,10 +12,10 @@ from rich import progress as bars
 from rich.console import Console
 from rich.markup import escape
 
-from qualification.formats.text import printable
+from qualification.io.text import printable
 
 if TYPE_CHECKING:
-    from qualification.runner.run import Progress
+    from qualification.engine.run import Progress
 
 
 class Lines:

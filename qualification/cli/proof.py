@@ -24,7 +24,7 @@ def proof() -> None:
 def check_format(file: Path, assert_think_end: bool, as_json: bool) -> int:
     """Hold one response against the format gate: 0 well formed, 1 not."""
     from qualification.cli import output
-    from qualification.formats.text import read_text
+    from qualification.io.text import read_text
     from qualification.rewards.proof import gate
 
     parts = gate.split(read_text(file), assert_think_end)
@@ -79,7 +79,7 @@ def grade(file: Path, urls: tuple[str, ...], zero_groups: int | None, as_json: b
     """Score JSON Lines of `problem` and `response`. An outage exits 3."""
     from qualification.cli import output
     from qualification.cli.progress import counter
-    from qualification.findings import PlanError
+    from qualification.io.errors import PlanError
     from qualification.rewards.proof import files, gate, judges, reward
 
     if odd := [key for key, value in given.items() if value != value]:

@@ -16,8 +16,8 @@ from qualification.cli.verify import report
 def publish(folder: Path, out: Path, sign: Path | None, as_json: bool) -> int:
     """Write a sealed public summary of private evidence."""
     from qualification.cli import output
-    from qualification.runner import publish as runner
-    from qualification.runner.verify import verify
+    from qualification.engine import publish as runner
+    from qualification.engine.verify import verify
 
     if (private := verify(folder)).problems:
         return report(private, as_json)

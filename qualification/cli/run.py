@@ -35,8 +35,8 @@ def run(
     """Collect, judge and seal."""
     from qualification.cli import github, output
     from qualification.cli.progress import progress
+    from qualification.engine import run as runner
     from qualification.evidence.reports import HTML_FILE
-    from qualification.runner import run as runner
 
     prepared = runner.prepare(
         runner.Options(stages, plan, python, out, work, jobs or options.default_jobs(), cold, strict, sign)

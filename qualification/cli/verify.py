@@ -8,7 +8,7 @@ import click
 from qualification.cli import options
 
 if TYPE_CHECKING:
-    from qualification.runner.verify import Verification
+    from qualification.engine.verify import Verification
 
 
 @click.command()
@@ -24,7 +24,7 @@ def verify(
     folder: Path, signers: Path | None, plan: Path | None, commit: str | None, private: Path | None, as_json: bool
 ) -> int:
     """Check a bundle's seal and judge it again."""
-    from qualification.runner import verify as runner
+    from qualification.engine import verify as runner
 
     return report(runner.verify(folder, runner.Demands(signers, plan, commit, private)), as_json)
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import msgspec
 
+from qualification.core.findings import Verdict
 from qualification.evidence.manifest import Manifest
 from qualification.evidence.matching import Match
 from qualification.evidence.summary import Summary
-from qualification.findings import Verdict
 
 Table = dict[str, str]
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from qualification.core.findings import Verdict
 from qualification.evidence.manifest import PLAN_FILE, Manifest
 from qualification.evidence.seal import SUMS
-from qualification.findings import Verdict
 
 
 def statement(manifest: Manifest, identity: str, plan_digest: str) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from qualification.findings import Finding, Verdict
+from qualification.core.findings import Finding, Verdict
 
 FORMAT = 1
 MANIFEST_FILE = "manifest.json"

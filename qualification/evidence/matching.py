@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
+from qualification.core.findings import Verdict
 from qualification.evidence.manifest import Manifest
-from qualification.findings import Verdict
 
 
 class Ratio(msgspec.Struct, frozen=True):

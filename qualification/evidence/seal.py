@@ -8,10 +8,11 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from qualification.findings import Finding, InputError, fail
-from qualification.formats import atomic, sums
-from qualification.formats.hashing import sha256_files
-from qualification.formats.text import read_bytes
+from qualification.core.findings import Finding, fail
+from qualification.io import atomic, sums
+from qualification.io.errors import InputError
+from qualification.io.hashing import sha256_files
+from qualification.io.text import read_bytes
 
 SUMS = "SHA256SUMS"
 SIGNATURE = "SHA256SUMS.sig"

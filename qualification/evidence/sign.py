@@ -4,10 +4,11 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from qualification.core.findings import Finding, fail
 from qualification.evidence.seal import SIGNATURE, SUMS
-from qualification.findings import Finding, InputError, fail
-from qualification.formats import atomic
-from qualification.formats.text import MIB, open_regular, read_bytes, read_text
+from qualification.io import atomic
+from qualification.io.errors import InputError
+from qualification.io.text import MIB, open_regular, read_bytes, read_text
 
 NAMESPACE = "qualify-evidence"
 SECONDS = 120

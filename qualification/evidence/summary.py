@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
+from qualification.core.findings import Finding, Verdict, overall
 from qualification.evidence.manifest import EntryResult, Manifest, StageResult
-from qualification.findings import Finding, Verdict, overall
 
 KIND = "summary"
 REPORT_FILE = "report.md"

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from qualification.launch.command import PROBES, Cancelled, Command, Exit
+from qualification.core.command import PROBES, Cancelled, Command, Exit
 
 # How long a keeper may take to end its processes and answer, beyond the command's own deadline.
 KEEPER_SECONDS = 30.0

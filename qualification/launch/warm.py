@@ -8,7 +8,7 @@ import threading
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 
-from qualification.launch.command import PROBES, Command, Exit
+from qualification.core.command import PROBES, Command, Exit
 from qualification.launch.local import Launcher
 
 _HARMLESS_FLAGS = ("-u", "-B", "-s", "-E", "-O", "-OO")

@@ -13,20 +13,20 @@ import ray
 from ray.util.placement_group import placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from qualification.reference import main
 from qualification.reference.config import ModelConfig
-from qualification.reference.dataset import TEMPORARY_FAILURE
-from qualification.reference.measures import testify
-from qualification.reference.rollout import Publication, Response
-from qualification.reference.settings import Settings
-from qualification.reference.trainer import local_engine
+from qualification.reference.training import process
+from qualification.reference.training.dataset import TEMPORARY_FAILURE
+from qualification.reference.training.measures import testify
+from qualification.reference.training.rollout import Publication, Response
+from qualification.reference.training.settings import Settings
+from qualification.reference.training.trainer import local_engine
 
 PLACEMENT_SECONDS = 600
 
 
 class EngineActor:
     def __init__(self, settings: Settings) -> None:
-        main.prepare(settings)
+        process.prepare(settings)
         self.engine = local_engine(settings)
 
     def call(self, method: str, *arguments: Any) -> Any:
@@ -67,9 +67,9 @@ class TrainerActor:
     def run(self, settings: Settings, engine: Any, folder: str) -> Any:
         """What the trainer exits with, since an exit here would only look like a dead actor."""
         os.chdir(folder)
-        main.prepare(settings)
+        process.prepare(settings)
         try:
-            main.run(settings, RemoteEngine(engine, ModelConfig.load(settings.config_file)))
+            process.run(settings, RemoteEngine(engine, ModelConfig.load(settings.config_file)))
         except SystemExit as stop:
             return stop.code
         ray.get(engine.testify.remote())

@@ -12,10 +12,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from qualification.reference import draft, ranks, tensor_files
+from qualification.reference import tensor_files
 from qualification.reference.config import ModelConfig
-from qualification.reference.model import Actor, Critic, KVCache
-from qualification.reference.samples import packed_outputs
+from qualification.reference.model import draft
+from qualification.reference.model.transformer import Actor, Critic, KVCache
+from qualification.reference.training import ranks
+from qualification.reference.training.samples import packed_outputs
 
 Request = dict[str, Any]
 ROLES: dict[str, type[Actor | Critic]] = {"actor": Actor, "critic": Critic}

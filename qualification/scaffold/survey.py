@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from qualification.context.subject import find_python
-from qualification.findings import InputError
-from qualification.formats.text import MIB, read_text
+from qualification.core.subject import find_python
+from qualification.io.errors import InputError
+from qualification.io.text import MIB, read_text
 
 MAX_SCRIPTS = 500
 _LOCKS = (

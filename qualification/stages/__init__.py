@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from qualification.context.stage import Stage
+from qualification.core.stage import Stage
 from qualification.stages import (
     campaign,
     data,

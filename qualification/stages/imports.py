@@ -3,13 +3,14 @@
 import os
 from collections.abc import Iterator
 
-from qualification.context.importing import IMPORTED_FILE, Imported, import_modules, import_problem
-from qualification.context.session import Session
-from qualification.context.stage import Entry, Module, Stage
-from qualification.context.subject import Subject
-from qualification.evidence.folder import Folder, Recorder
-from qualification.findings import Finding, Outcome, count, fail, warn
-from qualification.formats.native import runtimes
+from qualification.core import runtimes
+from qualification.core.findings import Finding, Outcome, fail, warn
+from qualification.core.folder import Folder, Recorder
+from qualification.core.importing import IMPORTED_FILE, Imported, import_modules, import_problem
+from qualification.core.session import Session
+from qualification.core.stage import Entry, Module, Stage
+from qualification.core.subject import Subject
+from qualification.io.words import count
 
 _TORCH_DEFAULTS = {"default_dtype": "torch.float32", "float32_matmul_precision": "highest"}
 

@@ -7,12 +7,14 @@ from typing import Annotated, Literal, get_args
 
 import msgspec
 
-from qualification.context import calls, reference
-from qualification.context.session import Session
-from qualification.context.stage import Entry, Function, Stage
-from qualification.context.subject import Subject
-from qualification.evidence.folder import Folder, Recorder
-from qualification.findings import Finding, InputError, Outcome, count, fail, incomplete
+from qualification.core import calls, reference
+from qualification.core.findings import Finding, Outcome, fail, incomplete
+from qualification.core.folder import Folder, Recorder
+from qualification.core.session import Session
+from qualification.core.stage import Entry, Function, Stage
+from qualification.core.subject import Subject
+from qualification.io.errors import InputError
+from qualification.io.words import count
 
 Objective = Literal["ppo", "grpo", "dppo", "flow-dppo"]
 REWARDS_FILE = "rewards.json"
@@ -50,7 +52,7 @@ def describe(config: Config, subject: Subject) -> list[str]:
 def collect(config: Config, session: Session, out: Recorder) -> None:
     def train(name: str) -> None:
         arm, seed = config.runs[name]
-        request = reference.calling(session.shared, "lesson:learn", config.fault) | {"own_function": config.function}
+        request = reference.calling(session.shared, "copy_task:learn", config.fault) | {"own_function": config.function}
         request |= {"objective": config.reference, "seed": seed, "sign": ARMS[arm], "updates": config.updates}
         request["out"] = str(session.scratch())
         if (

@@ -7,14 +7,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qualification.reference import advantages, objectives, packing
 from qualification.reference.config import TINY, ModelConfig
-from qualification.reference.controllers import Controllers, logprob_errors
-from qualification.reference.learner import TorchLearner
-from qualification.reference.model import Actor, initialise
-from qualification.reference.samples import Rollout, Sample
-from qualification.reference.settings import Settings
-from qualification.reference.trainer import Trainer
+from qualification.reference.model import packing
+from qualification.reference.model.transformer import Actor, initialise
+from qualification.reference.training import advantages, objectives
+from qualification.reference.training.controllers import Controllers, logprob_errors
+from qualification.reference.training.learner import TorchLearner
+from qualification.reference.training.samples import Rollout, Sample
+from qualification.reference.training.settings import Settings
+from qualification.reference.training.trainer import Trainer
 
 ENGINE, TRAINER = torch.tensor([-1.0, -8, -4]), torch.tensor([-1.1, -7.5, -2])
 

@@ -15,11 +15,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from qualification.findings import InputError
-from qualification.formats.checkpoints import dtypes, gaps, reader, values
-from qualification.formats.checkpoints.diff import diff
-from qualification.formats.checkpoints.summary import summarise_all
-from qualification.resumption import dye
+from qualification.checkpoints import dtypes, gaps, reader, values
+from qualification.checkpoints.diff import diff
+from qualification.checkpoints.summary import summarise_all
+from qualification.io.errors import InputError
+from qualification.resume import dye
 
 FLOATS = [torch.float64, torch.float32, torch.float16, torch.bfloat16]
 FLOAT8 = [torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz, torch.float8_e8m0fnu]
@@ -336,7 +336,7 @@ class TestHostileFiles:
             reader.read(tmp_path / "a.pt")
 
     def test_a_zip_bomb_is_not_inflated(self, tmp_path, monkeypatch):
-        monkeypatch.setattr("qualification.formats.checkpoints.zips.FREE_INFLATION", 1000)
+        monkeypatch.setattr("qualification.checkpoints.zips.FREE_INFLATION", 1000)
         np.savez_compressed(tmp_path / "a.npz", w=np.zeros(1 << 20))
         with pytest.raises(InputError, match="inflates"):
             reader.read(tmp_path / "a.npz")

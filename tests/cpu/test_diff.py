@@ -11,10 +11,10 @@ import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 
-from qualification.formats.checkpoints import reader
-from qualification.formats.checkpoints.diff import diff
-from qualification.formats.checkpoints.groups import classify
-from qualification.formats.checkpoints.summary import summarise_all
+from qualification.checkpoints import reader
+from qualification.checkpoints.diff import diff
+from qualification.checkpoints.groups import classify
+from qualification.checkpoints.summary import summarise_all
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
 

@@ -6,10 +6,10 @@ import re
 import msgspec
 import pytest
 
+from qualification.core.findings import fail
+from qualification.engine import drill
 from qualification.evidence.manifest import Manifest
-from qualification.findings import fail
 from qualification.reference import faults
-from qualification.runner import drill
 from support.project import ROOT, reseal
 
 CAUSES = {

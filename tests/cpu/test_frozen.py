@@ -5,9 +5,9 @@ import shutil
 
 import torch
 
-from qualification.reference.learner import TorchLearner
-from qualification.reference.settings import Settings
-from qualification.reference.trainer import Trainer
+from qualification.reference.training.learner import TorchLearner
+from qualification.reference.training.settings import Settings
+from qualification.reference.training.trainer import Trainer
 from qualification.rewards.mathematics.examples import Example
 from support.project import ROOT
 

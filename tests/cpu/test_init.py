@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from qualification import plan as plans
+from qualification.core import plan as plans
 from support.project import ROOT
 
 

@@ -11,10 +11,10 @@ from elftools.elf.elffile import ELFFile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from qualification.findings import InputError
-from qualification.formats.native import fatbin, system
-from qualification.formats.native.elf import Elf
-from qualification.formats.native.loader import Disk, Process
+from qualification.io.errors import InputError
+from qualification.stages.native.linker import fatbin, system
+from qualification.stages.native.linker.elf import Elf
+from qualification.stages.native.linker.loader import Disk, Process
 from support.gcc import dlopen, library
 
 FOLDERS = ["a", "b", "c"]

@@ -6,9 +6,10 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from qualification.reference import draft, tensor_files
+from qualification.reference import tensor_files
 from qualification.reference.config import TINY, ModelConfig
-from qualification.reference.model import Actor, initialise
+from qualification.reference.model import draft
+from qualification.reference.model.transformer import Actor, initialise
 from support.project import Project, table
 
 CONFIG = json.loads(TINY.read_text())

@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 import torch
 
-from qualification.reference import advantages, objectives, storage
 from qualification.reference.config import TINY, ModelConfig
-from qualification.reference.learner import TorchLearner
-from qualification.reference.model import Actor, initialise
-from qualification.reference.rollout import Publication, RolloutEngine, digest
-from qualification.reference.settings import Settings
-from qualification.reference.trainer import Trainer
+from qualification.reference.model.transformer import Actor, initialise
+from qualification.reference.training import advantages, objectives, storage
+from qualification.reference.training.learner import TorchLearner
+from qualification.reference.training.rollout import Publication, RolloutEngine, digest
+from qualification.reference.training.settings import Settings
+from qualification.reference.training.trainer import Trainer
 
 
 def one_token(pi, old, mu, advantage):

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from qualification.reference.config import TINY, ModelConfig
-from qualification.reference.model import Actor, initialise
-from qualification.reference.offload import Offload
+from qualification.reference.model.transformer import Actor, initialise
+from qualification.reference.training.offload import Offload
 from support.project import table
 
 

@@ -9,7 +9,7 @@ import jinja2
 from qualification.evidence.manifest import Manifest
 from qualification.evidence.reports import charts, junit, view
 from qualification.evidence.summary import Summary
-from qualification.formats.text import printable
+from qualification.io.text import printable
 
 HTML_FILE, MARKDOWN_FILE, JUNIT_FILE = FILES = ("report.html", "report.md", "junit.xml")
 

@@ -2,9 +2,9 @@
 
 from xml.etree import ElementTree
 
+from qualification.core.findings import Finding, Verdict, overall
 from qualification.evidence.manifest import Manifest
 from qualification.evidence.reports import view
-from qualification.findings import Finding, Verdict, overall
 
 _TAGS = {Verdict.FAIL: "failure", Verdict.INCOMPLETE: "error"}
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from qualification.core.findings import Finding, Verdict
 from qualification.evidence.manifest import Manifest, SubjectRecord
 from qualification.evidence.summary import Summary
-from qualification.findings import Finding, Verdict
 
 OBJECTIVES = ("ppo", "grpo", "dppo", "flow-dppo")
 COLUMNS = ("CPU resume", "Recipe", "GPU end to end", "Matched speed")

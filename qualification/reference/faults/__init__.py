@@ -1,6 +1,6 @@
 """Known faults, planted in the reference stack from outside. The stack knows nothing of them.
 
-runner/drill.toml says what each one is, which settings expose it, and which rule must catch it.
+drill.toml says what each one is, which settings expose it, and which rule must catch it.
 """
 
 from qualification.reference.faults import data, modules, numerics, rollouts, saves, state

@@ -2,7 +2,8 @@
 
 import sys
 
-from qualification.reference import faults, main, settings
+from qualification.reference import faults, main
+from qualification.reference.training import settings
 
 if __name__ == "__main__":
     faults.plant(sys.argv[1] if sys.argv[1:] else "")

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from qualification.reference import ranks
-from qualification.reference.asynchronous import AsynchronousSource, Group
 from qualification.reference.faults.planting import Original, after, fault, replace, skip
-from qualification.reference.learner import read
-from qualification.reference.sources import Stream, SynchronousSource
-from qualification.reference.task import Cursor
-from qualification.reference.trainer import Trainer
+from qualification.reference.training import ranks
+from qualification.reference.training.asynchronous import AsynchronousSource, Group
+from qualification.reference.training.learner import read
+from qualification.reference.training.sources import Stream, SynchronousSource
+from qualification.reference.training.task import Cursor
+from qualification.reference.training.trainer import Trainer
 
 
 @fault

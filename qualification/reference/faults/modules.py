@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from qualification.reference import draft, model
 from qualification.reference.faults.planting import Original, after, fault, replace
-from qualification.reference.model import Critic, KVCache, Trunk
+from qualification.reference.model import draft, transformer
+from qualification.reference.model.transformer import Critic, KVCache, Trunk
 
 
 @fault
@@ -30,7 +30,7 @@ def interleaved_rotation() -> None:
     def rotate(original: Original, heads: Tensor, turn: Any) -> Any:
         return original(torch.cat([heads[..., ::2], heads[..., 1::2]], -1), turn)
 
-    replace(model, "rotate", rotate)
+    replace(transformer, "rotate", rotate)
 
 
 @fault
@@ -45,13 +45,15 @@ def swap_loop_caches() -> None:
 
 @fault
 def attend_across_packing() -> None:
-    replace(model, "same_sequence", lambda same, positions: torch.ones_like(same(positions)))
+    replace(transformer, "same_sequence", lambda same, positions: torch.ones_like(same(positions)))
 
 
 @fault
 def recompute_without_gradients() -> None:
     replace(
-        model, "checkpoint", lambda _, layer, hidden, *rest, **__: hidden + (layer(hidden, *rest) - hidden).detach()
+        transformer,
+        "checkpoint",
+        lambda _, layer, hidden, *rest, **__: hidden + (layer(hidden, *rest) - hidden).detach(),
     )
 
 

@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from qualification.reference import advantages, objectives, offers
+from qualification.reference import batch_functions
 from qualification.reference.faults.planting import Original, fault, replace
-from qualification.reference.objectives import Batch, Loss
+from qualification.reference.training import advantages, objectives
+from qualification.reference.training.objectives import Batch, Loss
 
 
 def _with_batch(name: str, change: Any) -> None:
@@ -42,7 +43,7 @@ def divide_by_no_tokens() -> None:
 
 @fault
 def divide_by_accumulation() -> None:
-    replace(offers, "_accumulated", lambda total, name, batch: total(name, batch) / batch["micro_batches"])
+    replace(batch_functions, "_accumulated", lambda total, name, batch: total(name, batch) / batch["micro_batches"])
 
 
 @fault

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from qualification.reference import rollout, sources
 from qualification.reference.faults.planting import Original, after, fault, replace
-from qualification.reference.rollout import RolloutEngine
-from qualification.reference.trainer import Trainer
+from qualification.reference.training import rollout, sources
+from qualification.reference.training.rollout import RolloutEngine
+from qualification.reference.training.trainer import Trainer
 
 
 @fault

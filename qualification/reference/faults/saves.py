@@ -12,10 +12,10 @@ from typing import Any
 
 import torch
 
-from qualification.reference import storage
 from qualification.reference.faults.planting import Original, fault, replace
-from qualification.reference.learner import TorchLearner
-from qualification.reference.trainer import Trainer
+from qualification.reference.training import storage
+from qualification.reference.training.learner import TorchLearner
+from qualification.reference.training.trainer import Trainer
 
 
 def _before_save(action: Any) -> None:

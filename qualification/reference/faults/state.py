@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 
-from qualification.reference import ranks, storage
-from qualification.reference.controllers import Controllers
 from qualification.reference.faults.planting import Original, after, fault, replace, skip
-from qualification.reference.learner import Schedule, TorchLearner, read
-from qualification.reference.mixed import LossScale, MixedLearner
-from qualification.reference.trainer import Trainer
+from qualification.reference.training import ranks, storage
+from qualification.reference.training.controllers import Controllers
+from qualification.reference.training.learner import Schedule, TorchLearner, read
+from qualification.reference.training.mixed import LossScale, MixedLearner
+from qualification.reference.training.trainer import Trainer
 
 
 @fault

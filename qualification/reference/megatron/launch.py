@@ -9,11 +9,11 @@ from collections.abc import Iterator
 import torch
 from megatron.core import parallel_state, tensor_parallel
 
-from qualification.reference import ranks
 from qualification.reference.megatron.learner import MegatronLearner
 from qualification.reference.megatron.shim import cpu_shim
-from qualification.reference.settings import Settings
-from qualification.reference.trainer import Trainer
+from qualification.reference.training import ranks
+from qualification.reference.training.settings import Settings
+from qualification.reference.training.trainer import Trainer
 
 
 @contextlib.contextmanager

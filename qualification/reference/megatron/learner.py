@@ -13,11 +13,11 @@ from megatron.core.optimizer import OptimizerConfig, get_megatron_optimizer
 from megatron.core.optimizer_param_scheduler import OptimizerParamScheduler
 from torch import Tensor, nn
 
-from qualification.reference.learner import lr_floor
 from qualification.reference.megatron import convert
 from qualification.reference.megatron.model import LoopedGPT
-from qualification.reference.model import Actor, Critic
-from qualification.reference.settings import Settings
+from qualification.reference.model.transformer import Actor, Critic
+from qualification.reference.training.learner import lr_floor
+from qualification.reference.training.settings import Settings
 
 
 def _momentum_to_load_into(optimizer: torch.optim.Optimizer, config: object = None) -> None:

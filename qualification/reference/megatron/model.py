@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from qualification.reference.config import ModelConfig
 from qualification.reference.megatron import convert
-from qualification.reference.model import Actor, Critic
+from qualification.reference.model.transformer import Actor, Critic
 
 VOCAB_MULTIPLE = 8
 

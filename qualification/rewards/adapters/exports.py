@@ -8,8 +8,8 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from qualification.findings import InputError
-from qualification.formats import atomic
+from qualification.io import atomic
+from qualification.io.errors import InputError
 from qualification.rewards.adapters import harbor
 from qualification.rewards.mathematics import examples, grading
 from qualification.rewards.mathematics.examples import Example, Selection

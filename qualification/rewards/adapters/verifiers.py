@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import verifiers.v1 as vf
 
-from qualification.formats import rows
+from qualification.io import rows
 from qualification.rewards.mathematics import grading
 from qualification.rewards.mathematics.examples import Example
 

@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from qualification.formats.hashing import sha256_file
+from qualification.io.hashing import sha256_file
 from qualification.rewards.mathematics import examples, grading
 from qualification.rewards.mathematics.catalog import MODULES
 from qualification.rewards.mathematics.examples import Selection

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from qualification.findings import InputError
-from qualification.formats import datasets, rows, tables
-from qualification.formats.datasets import Source
+from qualification.io import datasets, rows, tables
+from qualification.io.datasets import Source
+from qualification.io.errors import InputError
 from qualification.rewards.mathematics import grading, prompts
 from qualification.rewards.mathematics.catalog import LANGUAGES, MODES, MODULES, kind_of
 

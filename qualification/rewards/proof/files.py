@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from qualification.findings import InputError
-from qualification.formats import rows
+from qualification.io import rows
+from qualification.io.errors import InputError
 from qualification.rewards.proof import gate
 from qualification.rewards.proof.reward import Grader, Record
 

@@ -4,7 +4,7 @@
 the nodes, which read the checkpoints there. Only their records come back.
 """
 
-from qualification.context.stage import Stage
+from qualification.core.stage import Stage
 from qualification.stages.campaign import collect, judge, preflight
 from qualification.stages.campaign.config import Config
 

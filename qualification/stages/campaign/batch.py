@@ -8,17 +8,17 @@ import socket
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from qualification.context import exits
-from qualification.context.session import Shell
-from qualification.findings import count
-from qualification.formats import atomic
+from qualification.core import exits
+from qualification.core.command import PROBES
+from qualification.core.session import Shell
+from qualification.io import atomic
+from qualification.io.words import count
 from qualification.launch import slurm
-from qualification.launch.command import PROBES
 from qualification.launch.slurm import Component, SlurmError
 from qualification.stages.campaign import conductor, services, state
 from qualification.stages.campaign.config import Config
 from qualification.stages.campaign.services import Instance
-from qualification.stages.campaign.state import Blocked, Job, Sitting
+from qualification.stages.campaign.state import Blocked, Job, Reservation
 
 RAY_SECONDS = 600
 # SLURM ends the job at its limit, and may take this long over it.
@@ -60,11 +60,11 @@ def shape(config: Config) -> str:
     return f"{count(nodes, 'node')}, {count(total_gpus(config), 'GPU')}: {'; '.join(parts)}"
 
 
-def script(job: Job, sitting: object) -> str:
-    return f"#!/bin/sh\nexec {shlex.join(job.worker('allocation', sitting))}\n"
+def script(job: Job, reservation: object) -> str:
+    return f"#!/bin/sh\nexec {shlex.join(job.worker('allocation', reservation))}\n"
 
 
-def steps(job: Job, sitting: object, head: str, address: str, running: Sequence[Instance]) -> dict[str, list[str]]:
+def steps(job: Job, reservation: object, head: str, address: str, running: Sequence[Instance]) -> dict[str, list[str]]:
     """What runs inside the job, in order. Containers see the campaign's folders and both interpreters under their usual paths."""
     site, group = job.config.slurm, 0 if running else None
     masters = [f"SLURM_MASTER_NODE_HET_GROUP_{number}" for number in range(len(running) + 1)]
@@ -116,7 +116,9 @@ def steps(job: Job, sitting: object, head: str, address: str, running: Sequence[
             *ray,
             f"--address={address}:{site.ray_port}",
         ]
-    found[DRIVER] = on_ray_nodes(1, f"--nodelist={head}") + job.worker("conduct", sitting, f"{address}:{site.ray_port}")
+    found[DRIVER] = on_ray_nodes(1, f"--nodelist={head}") + job.worker(
+        "conduct", reservation, f"{address}:{site.ray_port}"
+    )
     return found
 
 
@@ -154,7 +156,7 @@ def require_slurm(config: Config, env: Mapping[str, str]) -> None:
 def submit(job: Job, shell: Shell, say: Callable[[str], None]) -> None:
     """One job, and another for each that is lost before the campaign has its results."""
     config, env, records = job.config, shell.subject.env, job.records
-    for earlier in (own for own in state.sittings(records.folder) if own.slurm_name):
+    for earlier in (own for own in state.reservations(records.folder) if own.slurm_name):
         try:
             slurm.Job(earlier.slurm_name, env).cancel()  # Left by a harness that was killed.
         except SlurmError as error:
@@ -166,9 +168,9 @@ def submit(job: Job, shell: Shell, say: Callable[[str], None]) -> None:
             return
         if (limit := time_limit(config, conductor.remaining_hours(job))) < 1:
             raise conductor.over_budget(job)
-        number, ours = state.new_sitting(job), slurm.Job(f"qualify-{secrets.token_hex(6)}", env)
+        number, ours = state.new_reservation(job), slurm.Job(f"qualify-{secrets.token_hex(6)}", env)
         out, log, path = (
-            records / state.SITTINGS / str(number),
+            records / state.RESERVATIONS / str(number),
             job.path / f"slurm-{number}.log",
             job.path / f"job-{number}.sh",
         )
@@ -176,7 +178,7 @@ def submit(job: Job, shell: Shell, say: Callable[[str], None]) -> None:
         out.write(
             "sbatch.txt", shlex.join(argv := slurm.sbatch(components(config, ours.name), limit, log, path)).encode()
         )
-        out.record(state.SITTING_FILE, Sitting(slurm_name=ours.name))
+        out.record(state.RESERVATION_FILE, Reservation(slurm_name=ours.name))
         try:
             with ours.submitted(argv) as identity:
                 out.write("job-id.txt", identity.encode())
@@ -206,9 +208,9 @@ def submit(job: Job, shell: Shell, say: Callable[[str], None]) -> None:
         raise Blocked("lost", f"job {identity}", "the job ended before the campaign did", hint, said)
 
 
-def allocation(job: Job, shell: Shell, sitting: int) -> None:
+def allocation(job: Job, shell: Shell, reservation: int) -> None:
     """The batch script. It ends as soon as any part of the job does, which frees the rest."""
-    config, out, env = job.config, job.records / state.SITTINGS / str(sitting), os.environ
+    config, out, env = job.config, job.records / state.RESERVATIONS / str(reservation), os.environ
     lists = [
         env.get(f"SLURM_JOB_NODELIST_HET_GROUP_{n}") or env["SLURM_JOB_NODELIST"]
         for n in range(len(components(config, "")))
@@ -226,7 +228,7 @@ def allocation(job: Job, shell: Shell, sitting: int) -> None:
         return False
 
     with conductor.metered(out, lambda: total_gpus(config)), services.background(shell, out) as parts:
-        for name, argv in steps(job, sitting, head, address, running).items():
+        for name, argv in steps(job, reservation, head, address, running).items():
             if name == DRIVER:
                 parts.wait_for_health(running)
             parts.start(name, argv, limit, shared | conductor.RAY_ENV)

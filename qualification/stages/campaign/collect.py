@@ -13,14 +13,14 @@ from pathlib import Path
 
 import msgspec
 
-from qualification.context.session import Session
-from qualification.context.subject import Interpreter, Subject
-from qualification.evidence.folder import Recorder, to_json
-from qualification.findings import some
-from qualification.formats import atomic
-from qualification.formats.hashing import cores
-from qualification.launch.command import PROBES
-from qualification.resumption.contract import contract_for
+from qualification.core.command import PROBES
+from qualification.core.folder import Recorder, to_json
+from qualification.core.session import Session
+from qualification.core.subject import Interpreter, Subject
+from qualification.io import atomic
+from qualification.io.hashing import cores
+from qualification.io.words import some
+from qualification.resume.contract import contract_for
 from qualification.stages.campaign import batch, commands, inputs, preflight, services, state, step, survey
 from qualification.stages.campaign.conductor import RAY_ENV, Conductor
 from qualification.stages.campaign.config import Config
@@ -109,7 +109,7 @@ def _campaign(config: Config, session: Session, out: Recorder) -> None:
             if config.launcher == "slurm":
                 batch.submit(job, session, session.say)
             elif not state.is_finished(job):
-                _sit_here(job, session)
+                _conduct_here(job, session)
         finally:
             _gather(job, out)
         if (edited := inputs.changed(code)) or state.is_finished(job):
@@ -134,9 +134,9 @@ def _opened(job: Job) -> Iterator[None]:
         yield
 
 
-def _sit_here(job: Job, session: Session) -> None:
-    config, sitting = job.config, state.new_sitting(job)
-    running, out = services.instances(config), job.records / state.SITTINGS / str(sitting)
+def _conduct_here(job: Job, session: Session) -> None:
+    config, reservation = job.config, state.new_reservation(job)
+    running, out = services.instances(config), job.records / state.RESERVATIONS / str(reservation)
     # The conductor's commands mostly wait, so --jobs does not count them.
     session.launcher.allow(len(config.names))
     with (
@@ -153,7 +153,7 @@ def _sit_here(job: Job, session: Session) -> None:
             address = _embedded_ray(job, parts, Path(scratch), env)
         parts.wait_for_health(running)
         env |= {"RAY_ADDRESS": address} if address else {}
-        Conductor(job, session, sitting, address, env, session.say).conduct(config.ray.nodes, metering=True)
+        Conductor(job, session, reservation, address, env, session.say).conduct(config.ray.nodes, metering=True)
 
 
 def _embedded_ray(job: Job, parts: Background, scratch: Path, env: dict[str, str]) -> str:

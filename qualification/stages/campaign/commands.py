@@ -2,8 +2,8 @@
 
 import msgspec
 
-from qualification.formats import placeholders
-from qualification.resumption import config as resumption
+from qualification.io import placeholders
+from qualification.resume import config as resume_check
 from qualification.stages.campaign.config import SHAPE, Config
 
 DETERMINISTIC = {
@@ -41,7 +41,7 @@ def _reference_arguments(config: Config, objective: str, model: str, prompts: st
     return [*(word for name, value in values.items() for word in (f"--{name}", str(value))), *flags, *config.args]
 
 
-def check_to_run(config: Config, objective: str, model: str, prompts: str, apart: bool) -> resumption.Config:
+def check_to_run(config: Config, objective: str, model: str, prompts: str, apart: bool) -> resume_check.Config:
     """`apart` gives the reference trainer's engine a GPU of its own."""
     check = config.check_of(objective)
     if config.is_reference:

@@ -11,11 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from qualification.context import exits
-from qualification.context.session import Shell
-from qualification.evidence.folder import Recorder
+from qualification.core import exits
+from qualification.core.folder import Recorder
+from qualification.core.session import Shell
 from qualification.stages.campaign import preflight, state, step, survey, workers
-from qualification.stages.campaign.state import Attempt, Blocked, Job, Node, Sitting
+from qualification.stages.campaign.state import Attempt, Blocked, Job, Node, Reservation
 
 NODES_SECONDS = 1800
 METER_SECONDS = 5
@@ -34,8 +34,8 @@ def over_budget(job: Job) -> Blocked:
 
 
 @contextlib.contextmanager
-def metered(sitting: Recorder, gpus: Callable[[], int]) -> Iterator[None]:
-    """Charges the sitting for the GPUs that it holds, as it goes."""
+def metered(reservation: Recorder, gpus: Callable[[], int]) -> Iterator[None]:
+    """Charges the reservation for the GPUs that it holds, as it goes."""
     stop = threading.Event()
 
     def charge() -> None:
@@ -45,7 +45,7 @@ def metered(sitting: Recorder, gpus: Callable[[], int]) -> Iterator[None]:
             going, now = not stop.wait(0.1), time.monotonic()
             spent, last = spent + gpus() * (now - last) / 3600, now
             if not going or now - written > METER_SECONDS:
-                sitting.record(state.SPENT_FILE, spent)
+                reservation.record(state.SPENT_FILE, spent)
                 written = now
 
     (thread := threading.Thread(target=charge)).start()
@@ -60,7 +60,7 @@ def metered(sitting: Recorder, gpus: Callable[[], int]) -> Iterator[None]:
 class Conductor:
     job: Job
     shell: Shell
-    sitting: int
+    reservation: int
     address: str
     """Of Ray, or empty for this host alone."""
     env: Mapping[str, str]
@@ -69,7 +69,7 @@ class Conductor:
 
     @property
     def out(self) -> Recorder:
-        return self.job.records / state.SITTINGS / str(self.sitting)
+        return self.job.records / state.RESERVATIONS / str(self.reservation)
 
     def on_ray(self, argv: list[str], timeout: float, out: Recorder, **more: Any) -> Any:
         request = {"address": self.address, "argv": argv, "gpus": 0, "secrets": [*self.job.secrets, *self.env], **more}
@@ -84,7 +84,7 @@ class Conductor:
         self.say("waiting for the nodes")
         log = self.out / "survey"
         answer = self.on_ray(
-            job.worker("survey", self.sitting), min(NODES_SECONDS, job.config.timeout), log, nodes=expected
+            job.worker("survey", self.reservation), min(NODES_SECONDS, job.config.timeout), log, nodes=expected
         )
         folder = self.out.folder / state.NODES
         if not answer or not all(folder.has(f"{name}.json") for name in answer["nodes"]):
@@ -105,7 +105,7 @@ class Conductor:
         side_by_side, each = preflight.capacity(config, job.needs, nodes, resources)
         if any(workers.differences(job.interpreter, node) for node in nodes):
             return  # The judge says so, and nothing is spent on a result that could not count.
-        state.amend(self.out, state.SITTING_FILE, Sitting, side_by_side=side_by_side, gpus_each=each)
+        state.amend(self.out, state.RESERVATION_FILE, Reservation, side_by_side=side_by_side, gpus_each=each)
         visible = self.shell.subject.env.get(
             "CUDA_VISIBLE_DEVICES", ",".join(map(str, range(resources["gpus"])))
         ).split(",")
@@ -141,13 +141,13 @@ class Conductor:
         if earlier and (phase := step.phase_of(job, objective, name)) and phase.folder.has():
             shutil.move(phase.folder.root / phase.folder.name, earlier[-1].root / earlier[-1].name / "phase")
         out = job.records / state.ATTEMPTS / objective / f"{name}-{len(earlier) + 1}"
-        out.record(state.ATTEMPT_FILE, Attempt(self.sitting))
+        out.record(state.ATTEMPT_FILE, Attempt(self.reservation))
         argv, timeout = job.worker("step", objective, name, len(earlier) + 1), min(
             STEP_TIMEOUTS * config.timeout, budget
         )
         self.say(f"{objective}: {name}")
         self.busy.add(objective)
-        started, result, answer = time.monotonic(), Attempt(self.sitting, "interrupted"), None
+        started, result, answer = time.monotonic(), Attempt(self.reservation, "interrupted"), None
         try:
             if self.address:
                 reserved = 0 if config.is_reference or config.uses_ray or config.device == "cpu" else gpus
@@ -161,11 +161,11 @@ class Conductor:
                 command = self.shell.command(argv, timeout)
                 self.shell.run(replace(command, env=env | {"CUDA_VISIBLE_DEVICES": devices}), out)
             spent = time.monotonic() - started >= budget
-            result = Attempt(self.sitting, "over budget" if spent else "lost", exits.last_lines(out.folder, 2))
+            result = Attempt(self.reservation, "over budget" if spent else "lost", exits.last_lines(out.folder, 2))
             if answer and answer["lost"]:
-                result = Attempt(self.sitting, "lost", f"Ray lost the node {answer['lost'][0]}")
+                result = Attempt(self.reservation, "lost", f"Ray lost the node {answer['lost'][0]}")
             elif out.folder.has(state.CRASHED_FILE):
-                out.record(state.DONE_FILE, Attempt(self.sitting, "crashed"))
+                out.record(state.DONE_FILE, Attempt(self.reservation, "crashed"))
         finally:
             self.busy.discard(objective)
             out.record(

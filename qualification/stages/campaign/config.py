@@ -5,11 +5,11 @@ from typing import Annotated, Literal, get_args
 
 import msgspec
 
-from qualification.context.stage import Argv, Entry, Seconds, Text
-from qualification.formats import placeholders, tables
+from qualification.core.stage import Argv, Entry, Seconds, Text
+from qualification.io import placeholders, tables
 from qualification.launch import slurm
-from qualification.resumption import config as resumption
-from qualification.resumption.config import Tolerance
+from qualification.resume import config as resume_check
+from qualification.resume.config import Tolerance
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
 Amount = Annotated[int, msgspec.Meta(ge=0, le=1_000_000)]
@@ -145,7 +145,7 @@ class Config(Entry, frozen=True, kw_only=True):
             self.check_of(name)
 
     def _check_reference(self) -> None:
-        known = get_args(resumption.Objective)
+        known = get_args(resume_check.Objective)
         if unknown := next((name for name in self.names if name not in known), None):
             raise ValueError(f"the reference trainer has no objective `{unknown}`; {tables.suggestion(unknown, known)}")
         if bool(self.model) != bool(self.prompts):
@@ -174,16 +174,16 @@ class Config(Entry, frozen=True, kw_only=True):
 
     @property
     def names(self) -> tuple[str, ...]:
-        usual = get_args(resumption.Synchronous) if self.is_reference else ("trainer",)
+        usual = get_args(resume_check.Synchronous) if self.is_reference else ("trainer",)
         return tuple(name.lower() for name in self.objectives or usual)
 
     @property
     def split(self) -> int:
         return self.updates - 1
 
-    def check_of(self, objective: str) -> resumption.Config:
+    def check_of(self, objective: str) -> resume_check.Config:
         """The resume check of one objective, as far as its judge needs it."""
         shared = ("timeout", "updates", "logprob_bound", "max_policy_lag", "require", "ignore", "groups", "tolerance")
         own = ("train", "resume", "checkpoint", "trace", "accept_dye_refusal")
         fields = {key: getattr(self, key) for key in (*shared, *own)}
-        return resumption.Config(name=objective, reference=objective if self.is_reference else None, **fields)  # type: ignore[arg-type]
+        return resume_check.Config(name=objective, reference=objective if self.is_reference else None, **fields)  # type: ignore[arg-type]

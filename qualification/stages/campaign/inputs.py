@@ -12,12 +12,12 @@ from urllib.parse import unquote, urlparse
 
 import msgspec
 
-from qualification.context import reference
-from qualification.context.session import Session
-from qualification.evidence.folder import to_json
-from qualification.evidence.secrets import is_secret
-from qualification.formats.hashing import sha256_file, sha256_files
-from qualification.formats.text import MIB
+from qualification.core import reference
+from qualification.core.folder import to_json
+from qualification.core.secrets import is_secret
+from qualification.core.session import Session
+from qualification.io.hashing import sha256_file, sha256_files
+from qualification.io.text import MIB
 from qualification.stages.campaign.config import Config, Ray, Slurm
 
 MAX_FILES = 200_000

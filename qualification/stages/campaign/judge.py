@@ -8,16 +8,17 @@ from typing import Any
 
 import msgspec
 
-from qualification.context.subject import SUBJECT_FILE, Interpreter
-from qualification.evidence.folder import Folder
-from qualification.findings import Finding, Outcome, Verdict, count, incomplete, note, warn
-from qualification.resumption import judge as resumption
-from qualification.resumption.records import CONTINUOUS, CONTROL, Arm
+from qualification.core.findings import Finding, Outcome, Verdict, incomplete, note, warn
+from qualification.core.folder import Folder
+from qualification.core.subject import SUBJECT_FILE, Interpreter
+from qualification.io.words import count
+from qualification.resume import judge as resume_check
+from qualification.resume.records import CONTINUOUS, CONTROL, Arm
 from qualification.stages.campaign import measures, state, workers
 from qualification.stages.campaign.collect import KEPT_FILE
 from qualification.stages.campaign.config import Config
 from qualification.stages.campaign.inputs import Inputs
-from qualification.stages.campaign.state import Attempt, Node, Obstacle, Sitting, Worker
+from qualification.stages.campaign.state import Attempt, Node, Obstacle, Reservation, Worker
 
 CONTINUE = "Run it again with the same inputs, and it continues from the finished phases."
 SIGNAL = (
@@ -30,12 +31,12 @@ _NO_BATCH = "the rewards within every group are equal"
 def judge(config: Config, folder: Folder) -> Outcome:
     label = "CPU rehearsal: " * (config.device == "cpu")
     facts: dict[str, Any] = {"device": config.device, "launcher": config.launcher, "rehearsal": config.device == "cpu"}
-    sittings = state.numbered(folder / state.SITTINGS)
-    findings = [_obstacle(own) for own in (folder, *sittings[-1:]) if own.has(state.OBSTACLE_FILE)]
-    if not sittings:
+    reservations = state.numbered(folder / state.RESERVATIONS)
+    findings = [_obstacle(own) for own in (folder, *reservations[-1:]) if own.has(state.OBSTACLE_FILE)]
+    if not reservations:
         return Outcome(findings, facts=facts)
     qualified = Folder(folder.root).read(SUBJECT_FILE, Interpreter)
-    nodes = [[(own / state.NODES).read(name, Node) for name in (own / state.NODES).children()] for own in sittings]
+    nodes = [[(own / state.NODES).read(name, Node) for name in (own / state.NODES).children()] for own in reservations]
     findings += workers.environment(qualified, nodes[-1])
     if folder.has(KEPT_FILE):
         findings.append(
@@ -44,9 +45,7 @@ def judge(config: Config, folder: Folder) -> Outcome:
     parts = {name: _objective(config, folder, name, qualified, facts, label) for name in config.names}
     started = {name: part for name, part in parts.items() if (folder / state.ATTEMPTS).has(name) or not findings}
     hours = f"{state.spent(folder):.3g} {'stand-in ' * bool(label)}GPU-hours"
-    coverage = (
-        f"{label}{config.launcher}, {count(max(map(len, nodes)), 'node')}, {count(len(sittings), 'sitting')}, {hours}"
-    )
+    coverage = f"{label}{config.launcher}, {count(max(map(len, nodes)), 'node')}, {count(len(reservations), 'sitting')}, {hours}"
     # An obstacle that was waived must not leave a pass for the objectives that it kept from starting.
     complete = len(started) == len(parts)
     return Outcome(parts={config.name: Outcome(findings, coverage * complete, facts), **started})
@@ -120,7 +119,7 @@ def _objective(
     if state.next_step(folder, name):
         return Outcome(findings, facts=facts)
     records = folder / state.OBJECTIVES / name
-    check = resumption.judge(config.check_of(name), records)
+    check = resume_check.judge(config.check_of(name), records)
     crashed = "examine" not in finished
     findings += (
         _reworded(finding, config.is_reference)
@@ -131,14 +130,14 @@ def _objective(
     if crashed or not check.coverage:
         return Outcome(findings, facts=facts)
     used = [
-        (folder / state.SITTINGS / str(_attempt(own).sitting)).read(state.SITTING_FILE, Sitting)
+        (folder / state.RESERVATIONS / str(_attempt(own).reservation)).read(state.RESERVATION_FILE, Reservation)
         for own in finished.values()
     ]
     trained = {
         step: own for step, own in seen.items() if step != "dye"
     }  # A trainer may refuse the dye before it starts.
     findings += workers.devices(
-        config, trained, config.distinct_gpus and all(sitting.gpus_each > 1 for sitting in used)
+        config, trained, config.distinct_gpus and all(reservation.gpus_each > 1 for reservation in used)
     )
     apart, gpus = all(map(workers.are_apart, trained.values())), set().union(*map(workers.uuids, trained.values()))
     limits = list(facts.get("not_shown", ()))

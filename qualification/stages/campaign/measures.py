@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
-from qualification.evidence.folder import to_json
-from qualification.formats.trace import Sample
-from qualification.resumption import policy
-from qualification.resumption.records import Arm
+from qualification.core.folder import to_json
+from qualification.resume import rollouts
+from qualification.resume.records import Arm
+from qualification.resume.trace import Sample
 from qualification.stages.campaign.config import Config
 from qualification.stages.campaign.state import Node, Worker
 
@@ -48,7 +48,7 @@ def facts(
     on_gpus = [max((gpu.peak_bytes for worker in own for gpu in worker.gpus), default=0) for _, own in runs]
     on_host = [max([ended.peak_kib * 1024, *(worker.peak_bytes for worker in own)]) for ended, own in runs]
     settings = {key: value for key, value in msgspec.structs.asdict(config).items() if key not in _UNTIMED}
-    tokens = [sample.tokens for sample in policy.events(arms[0], Sample) if sample.tokens]
+    tokens = [sample.tokens for sample in rollouts.events(arms[0], Sample) if sample.tokens]
     used = Counter({gpu.uuid: gpu.name for worker in runs[0][1] for gpu in worker.gpus}.values())
     hardware = [
         *(f"{number} x {name}" for name, number in sorted(used.items())),

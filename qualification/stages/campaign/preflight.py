@@ -4,14 +4,15 @@ import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from qualification.context import exits
-from qualification.context.session import Session
-from qualification.context.subject import Interpreter
-from qualification.evidence.folder import Recorder
-from qualification.findings import InputError, count, some
-from qualification.formats import rows
-from qualification.formats.text import MIB, decode, parse_json, read_bytes
-from qualification.oracle.model import parameter_counts
+from qualification.checkpoints.llama import parameter_counts
+from qualification.core import exits
+from qualification.core.folder import Recorder
+from qualification.core.session import Session
+from qualification.core.subject import Interpreter
+from qualification.io import rows
+from qualification.io.errors import InputError
+from qualification.io.text import MIB, decode, parse_json, read_bytes
+from qualification.io.words import count, some
 from qualification.rewards import mathematics
 from qualification.stages.campaign.config import Config
 from qualification.stages.campaign.state import Blocked, Needs, Node

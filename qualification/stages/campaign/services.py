@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from qualification.context import exits
-from qualification.context.session import LOG_FILE, Shell
-from qualification.evidence.folder import Recorder
-from qualification.formats import placeholders
+from qualification.core import exits
+from qualification.core.folder import Recorder
+from qualification.core.session import LOG_FILE, Shell
+from qualification.io import placeholders
 from qualification.stages.campaign.config import Config, Service
 from qualification.stages.campaign.state import Blocked
 

@@ -4,7 +4,7 @@ job.json                               what to do
 records/                               becomes the stage's folder in the bundle
   objectives/OBJECTIVE/                the resume check's own records
   attempts/OBJECTIVE/STEP-N/           every try of every step, whether or not it ended
-  sittings/N/                          each time that resources were held: nodes, services, the SLURM job
+  sittings/N/                          each reservation of resources: nodes, services, the SLURM job
 checkpoints/OBJECTIVE/
 """
 
@@ -17,15 +17,15 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from qualification.context.subject import Interpreter
-from qualification.evidence.folder import Folder, Recorder
-from qualification.evidence.secrets import Redactor
+from qualification.core.folder import Folder, Recorder
+from qualification.core.secrets import Redactor
+from qualification.core.subject import Interpreter
 from qualification.stages.campaign.config import Config
 
 FORMAT = 1
-JOB_FILE, ATTEMPT_FILE, DONE_FILE, SITTING_FILE = "job.json", "attempt.json", "done.json", "sitting.json"
+JOB_FILE, ATTEMPT_FILE, DONE_FILE, RESERVATION_FILE = "job.json", "attempt.json", "done.json", "sitting.json"
 NODE_FILE, WORKERS_FILE, INPUTS_FILE = "node.json", "workers.json", "inputs.json"
-OBJECTIVES, ATTEMPTS, SITTINGS, NODES = "objectives", "attempts", "sittings", "nodes"
+OBJECTIVES, ATTEMPTS, RESERVATIONS, NODES = "objectives", "attempts", "sittings", "nodes"
 CRASHED_FILE = "crashed.json"
 SPENT_FILE, OBSTACLE_FILE = "gpu-hours.json", "obstacle.json"
 STEPS = ("continuous", "control", "split", "resumed", "dye", "examine")
@@ -122,12 +122,12 @@ class Worker(msgspec.Struct, frozen=True):
 class Attempt(msgspec.Struct, frozen=True):
     """`running` is what remains if the conductor itself was lost."""
 
-    sitting: int
+    reservation: int = msgspec.field(name="sitting")
     outcome: Literal["running", "done", "crashed", "lost", "interrupted", "over budget"] = "running"
     detail: str = ""
 
 
-class Sitting(msgspec.Struct, frozen=True):
+class Reservation(msgspec.Struct, frozen=True):
     side_by_side: int = 0
     gpus_each: int = 0
     slurm_name: str = ""
@@ -160,12 +160,14 @@ def attempts(records: Folder, objective: str, step: str) -> list[Folder]:
     return [own for own in numbered(records / ATTEMPTS / objective, f"{step}-") if own.has(ATTEMPT_FILE)]
 
 
-def sittings(records: Folder) -> list[Sitting]:
-    return [own.read(SITTING_FILE, Sitting) for own in numbered(records / SITTINGS) if own.has(SITTING_FILE)]
+def reservations(records: Folder) -> list[Reservation]:
+    return [
+        own.read(RESERVATION_FILE, Reservation) for own in numbered(records / RESERVATIONS) if own.has(RESERVATION_FILE)
+    ]
 
 
 def spent(records: Folder) -> float:
-    return sum(own.read(SPENT_FILE, float) for own in numbered(records / SITTINGS) if own.has(SPENT_FILE))
+    return sum(own.read(SPENT_FILE, float) for own in numbered(records / RESERVATIONS) if own.has(SPENT_FILE))
 
 
 def outcome(records: Folder, objective: str, step: str) -> str:
@@ -185,9 +187,9 @@ def is_finished(job: Job) -> bool:
     return not any(next_step(job.records.folder, objective) for objective in job.config.names)
 
 
-def new_sitting(job: Job) -> int:
-    number = len(numbered(job.records.folder / SITTINGS)) + 1
-    (job.records / SITTINGS / str(number)).record(SITTING_FILE, Sitting())
+def new_reservation(job: Job) -> int:
+    number = len(numbered(job.records.folder / RESERVATIONS)) + 1
+    (job.records / RESERVATIONS / str(number)).record(RESERVATION_FILE, Reservation())
     return number
 
 

@@ -5,17 +5,18 @@ import dataclasses
 import shutil
 from pathlib import Path
 
-from qualification.context import exits, reference
-from qualification.context.session import EXIT_FILE, Session, Shell
-from qualification.evidence.folder import Folder, Recorder
-from qualification.findings import InputError, Verdict
-from qualification.formats.text import parse_json, read_bytes
-from qualification.launch.command import PROBES, Exit
-from qualification.resumption import arms, collect, judge
-from qualification.resumption.config import Config
-from qualification.resumption.contract import contract_for
-from qualification.resumption.phases import Bench
-from qualification.resumption.records import CONTINUOUS, CONTROL, DYE, START_FILE, Phase, Start, arm_name, phase_name
+from qualification.core import exits, reference
+from qualification.core.command import PROBES, Exit
+from qualification.core.findings import Verdict
+from qualification.core.folder import Folder, Recorder
+from qualification.core.session import EXIT_FILE, Session, Shell
+from qualification.io.errors import InputError
+from qualification.io.text import parse_json, read_bytes
+from qualification.resume import arms, collect, judge
+from qualification.resume.config import Config
+from qualification.resume.contract import contract_for
+from qualification.resume.phases import PhaseRunner
+from qualification.resume.records import CONTINUOUS, CONTROL, DYE, START_FILE, Phase, Start, arm_name, phase_name
 from qualification.stages.campaign import commands, state, survey
 from qualification.stages.campaign.state import Attempt, Job
 
@@ -64,46 +65,48 @@ def _witnessed(job: Job, shell: Shell, workers: Path) -> Shell:
     return dataclasses.replace(shell, subject=dataclasses.replace(shell.subject, env=env))
 
 
-def _perform(bench: Bench, out: Recorder, step: str, again: bool, diagnose: bool) -> None:
-    (chain,), last = bench.config.chains, bench.config.updates
-    (split,), folder = chain, bench.folder(arm_name(chain))
+def _perform(runner: PhaseRunner, out: Recorder, step: str, again: bool, diagnose: bool) -> None:
+    (chain,), last = runner.config.chains, runner.config.updates
+    (split,), folder = chain, runner.folder(arm_name(chain))
     arms.undo_rewind(folder)
     if step in (CONTINUOUS, CONTROL):
-        shutil.rmtree(bench.folder(step), ignore_errors=True)
-        arms.run_unbroken(bench, step, out)
+        shutil.rmtree(runner.folder(step), ignore_errors=True)
+        arms.run_unbroken(runner, step, out)
     elif step == "split":
         for stale in (folder, arms.saved_at(folder, split)):
             shutil.rmtree(stale, ignore_errors=True)
-        if bench.run(folder, 0, split, arms.seed_of(chain, 0), out / arm_name(chain) / phase_name(0, split)):
+        if runner.run(folder, 0, split, arms.seed_of(chain, 0), out / arm_name(chain) / phase_name(0, split)):
             arms.copy_folder(folder, arms.saved_at(folder, split))
     elif step == "resumed":
         if again:
             shutil.rmtree(folder, ignore_errors=True)
             arms.copy_folder(arms.saved_at(folder, split), folder)
-        bench.run(folder, split, last, arms.seed_of(chain, split), out / arm_name(chain) / phase_name(split, last))
+        runner.run(folder, split, last, arms.seed_of(chain, split), out / arm_name(chain) / phase_name(split, last))
     elif step == "dye":
-        arms.run_dyed(bench, chain, split, last, out / arm_name(chain), DYE, arms.DYED_GROUPS)
+        arms.run_dyed(runner, chain, split, last, out / arm_name(chain), DYE, arms.DYED_GROUPS)
     else:
-        collect.examine(bench, out, diagnose)
+        collect.examine(runner, out, diagnose)
 
 
-def _result(phase: Phase | None, step: str, sitting: int) -> Attempt:
+def _result(phase: Phase | None, step: str, reservation: int) -> Attempt:
     """A trainer may refuse the dye, which is for the judge to weigh."""
     if not phase or not phase.folder.has(EXIT_FILE):
-        return Attempt(sitting, "done")
+        return Attempt(reservation, "done")
     ended = phase.folder.read(EXIT_FILE, Exit)
     if ended.status is None or ended.status in _FROM_OUTSIDE:
-        return Attempt(sitting, "interrupted" if ended.timed_out else "lost", f"the trainer {ended.ending}")
+        return Attempt(reservation, "interrupted" if ended.timed_out else "lost", f"the trainer {ended.ending}")
     if full := exits.unfinished(phase.folder, "campaign", "a phase"):
-        return Attempt(sitting, "interrupted", full.message)
-    return Attempt(sitting, "done" if phase.usable or step == "dye" else "crashed")
+        return Attempt(reservation, "interrupted", full.message)
+    return Attempt(reservation, "done" if phase.usable or step == "dye" else "crashed")
 
 
 def run(job: Job, shell: Shell, objective: str, step: str, number: int) -> None:
     config, out = job.config, job.records / state.OBJECTIVES / objective
     mine = job.records / state.ATTEMPTS / objective / f"{step}-{number}"
-    sitting = mine.folder.read(state.ATTEMPT_FILE, Attempt).sitting
-    apart = (job.records.folder / state.SITTINGS / str(sitting)).read(state.SITTING_FILE, state.Sitting).gpus_each > 1
+    reservation = mine.folder.read(state.ATTEMPT_FILE, Attempt).reservation
+    apart = (job.records.folder / state.RESERVATIONS / str(reservation)).read(
+        state.RESERVATION_FILE, state.Reservation
+    ).gpus_each > 1
     check, work = (
         commands.check_to_run(config, objective, job.model, job.prompts, apart),
         job.path / "checkpoints" / objective,
@@ -115,13 +118,15 @@ def run(job: Job, shell: Shell, objective: str, step: str, number: int) -> None:
         shell = _witnessed(job, shell, workers := shell.scratch())
         session = Session(shell.subject, work, shell.launcher, job.interpreter, job.path, job.path, None, (), print)
         out.record(START_FILE, start := Start(warm=False, one_at_a_time=True))
-        _perform(Bench(check, contract_for(check, job.path), session, start), out, step, number > 1, config.diagnose)
+        _perform(
+            PhaseRunner(check, contract_for(check, job.path), session, start), out, step, number > 1, config.diagnose
+        )
         mine.record(
             state.WORKERS_FILE,
             [parse_json(read_bytes(path), path) for path in sorted(workers.glob("*.json"))],
             indent=None,
         )
-        result = _result(phase_of(job, objective, step), step, sitting)
+        result = _result(phase_of(job, objective, step), step, reservation)
         # A trainer also crashes when a node under it is lost, so the conductor has the last word on that.
         mine.record(state.CRASHED_FILE if result.outcome == "crashed" else state.DONE_FILE, result)
         if step == state.STEPS[-1] and _passes(check, out.folder):

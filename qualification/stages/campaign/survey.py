@@ -10,12 +10,12 @@ from pathlib import Path
 
 import msgspec
 
-from qualification.context import exits
-from qualification.context.session import Shell
-from qualification.context.subject import Interpreter
-from qualification.evidence.folder import Folder, Recorder
-from qualification.evidence.secrets import Redactor
-from qualification.formats.hashing import cores
+from qualification.core import exits
+from qualification.core.folder import Folder, Recorder
+from qualification.core.secrets import Redactor
+from qualification.core.session import Shell
+from qualification.core.subject import Interpreter
+from qualification.io.hashing import cores
 from qualification.stages.campaign.state import Blocked, Node
 
 PROBE_SECONDS = 300

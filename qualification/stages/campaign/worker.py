@@ -1,6 +1,6 @@
 """The harness on a cluster's nodes.
 
-Usage: worker FOLDER step OBJECTIVE STEP N | survey SITTING NODE | allocation SITTING | conduct SITTING ADDRESS
+Usage: worker FOLDER step OBJECTIVE STEP N | survey RESERVATION NODE | allocation RESERVATION | conduct RESERVATION ADDRESS
 """
 
 import os
@@ -9,31 +9,31 @@ import sys
 import tempfile
 from pathlib import Path
 
-from qualification.context.session import Shell
-from qualification.context.subject import JIT_CACHES, Subject, with_own_bin
-from qualification.evidence.folder import Folder
-from qualification.launch.command import Cancelled
+from qualification.core.command import Cancelled
+from qualification.core.folder import Folder
+from qualification.core.session import Shell
+from qualification.core.subject import JIT_CACHES, Subject, with_own_bin
 from qualification.launch.local import Launcher
 from qualification.stages.campaign import batch, state, step, survey
 from qualification.stages.campaign.conductor import Conductor
 from qualification.stages.campaign.state import Blocked, Job
 
 
-def _sit(job: Job, shell: Shell, action: str, sitting: int, *rest: str) -> None:
-    out = job.records / state.SITTINGS / str(sitting)
+def _work_in(job: Job, shell: Shell, action: str, reservation: int, *rest: str) -> None:
+    out = job.records / state.RESERVATIONS / str(reservation)
     try:
         if action == "survey":
             node = survey.look(shell, job.path, [job.model, job.prompts], job.config.device == "cuda")
             (out / state.NODES).record(f"{rest[0]}.json", node)
         elif action == "allocation":
-            batch.allocation(job, shell, sitting)
+            batch.allocation(job, shell, reservation)
         else:
             shared = {
                 name: value
                 for name, value in os.environ.items()
                 if name.startswith(("QUALIFY_SERVICE_", "SLURM_MASTER_NODE"))
             }
-            Conductor(job, shell, sitting, rest[0], shared | {"RAY_ADDRESS": rest[0]}, print).conduct(
+            Conductor(job, shell, reservation, rest[0], shared | {"RAY_ADDRESS": rest[0]}, print).conduct(
                 job.config.slurm.nodes, metering=False
             )
             out.record(state.DONE_FILE, {})
@@ -57,7 +57,7 @@ def main(folder: str, action: str, *arguments: str) -> None:
             if action == "step":
                 step.run(job, shell, arguments[0], arguments[1], int(arguments[2]))
             else:
-                _sit(job, shell, action, int(arguments[0]), *arguments[1:])
+                _work_in(job, shell, action, int(arguments[0]), *arguments[1:])
         except Cancelled:
             sys.exit("stopped from outside")
 

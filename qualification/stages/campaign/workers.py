@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from qualification.context.subject import Interpreter
-from qualification.findings import Finding, fail, incomplete, some
+from qualification.core.findings import Finding, fail, incomplete
+from qualification.core.subject import Interpreter
+from qualification.io.words import some
 from qualification.stages.campaign.config import Config
 from qualification.stages.campaign.state import Node, Worker
 

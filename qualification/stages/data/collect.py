@@ -9,14 +9,14 @@ from pathlib import Path
 
 import msgspec
 
-from qualification.context.session import Session
-from qualification.context.stage import Entry, Seconds, Text
-from qualification.context.subject import Subject
-from qualification.evidence.folder import Recorder
-from qualification.findings import InputError
-from qualification.formats import blend_manifest, questions, rows
-from qualification.formats.blend_manifest import Split
-from qualification.formats.hashing import sha256_file
+from qualification.core.folder import Recorder
+from qualification.core.session import Session
+from qualification.core.stage import Entry, Seconds, Text
+from qualification.core.subject import Subject
+from qualification.io import blend_manifest, questions, rows
+from qualification.io.blend_manifest import Split
+from qualification.io.errors import InputError
+from qualification.io.hashing import sha256_file
 from qualification.stages.data import overlap
 
 SCAN_FILE = "scan.json"

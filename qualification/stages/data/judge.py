@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from qualification.evidence.folder import Folder
-from qualification.findings import Finding, Outcome, Verdict, count, fail, incomplete, warn
-from qualification.formats.questions import QUESTION_KEYS
+from qualification.core.findings import Finding, Outcome, Verdict, fail, incomplete, warn
+from qualification.core.folder import Folder
+from qualification.io.questions import QUESTION_KEYS
+from qualification.io.words import count
 from qualification.stages.data.collect import SCAN_FILE, Config, File, Scan
 
 # By oddity: its rule, its verdict, what is wrong with those rows, and what to do.

@@ -1,6 +1,6 @@
 """Is what is installed what was locked, whole, consistent, and what Python would really import?"""
 
-from qualification.context.stage import Stage
+from qualification.core.stage import Stage
 from qualification.stages.deps import collect, judge, lock
 from qualification.stages.deps.config import Config
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import msgspec
 
-from qualification.context.session import Session
-from qualification.context.subject import Subject
-from qualification.evidence.folder import Recorder
+from qualification.core.folder import Recorder
+from qualification.core.session import Session
+from qualification.core.subject import Subject
 from qualification.stages.deps import files, lock
 from qualification.stages.deps.config import Config
 

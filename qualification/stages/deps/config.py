@@ -4,10 +4,10 @@ from typing import Annotated
 
 import msgspec
 
-from qualification.context.stage import Entry, Text
-from qualification.findings import InputError
-from qualification.formats.locks import requirements
-from qualification.formats.locks.model import Pin
+from qualification.core.stage import Entry, Text
+from qualification.io.errors import InputError
+from qualification.stages.deps.locks import requirements
+from qualification.stages.deps.locks.model import Pin
 
 
 class Config(Entry, frozen=True, kw_only=True):

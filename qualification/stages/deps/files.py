@@ -10,11 +10,11 @@ from urllib.parse import unquote, urlsplit
 
 import msgspec
 
-from qualification.context.subject import Distribution
-from qualification.findings import InputError
-from qualification.formats import record
-from qualification.formats.hashing import sha256_files
-from qualification.formats.record import Installed
+from qualification.core.subject import Distribution
+from qualification.io import wheel_record
+from qualification.io.errors import InputError
+from qualification.io.hashing import sha256_files
+from qualification.io.wheel_record import Installed
 
 # Careless wheels ship these at the top level, and every project has its own.
 _LITTER = {"tests", "test", "testing", "examples", "example", "docs", "doc", "scripts", "tools", "benchmarks", "setup"}
@@ -47,7 +47,7 @@ def records(distributions: Iterable[Distribution]) -> dict[str, list[Installed] 
     found: dict[str, list[Installed] | str | None] = {}
     for distribution in distributions:
         try:
-            found[distribution.key] = record.read(distribution.path)
+            found[distribution.key] = wheel_record.read(distribution.path)
         except InputError as error:
             found[distribution.key] = str(error)
     return found

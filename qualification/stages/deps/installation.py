@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 
-from qualification.context.subject import Distribution, Interpreter
-from qualification.findings import Finding, count, fail, note, some, warn
+from qualification.core.findings import Finding, fail, note, warn
+from qualification.core.subject import Distribution, Interpreter
+from qualification.io.words import count, some
 from qualification.stages.deps.collect import Origin
 from qualification.stages.deps.files import Files
 from qualification.stages.deps.versions import TOOLING

@@ -5,15 +5,16 @@ from collections.abc import Iterator
 
 from packaging.utils import canonicalize_name
 
-from qualification.context import exits
-from qualification.context.subject import SUBJECT_FILE, Interpreter
-from qualification.evidence.folder import Folder
-from qualification.findings import Finding, Outcome, count, fail, incomplete, some, warn
-from qualification.formats.locks.model import Lock, Pin
+from qualification.core import exits
+from qualification.core.findings import Finding, Outcome, fail, incomplete, warn
+from qualification.core.folder import Folder
+from qualification.core.subject import SUBJECT_FILE, Interpreter
+from qualification.io.words import count, some
 from qualification.stages.deps import collect, installation, versions
 from qualification.stages.deps.collect import Origin
 from qualification.stages.deps.config import Config
 from qualification.stages.deps.files import Files
+from qualification.stages.deps.locks.model import Lock, Pin
 
 
 def judge(config: Config, folder: Folder) -> Outcome:

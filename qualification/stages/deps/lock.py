@@ -9,13 +9,13 @@ from pathlib import Path
 import msgspec
 from packaging.utils import canonicalize_name
 
-from qualification.context.session import Session
-from qualification.evidence.folder import Recorder
-from qualification.findings import InputError
-from qualification.formats.locks import requirements, tomls
-from qualification.formats.locks.model import Lock
-from qualification.formats.text import parse_toml, read_text
+from qualification.core.folder import Recorder
+from qualification.core.session import Session
+from qualification.io.errors import InputError
+from qualification.io.text import parse_toml, read_text
 from qualification.stages.deps.config import Config
+from qualification.stages.deps.locks import requirements, tomls
+from qualification.stages.deps.locks.model import Lock
 
 _TOML_TABLE = re.compile(r"^\s*(?:\[\[?[\w.-]+\]\]?\s*$|lock-version\s*=|version = \d+\s*$)", re.MULTILINE)
 

@@ -10,9 +10,11 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from qualification.context.subject import Distribution, Interpreter
-from qualification.findings import Finding, InputError, fail, note, some, warn
-from qualification.formats.locks.model import Lock, Pin
+from qualification.core.findings import Finding, fail, note, warn
+from qualification.core.subject import Distribution, Interpreter
+from qualification.io.errors import InputError
+from qualification.io.words import some
+from qualification.stages.deps.locks.model import Lock, Pin
 
 # Installers put these in every environment, and locks leave them out.
 TOOLING = {"pip", "setuptools", "wheel", "uv", "qualification"}

@@ -1,6 +1,6 @@
 """Holds a model's modules against its config, the plan and the float64 oracle; and a draft export against its contract."""
 
-from qualification.context.stage import Stage
+from qualification.core.stage import Stage
 from qualification.stages.model import collect, judge
 from qualification.stages.model.config import DEFAULTS, Config
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import msgspec
 
-from qualification.context import reference
-from qualification.context.session import Session
-from qualification.context.subject import Subject
-from qualification.evidence.folder import Recorder
-from qualification.findings import InputError
-from qualification.formats.checkpoints.files import read_file
-from qualification.formats.checkpoints.values import Tensor
-from qualification.formats.text import MIB, decode, parse_json, read_bytes
+from qualification.checkpoints.files import read_file
+from qualification.checkpoints.values import Tensor
+from qualification.core import reference
+from qualification.core.folder import Recorder
+from qualification.core.session import Session
+from qualification.core.subject import Subject
+from qualification.io.errors import InputError
+from qualification.io.text import MIB, decode, parse_json, read_bytes
 from qualification.stages.model import draft, miniature
 from qualification.stages.model.config import Config
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from qualification.context.stage import Entry, Function
+from qualification.core.stage import Entry, Function
 
 Shipped = Literal["tiny", "nanbeige4.2-3b"]
 Count = Annotated[int, msgspec.Meta(ge=1)]

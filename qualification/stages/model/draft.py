@@ -8,11 +8,13 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from qualification.findings import Finding, InputError, fail, incomplete, some, warn
-from qualification.formats.checkpoints.files import read_file
-from qualification.formats.checkpoints.summary import Summary, summarise_all
-from qualification.formats.checkpoints.values import Tensor
-from qualification.formats.text import parse_json, read_text
+from qualification.checkpoints.files import read_file
+from qualification.checkpoints.summary import Summary, summarise_all
+from qualification.checkpoints.values import Tensor
+from qualification.core.findings import Finding, fail, incomplete, warn
+from qualification.io.errors import InputError
+from qualification.io.text import parse_json, read_text
+from qualification.io.words import some
 
 MAX_FILES = 100_000
 _SIZES = {"float16": 2, "bfloat16": 2, "float32": 4}

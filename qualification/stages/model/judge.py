@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from qualification.context import calls
-from qualification.evidence.folder import Folder
-from qualification.findings import Finding, InputError, Outcome, count, fail, incomplete, note, some
-from qualification.oracle import model as oracle
+from qualification.checkpoints import llama
+from qualification.core import calls
+from qualification.core.findings import Finding, Outcome, fail, incomplete, note
+from qualification.core.folder import Folder
+from qualification.io.errors import InputError
+from qualification.io.words import count, some
 from qualification.stages.model import collect, draft, miniature, numerics
 from qualification.stages.model.collect import Source
 from qualification.stages.model.config import Config
@@ -61,7 +63,7 @@ def _judge_model(config: Config, folder: Folder) -> Outcome:
         role: sum(map(math.prod, own.shapes.values())) for role, own in seen.layouts.items()
     }
     counts |= {"layers": seen.layouts["actor"].layers, "visits": seen.layouts["actor"].visits}
-    findings += _layout(config, seen, counts, {} if reason else oracle.parameter_counts(source.config))
+    findings += _layout(config, seen, counts, {} if reason else llama.parameter_counts(source.config))
     findings += _stored(config, source, seen)
     parts = [", ".join(f"{number:,} {_NOUNS[name]}" for name, number in counts.items() if number is not None)]
     parts.append(

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from qualification.findings import InputError
-from qualification.oracle import model as oracle
-from qualification.oracle.common import Floats
+from qualification.checkpoints import llama
+from qualification.io.errors import InputError
+from qualification.stages.model.oracle import Floats
 
 VOCABULARY = 13  # Megatron pads it.
 TOKENS = [3, 11, 2, 7, 7, 12, 5, 9]
@@ -41,7 +41,7 @@ def unsupported(config: Mapping[str, Any]) -> str:
     if config.get("skip_loop_final_norm"):
         return "implementations disagree on what `skip_loop_final_norm` means"
     try:
-        oracle.parameter_counts(config)
+        llama.parameter_counts(config)
     except (ValueError, TypeError, AttributeError) as error:
         return str(error)
     return ""
@@ -71,7 +71,7 @@ def of(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def weights(small: Mapping[str, Any], role: str) -> dict[str, Floats]:
     made = {}
-    for name, shape in oracle.parameter_shapes(small, role).items():
+    for name, shape in llama.parameter_shapes(small, role).items():
         noise = np.frombuffer(hashlib.shake_256(name.encode()).digest(math.prod(shape)), np.int8).reshape(shape) / 128
         # The embedding is small, so that the norm's epsilon counts.
         scale = 1 / 64 if "embed" in name else 1.5 / math.sqrt(shape[-1])

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from qualification.findings import Finding, count, fail, some
-from qualification.oracle import model as oracle
-from qualification.oracle.common import Floats
-from qualification.stages.model import miniature
+from qualification.core.findings import Finding, fail
+from qualification.io.words import count, some
+from qualification.stages.model import miniature, oracle
+from qualification.stages.model.oracle import Floats
 from qualification.stages.model.records import Converted, Numbers, Pass, Variants
 
 TOLERANCE = 2e-4

@@ -1,6 +1,6 @@
 """Will the native libraries load, here or on a named target? They are parsed, never run."""
 
-from qualification.context.stage import Stage
+from qualification.core.stage import Stage
 from qualification.stages.native import collect, judge
 from qualification.stages.native.config import Config
 

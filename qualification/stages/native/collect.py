@@ -5,19 +5,20 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from qualification.context.importing import Imported, import_modules
-from qualification.context.session import Session
-from qualification.context.subject import Subject
-from qualification.evidence.folder import Recorder
-from qualification.findings import InputError
-from qualification.formats.hashing import cores, sha256_file
-from qualification.formats.native import fatbin, loader, runtimes
-from qualification.formats.native.elf import Elf
-from qualification.formats.native.loader import Disk, Load, Process
-from qualification.formats.native.system import version_key
+from qualification.core import runtimes
+from qualification.core.folder import Recorder
+from qualification.core.importing import Imported, import_modules
+from qualification.core.session import Session
+from qualification.core.subject import Subject
+from qualification.io.errors import InputError
+from qualification.io.hashing import cores, sha256_file
 from qualification.stages.native import discover, host, records, symbols
 from qualification.stages.native.config import Config
 from qualification.stages.native.discover import Candidate
+from qualification.stages.native.linker import fatbin, loader
+from qualification.stages.native.linker.elf import Elf
+from qualification.stages.native.linker.loader import Disk, Load, Process
+from qualification.stages.native.linker.system import version_key
 from qualification.stages.native.records import CACHE, ENVIRONMENT, HOOK, IMPORTED, INTERPRETER, Audit, Library, Opened
 
 SYMBOLS_TO_EXPLAIN = 8
@@ -179,7 +180,7 @@ def _library(config: Config, elf: Elf, digest: Future[str]) -> Library:
         newest_glibc=max(glibc, key=version_key, default=""),
         executable_stack=elf.executable_stack,
         cpu_level=elf.cpu_level,
-        runtime=runtimes.by_content(elf),
+        runtime=_runtime(elf),
         gpu_code=code,
         gpu_error=error,
         exports=tuple(name for name in wanted if elf.mentions(name.encode()) and elf.defines(name.encode())),
@@ -208,3 +209,16 @@ def _opened(candidate: Candidate, load: Load, index: dict[str, int], helpers: se
         candidate.cache,
         helper and candidate.origin != HOOK,
     )
+
+
+def _runtime(elf: Elf) -> str:
+    if kind := runtimes.by_name(elf.soname or elf.path):
+        return kind
+    for names, kind in (
+        ((b"__kmpc_fork_call",), runtimes.KMP_OPENMP),
+        ((b"GOMP_parallel", b"omp_get_max_threads"), runtimes.GNU_OPENMP),
+    ):
+        # Stand-ins that do nothing are harmless, and BLAS libraries have them; a runtime is named as one.
+        if "omp" in os.path.basename(elf.path).lower() and any(elf.mentions(s) and elf.defines(s) for s in names):
+            return kind
+    return ""

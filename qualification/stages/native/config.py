@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from qualification.context.stage import Entry, Module, Text
+from qualification.core.stage import Entry, Module, Text
 
 
 class Config(Entry, frozen=True, kw_only=True):

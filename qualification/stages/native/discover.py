@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from qualification.context.session import Session
-from qualification.context.subject import Interpreter
-from qualification.findings import InputError
-from qualification.formats import record
+from qualification.core.session import Session
+from qualification.core.subject import Interpreter
+from qualification.io import wheel_record
+from qualification.io.errors import InputError
 from qualification.stages.native.config import Config
 from qualification.stages.native.records import CACHE, ENVIRONMENT, IMPORTED, LISTED
 
@@ -95,7 +95,7 @@ def of_modules(interpreter: Interpreter, places: Iterable[str]) -> list[Candidat
     ]
     for distribution in interpreter.installed().values() if places else ():
         with contextlib.suppress(InputError):
-            files = [file.path for file in record.read(distribution.path) or ()]
+            files = [file.path for file in wheel_record.read(distribution.path) or ()]
             if any(file == place or file.startswith(place + "/") for place in places for file in files):
                 paths += [
                     f

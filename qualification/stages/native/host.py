@@ -4,13 +4,13 @@ import contextlib
 import os
 import re
 
-from qualification.context.session import Session
-from qualification.findings import InputError
-from qualification.formats.native import system as systems
-from qualification.formats.native.elf import Elf
-from qualification.formats.native.loader import Disk, Process
-from qualification.formats.native.system import System, version_key
+from qualification.core.session import Session
+from qualification.io.errors import InputError
 from qualification.stages.native.config import Config
+from qualification.stages.native.linker import system as systems
+from qualification.stages.native.linker.elf import Elf
+from qualification.stages.native.linker.loader import Disk, Process
+from qualification.stages.native.linker.system import System, version_key
 from qualification.stages.native.records import Target
 
 

@@ -3,12 +3,13 @@
 import os
 from collections import Counter
 
-from qualification.context.importing import import_problem
-from qualification.evidence.folder import Folder
-from qualification.findings import Outcome, count, incomplete
-from qualification.formats.native import loader
+from qualification.core.findings import Outcome, incomplete
+from qualification.core.folder import Folder
+from qualification.core.importing import import_problem
+from qualification.io.words import count
 from qualification.stages.native import loading, policy, records
 from qualification.stages.native.config import Config
+from qualification.stages.native.linker import loader
 from qualification.stages.native.records import CACHE, INTERPRETER, Audit
 
 _UNSEEN = "Libraries that code opens by itself (dlopen) are not in any list of needs, and were not predicted."

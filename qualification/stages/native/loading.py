@@ -5,9 +5,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from qualification.findings import Finding, count, fail, incomplete, note, some, warn
-from qualification.formats.native import loader
-from qualification.formats.native.loader import Event
+from qualification.core.findings import Finding, fail, incomplete, note, warn
+from qualification.io.words import count, some
+from qualification.stages.native.linker import loader
+from qualification.stages.native.linker.loader import Event
 from qualification.stages.native.records import CACHE, ENVIRONMENT, HOOK, Audit, Opened
 
 _INTEL_LIBRARY = re.compile(r"lib(?:imf|svml|intlc|irng|irc|ifcore\w*)\.so")

@@ -4,11 +4,13 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from qualification.findings import Finding, count, fail, incomplete, note, some, warn
-from qualification.formats import globs
-from qualification.formats.native import fatbin, runtimes
-from qualification.formats.native.system import version_key
+from qualification.core import runtimes
+from qualification.core.findings import Finding, fail, incomplete, note, warn
+from qualification.io import globs
+from qualification.io.words import count, some
 from qualification.stages.native.config import Config
+from qualification.stages.native.linker import fatbin
+from qualification.stages.native.linker.system import version_key
 from qualification.stages.native.loading import arrow, is_strict
 from qualification.stages.native.records import CACHE, HOOK, INTERPRETER, Audit, Library, Opened
 

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from qualification.formats.native.loader import Event
+from qualification.stages.native.linker.loader import Event
 
 AUDIT_FILE = "audit.json"
 PRELOAD_FOLDER, IMPORTS_FOLDER = "preload", "imports"

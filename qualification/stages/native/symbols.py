@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from qualification.context.session import Session
-from qualification.formats.native.elf import Elf
+from qualification.core.session import Session
+from qualification.stages.native.linker.elf import Elf
 
 MAX_SYMBOLS = 400
 MAX_LOOKALIKES = 3

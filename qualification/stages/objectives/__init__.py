@@ -1,6 +1,6 @@
 """Calls a loss or an estimator in the subject, and holds its value and raw gradient against the float64 oracle."""
 
-from qualification.context.stage import Stage
+from qualification.core.stage import Stage
 from qualification.stages.objectives import collect, judge
 from qualification.stages.objectives.config import DEFAULTS, Config
 

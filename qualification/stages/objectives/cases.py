@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from qualification.oracle.answer import Answer
 from qualification.stages.objectives.definitions import Definition, Settings
+from qualification.stages.objectives.oracle.answer import Answer
 
 Arrays = dict[str, Any]
 INTEGERS = ("tokens", "lengths")
@@ -51,14 +51,14 @@ def _exact(key: str, value: Any) -> Any:
     return np.asarray(value, np.int64) if key in INTEGERS else np.asarray(value, np.float32).astype(np.float64)
 
 
-def case(label: str, arrays: Mapping[str, Any], **marks: Any) -> Case:
+def case(label: str, arrays: Mapping[str, Any], **traits: Any) -> Case:
     def stored(key: str, value: Any) -> Any:
         if not isinstance(value := _exact(key, value), np.ndarray):
             return value
         # By way of text, so that the evidence has a float32's few digits.
         return (value if key in INTEGERS else value.astype(np.float32).astype(str).astype(float)).tolist()
 
-    return Case(label, {key: stored(key, value) for key, value in arrays.items()}, **marks)
+    return Case(label, {key: stored(key, value) for key, value in arrays.items()}, **traits)
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Ray:
 
 
 @dataclass(frozen=True)
-class Surveyor:
+class CaseFinder:
     definition: Definition
     settings: Settings
 

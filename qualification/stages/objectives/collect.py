@@ -5,12 +5,12 @@ from typing import Any
 
 import msgspec
 
-from qualification.context import reference
-from qualification.context.session import Session
-from qualification.context.subject import Subject
-from qualification.evidence.folder import Recorder
+from qualification.core import reference
+from qualification.core.folder import Recorder
+from qualification.core.session import Session
+from qualification.core.subject import Subject
 from qualification.stages.objectives import other_cases, policy_cases
-from qualification.stages.objectives.cases import INTEGERS, Case, Surveyor
+from qualification.stages.objectives.cases import INTEGERS, Case, CaseFinder
 from qualification.stages.objectives.config import Config
 from qualification.stages.objectives.definitions import DEFINITIONS, Setting
 
@@ -27,18 +27,18 @@ class Reply(msgspec.Struct, frozen=True):
 
 @functools.cache
 def cases_for(name: str, settings: tuple[tuple[str, Setting], ...], micro_batches: bool) -> list[Case]:
-    surveyor = Surveyor(DEFINITIONS[name], dict(settings))
+    finder = CaseFinder(DEFINITIONS[name], dict(settings))
     builders = {
-        "policy": lambda: policy_cases.policy(surveyor, micro_batches, per_sample=name.endswith("grpo")),
-        "categorical": lambda: policy_cases.categorical(surveyor),
-        "value": lambda: other_cases.value(surveyor, micro_batches),
-        "gaussian": lambda: other_cases.gaussian(surveyor),
-        "estimator": lambda: other_cases.estimator(surveyor),
-        "gae": lambda: other_cases.gae(surveyor),
-        "whiten": lambda: other_cases.whiten(surveyor),
-        "group": lambda: other_cases.group(surveyor),
+        "policy": lambda: policy_cases.policy(finder, micro_batches, per_sample=name.endswith("grpo")),
+        "categorical": lambda: policy_cases.categorical(finder),
+        "value": lambda: other_cases.value(finder, micro_batches),
+        "gaussian": lambda: other_cases.gaussian(finder),
+        "estimator": lambda: other_cases.estimator(finder),
+        "gae": lambda: other_cases.gae(finder),
+        "whiten": lambda: other_cases.whiten(finder),
+        "group": lambda: other_cases.group(finder),
     }
-    cases = list(builders[surveyor.definition.family]())
+    cases = list(builders[finder.definition.family]())
     if micro_batches:
         cases = [msgspec.structs.replace(case, batch={"micro_batches": 1} | case.batch) for case in cases]
     return cases
@@ -58,7 +58,9 @@ def collect(config: Config, session: Session, out: Recorder) -> None:
     if config.function:
         calling = {"function": config.function}
     else:
-        calling = reference.calling(session.shared, f"offers:{config.natural_name.replace('-', '_')}", config.fault)
+        calling = reference.calling(
+            session.shared, f"batch_functions:{config.natural_name.replace('-', '_')}", config.fault
+        )
     replies = session.probe("objective", request | calling, config.timeout, out, preload=("torch",))
     if replies is not None:
         out.record(REPLIES_FILE, replies, indent=None)

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import msgspec
 
-from qualification.context.stage import Entry, Function
-from qualification.formats import tables
+from qualification.core.stage import Entry, Function
+from qualification.io import tables
 from qualification.stages.objectives.definitions import CHOICES, DEFINITIONS, Setting
 
 TOLERANCE = 3e-5

@@ -5,8 +5,8 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from qualification.oracle import advantages, divergences, gaussian, policy
-from qualification.oracle.answer import Answer
+from qualification.stages.objectives.oracle import advantages, divergences, gaussian, policy
+from qualification.stages.objectives.oracle.answer import Answer
 
 Setting = bool | float | str
 Settings = Mapping[str, Setting]

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from qualification.context import calls
-from qualification.evidence.folder import Folder
-from qualification.findings import Finding, InputError, Outcome, count, fail, incomplete, note, some, warn
-from qualification.oracle.answer import Answer
+from qualification.core import calls
+from qualification.core.findings import Finding, Outcome, fail, incomplete, note, warn
+from qualification.core.folder import Folder
+from qualification.io.errors import InputError
+from qualification.io.words import count, some
 from qualification.stages.objectives import diagnose
 from qualification.stages.objectives.cases import EQUAL_REWARDS, Case
 from qualification.stages.objectives.collect import CASES_FILE, REPLIES_FILE, Reply
@@ -17,6 +18,7 @@ from qualification.stages.objectives.compare import Trial, numbers
 from qualification.stages.objectives.config import TOLERANCE, Config
 from qualification.stages.objectives.definitions import DEFINITIONS, spelt
 from qualification.stages.objectives.diagnose import Guess
+from qualification.stages.objectives.oracle.answer import Answer
 
 MAX_SHOWN_NUMBERS = 40
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.random import Generator
 
-from qualification.oracle import gaussian as densities
 from qualification.stages.objectives import rows
-from qualification.stages.objectives.cases import EQUAL_REWARDS, ORDER, SHIFT, Arrays, Case, Ray, Surveyor, case
+from qualification.stages.objectives.cases import EQUAL_REWARDS, ORDER, SHIFT, Arrays, Case, CaseFinder, Ray, case
+from qualification.stages.objectives.oracle import gaussian as densities
 
 # A deviation of exactly zero that rounds to 1e-8, over an epsilon of 1e-6, gives an advantage of about this size.
 _TEXTBOOK_RESIDUE = 0.25
@@ -22,8 +22,8 @@ def _normal(*keys: str, mean: float = 0.0, spread: float = 0.5) -> rows.Draw:
     return lambda noise, samples, positions: {key: noise.normal(mean, spread, (samples, positions)) for key in keys}
 
 
-def value(surveyor: Surveyor, micro_batches: bool) -> Iterator[Case]:
-    reach = 3 * float(surveyor.settings["clip"])
+def value(finder: CaseFinder, micro_batches: bool) -> Iterator[Case]:
+    reach = 3 * float(finder.settings["clip"])
 
     def at(target: float, moved: float) -> Arrays:
         return _single(values=0.4 + moved * reach, old_values=0.4, returns=0.4 + target * reach)
@@ -32,17 +32,17 @@ def value(surveyor: Surveyor, micro_batches: bool) -> Iterator[Case]:
     for error in (-300.0, 300.0):
         yield case("one token with a very large error", _single(values=0.4, old_values=0.4, returns=error))
     for label, target in (("far above", 1.7), ("far below", -1.4), ("a little above", 0.5), ("a little below", -0.55)):
-        yield from surveyor.along(
+        yield from finder.along(
             Ray(f"one token whose return is {label} the old value", functools.partial(at, target), -2.03, 2)
         )
-    yield from rows.batches(surveyor, _normal("values", "old_values", "returns"), micro_batches)
+    yield from rows.batches(finder, _normal("values", "old_values", "returns"), micro_batches)
 
 
-def gaussian(surveyor: Surveyor) -> Iterator[Case]:
+def gaussian(finder: CaseFinder) -> Iterator[Case]:
     def batch(old: Arrays, moved: Arrays, levels: list[float], advantages: list[float]) -> Arrays:
         """`old` has the old means, and `noise` in deviations; `moved` has the `step` in deviations and the engine's `drift`."""
         steps = {"levels": np.array(levels), "next_levels": np.array(levels) - 0.2}
-        sigma = densities.sigma(steps["levels"], steps["next_levels"], float(surveyor.settings["eta"]))
+        sigma = densities.sigma(steps["levels"], steps["next_levels"], float(finder.settings["eta"]))
         samples = old["means"] + sigma[:, None] * old["noise"]
         return steps | {
             "means": old["means"] + sigma[:, None] * moved["step"],
@@ -65,24 +65,24 @@ def gaussian(surveyor: Surveyor) -> Iterator[Case]:
         for sign, advantage in (("positive", 1.3), ("negative", -0.7)):
             for direction, way in (("towards", 1.0), ("away from", -1.0)):
                 label = f"one step from level {level:g} with a {sign} advantage: the mean moves {direction} the sample"
-                yield from surveyor.along(Ray(label, functools.partial(single, advantage, way, level), -9, -0.5))
-    yield (base := surveyor.drawn("three samples of two steps", draw))
+                yield from finder.along(Ray(label, functools.partial(single, advantage, way, level), -9, -0.5))
+    yield (base := finder.drawn("three samples of two steps", draw))
     turned = {key: array if "levels" in key else array[[2, 0, 1]] for key, array in base.arrays.items()}
     yield case("the three samples, in another order", turned, invariance=ORDER)
     yield case("no advantage at all", base.arrays | {"advantages": np.zeros(3)}, invariance=EQUAL_REWARDS)
 
 
-def estimator(surveyor: Surveyor) -> Iterator[Case]:
+def estimator(finder: CaseFinder) -> Iterator[Case]:
     def at(gap: float) -> Arrays:
         return _single(logprobs=-0.5 + min(gap, 0), ref_logprobs=-0.5 - max(gap, 0))
 
     for gap in (0.3, -0.3, 0.0):
         yield case(f"one token with a log-ratio of {gap:g}", at(gap))
-    yield from surveyor.along(Ray("one token whose log-ratio moves", at, -14, 14))
-    yield from rows.batches(surveyor, _normal("logprobs", "ref_logprobs", mean=-2.5))
+    yield from finder.along(Ray("one token whose log-ratio moves", at, -14, 14))
+    yield from rows.batches(finder, _normal("logprobs", "ref_logprobs", mean=-2.5))
 
 
-def gae(surveyor: Surveyor) -> Iterator[Case]:
+def gae(finder: CaseFinder) -> Iterator[Case]:
     def draw(noise: Generator, samples: int, positions: int) -> Arrays:
         return {"rewards": noise.normal(0.5, 1, samples), "values": noise.normal(0, 0.5, (samples, positions))}
 
@@ -91,11 +91,11 @@ def gae(surveyor: Surveyor) -> Iterator[Case]:
         yield case("a very large reward", _single(values=0.25) | {"rewards": np.full(1, reward), "lengths": np.ones(1)})
     masked_end = {"values": np.array([[0.2, -0.1, 0.4]]), "mask": np.array([[1.0, 1.0, 0.0]]), "lengths": np.full(1, 3)}
     yield case("a response whose last token is masked", masked_end | {"rewards": np.ones(1)})
-    yield from rows.batches(surveyor, draw)
+    yield from rows.batches(finder, draw)
 
 
-def whiten(surveyor: Surveyor) -> Iterator[Case]:
-    yield from rows.batches(surveyor, _normal("advantages", mean=0.2, spread=1))
+def whiten(finder: CaseFinder) -> Iterator[Case]:
+    yield from rows.batches(finder, _normal("advantages", mean=0.2, spread=1))
     yield case("one outlier among 128", {"advantages": 300 * np.eye(1, 128), "mask": np.ones((1, 128))})
     mask = np.ones((1, 3))
     yield case(
@@ -105,7 +105,7 @@ def whiten(surveyor: Surveyor) -> Iterator[Case]:
     yield case("equal advantages", {"advantages": 0.5 * mask, "mask": mask}, invariance=EQUAL_REWARDS)
 
 
-def group(surveyor: Surveyor) -> Iterator[Case]:
+def group(finder: CaseFinder) -> Iterator[Case]:
     two = np.array([[1, 0.5, 0, 0], [0.25, 2, 0.75, 1.5]])
     for label, rewards in {
         "a group of two": [[0, 1]],

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.random import Generator
 
-from qualification.oracle.common import Floats
 from qualification.stages.objectives import rows
-from qualification.stages.objectives.cases import EQUAL_REWARDS, Arrays, Case, Ray, Surveyor, case
+from qualification.stages.objectives.cases import EQUAL_REWARDS, Arrays, Case, CaseFinder, Ray, case
+from qualification.stages.objectives.oracle.common import Floats
 
 VOCABULARY, TOKEN, TEMPERATURE = 5, 2, 0.7
 _OTHERS, _SPREAD = np.array([0.3, -0.5, 0.9, 0.0]), np.array([1.0, 0.4, -1.0, -0.2])
@@ -98,7 +98,7 @@ def _one_stray_token(advantage: float, drift: float) -> Arrays:
     }
 
 
-def policy(surveyor: Surveyor, micro_batches: bool, per_sample: bool) -> Iterator[Case]:
+def policy(finder: CaseFinder, micro_batches: bool, per_sample: bool) -> Iterator[Case]:
     ladder: dict[str, dict[str, float]] = {
         "before any step, at temperature 1": {"temperature": 1.0},
         "after a small step, at temperature 1": {"move": 0.1, "temperature": 1.0},
@@ -110,25 +110,25 @@ def policy(surveyor: Surveyor, micro_batches: bool, per_sample: bool) -> Iterato
         for label, settings in ladder.items()
         for sign, advantage in _SIGNS.items()
     )
-    yield from filter(surveyor.is_clear, simple)
+    yield from filter(finder.is_clear, simple)
     for sign, advantage in _SIGNS.items():
         for ray in _rays(sign, advantage):
-            yield from surveyor.along(ray)
+            yield from finder.along(ray)
     draw = functools.partial(_draw, per_sample=per_sample)
-    yield from rows.batches(surveyor, draw, micro_batches, ("advantages",) * per_sample)
+    yield from rows.batches(finder, draw, micro_batches, ("advantages",) * per_sample)
     large = (
         case(f"one token with a very large {sign} advantage", _token(200 * a, move=0.05)) for sign, a in _SIGNS.items()
     )
-    yield from filter(surveyor.is_clear, large)
+    yield from filter(finder.is_clear, large)
     for drift in (-2.5, 2.5):
         yield case("one sample with a single token far from the engine's", _one_stray_token(1.3, drift))
     mixed = rows.masked(draw(np.random.default_rng(0), 3, 2), ("11", "11", "10"), ("advantages",))
     mixed["rollout_logprobs"][0] -= 2
-    yield from filter(surveyor.is_clear, [case("three samples, one of them far from the engine's", mixed)])
+    yield from filter(finder.is_clear, [case("three samples, one of them far from the engine's", mixed)])
     yield case("no advantage at all", mixed | {"advantages": np.zeros((3, 2))}, invariance=EQUAL_REWARDS)
 
 
-def categorical(surveyor: Surveyor) -> Iterator[Case]:
+def categorical(finder: CaseFinder) -> Iterator[Case]:
     def own(arrays: Arrays) -> Arrays:
         return {key: value for key, value in arrays.items() if key in ("logits", "old_logits", "mask", "temperature")}
 
@@ -137,4 +137,4 @@ def categorical(surveyor: Surveyor) -> Iterator[Case]:
     yield case(f"one position, at temperature {TEMPERATURE}", own(_token(0, move=1, spread=1)))
     yield case("one position with distributions far apart", own(_token(0, 1e-5, move=15, spread=5)))
     yield case("a larger vocabulary, whose tail moved", own(_token(0, spread=2, wide=True)))
-    yield from rows.batches(surveyor, lambda *shape: own(_draw(*shape)))
+    yield from rows.batches(finder, lambda *shape: own(_draw(*shape)))

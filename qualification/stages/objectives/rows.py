@@ -12,7 +12,7 @@ from qualification.stages.objectives.cases import (
     PADDING,
     Arrays,
     Case,
-    Surveyor,
+    CaseFinder,
     case,
 )
 
@@ -47,10 +47,10 @@ def _of_rows(arrays: Arrays, rows: list[int]) -> Arrays:
 
 
 def batches(
-    surveyor: Surveyor, draw: Draw, micro_batches: bool = False, per_sample: tuple[str, ...] = ()
+    finder: CaseFinder, draw: Draw, micro_batches: bool = False, per_sample: tuple[str, ...] = ()
 ) -> Iterator[Case]:
     """Arrays named in `per_sample` are constant along each sample, also under the mask."""
-    family = surveyor.definition.family
+    family = finder.definition.family
 
     def finished(arrays: Arrays) -> Arrays:
         """A response ends at its last unmasked token."""
@@ -58,7 +58,7 @@ def batches(
         return arrays | ({"lengths": lengths} if family == "gae" else {})
 
     def shaped(label: str, rows: tuple[str, ...]) -> Case:
-        return surveyor.drawn(
+        return finder.drawn(
             label, lambda noise: finished(masked(draw(noise, len(rows), len(rows[0])), rows, per_sample))
         )
 
@@ -81,7 +81,7 @@ def batches(
     }
     yield case("the uneven samples, with other values under the mask", base | filled, invariance=MASKED_VALUES)
     yield case("the uneven samples, in another order", _of_rows(base, [2, 0, 3, 1]), invariance=ORDER)
-    if "reduction" in surveyor.settings:
+    if "reduction" in finder.settings:
         for part in ([0, 1], [2, 3]):
             yield case("half of the uneven samples", _of_rows(base, part), invariance=MICRO_BATCHES)
     for parts in (2, 4) if micro_batches else ():

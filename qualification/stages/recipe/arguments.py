@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from qualification.evidence import secrets
+from qualification.core import secrets
 
 # What slime, verl, NeMo RL, TRL, Megatron and the launchers call each quantity. A dotted name matches by its end.
 QUANTITIES = {

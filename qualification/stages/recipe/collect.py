@@ -11,14 +11,14 @@ from typing import Annotated
 
 import msgspec
 
-from qualification.context import reference
-from qualification.context.session import Session, keep
-from qualification.context.stage import Entry, Seconds
-from qualification.context.subject import Subject
-from qualification.evidence.folder import Recorder
-from qualification.formats import placeholders
-from qualification.formats.text import read_bytes
-from qualification.launch.command import PROBES
+from qualification.core import reference
+from qualification.core.command import PROBES
+from qualification.core.folder import Recorder
+from qualification.core.session import Session, keep
+from qualification.core.stage import Entry, Seconds
+from qualification.core.subject import Subject
+from qualification.io import placeholders
+from qualification.io.text import read_bytes
 from qualification.stages.recipe.arguments import Launch
 
 LAUNCHES_FILE = "launches.json"

@@ -3,10 +3,11 @@
 import contextlib
 from collections.abc import Iterator
 
-from qualification.context import exits
-from qualification.context.session import LOG_FILE
-from qualification.evidence.folder import Folder
-from qualification.findings import Finding, Outcome, count, fail, incomplete, some
+from qualification.core import exits
+from qualification.core.findings import Finding, Outcome, fail, incomplete
+from qualification.core.folder import Folder
+from qualification.core.session import LOG_FILE
+from qualification.io.words import count, some
 from qualification.stages.recipe.arguments import QUANTITIES, Launch, normalised, precision
 from qualification.stages.recipe.collect import LAUNCHES_FILE, Config, Value
 

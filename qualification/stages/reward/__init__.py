@@ -1,6 +1,6 @@
 """Gives a grader responses whose grade is known, derived from its own rows, and sees what it accepts and rejects."""
 
-from qualification.context.stage import Stage
+from qualification.core.stage import Stage
 from qualification.stages.reward import collect, judge
 from qualification.stages.reward.config import Config
 

@@ -8,13 +8,14 @@ from typing import Any
 
 import msgspec
 
-from qualification.context import reference
-from qualification.context.session import EXIT_FILE, Session
-from qualification.context.subject import Subject
-from qualification.evidence.folder import Recorder
-from qualification.findings import InputError, some
-from qualification.formats import questions, rows
-from qualification.launch.command import Exit
+from qualification.core import reference
+from qualification.core.command import Exit
+from qualification.core.folder import Recorder
+from qualification.core.session import EXIT_FILE, Session
+from qualification.core.subject import Subject
+from qualification.io import questions, rows
+from qualification.io.errors import InputError
+from qualification.io.words import some
 from qualification.stages.reward import cases, responses
 from qualification.stages.reward.cases import Case, Row, Sheet
 from qualification.stages.reward.config import Config

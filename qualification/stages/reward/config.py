@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from qualification.context.stage import Entry, Function, Seconds, Text
+from qualification.core.stage import Entry, Function, Seconds, Text
 
 
 class Config(Entry, frozen=True, kw_only=True):

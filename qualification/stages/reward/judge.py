@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from qualification.context import exits
-from qualification.context.session import EXIT_FILE, LOG_FILE
-from qualification.evidence.folder import Folder
-from qualification.findings import Finding, Outcome, count, fail, incomplete, warn
-from qualification.launch.command import Exit
+from qualification.core import exits
+from qualification.core.command import Exit
+from qualification.core.findings import Finding, Outcome, fail, incomplete, warn
+from qualification.core.folder import Folder
+from qualification.core.session import EXIT_FILE, LOG_FILE
+from qualification.io.words import count
 from qualification.stages.reward.cases import NO_ANSWER, Case, Row
 from qualification.stages.reward.collect import CALLS_FILE, Calls, Result
 from qualification.stages.reward.config import Config

@@ -2,14 +2,16 @@
 
 from pathlib import Path
 
-from qualification.context.importing import import_problem
-from qualification.context.session import Session
-from qualification.context.stage import Stage
-from qualification.context.subject import Subject
-from qualification.evidence.folder import Folder, Recorder
-from qualification.findings import InputError, Outcome, count, fail, note, some
-from qualification.formats import pins
-from qualification.formats.text import read_text
+from qualification.core.findings import Outcome, fail, note
+from qualification.core.folder import Folder, Recorder
+from qualification.core.importing import import_problem
+from qualification.core.session import Session
+from qualification.core.stage import Stage
+from qualification.core.subject import Subject
+from qualification.io.errors import InputError
+from qualification.io.text import read_text
+from qualification.io.words import count, some
+from qualification.stages.sources import pins
 from qualification.stages.sources.tree import IMPORT_FOLDER, Config, Tree, observe
 
 PIN_FILE, TREE_FILE = "pinned.sha256", "tree.json"

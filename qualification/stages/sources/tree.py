@@ -9,15 +9,15 @@ from urllib.parse import quote
 
 import msgspec
 
-from qualification.context import git
-from qualification.context.importing import import_modules
-from qualification.context.session import Shell
-from qualification.context.stage import Entry, Module, Text
-from qualification.evidence.folder import Recorder
-from qualification.findings import InputError
-from qualification.formats import globs, sums
-from qualification.formats.hashing import sha256_files
-from qualification.formats.pins import Pin
+from qualification.core import git
+from qualification.core.folder import Recorder
+from qualification.core.importing import import_modules
+from qualification.core.session import Shell
+from qualification.core.stage import Entry, Module, Text
+from qualification.io import globs, sums
+from qualification.io.errors import InputError
+from qualification.io.hashing import sha256_files
+from qualification.stages.sources.pins import Pin
 
 IMPORT_FOLDER = "import"
 MAX_FILES = 500_000

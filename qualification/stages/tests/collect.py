@@ -11,13 +11,14 @@ from typing import Annotated
 import msgspec
 from packaging.utils import canonicalize_name
 
-from qualification.context.session import Session
-from qualification.context.stage import Argv, Entry, Seconds
-from qualification.context.subject import Subject
-from qualification.evidence.folder import Recorder
-from qualification.findings import InputError
-from qualification.formats import junit, placeholders
-from qualification.formats.text import MIB, decode, read_bytes
+from qualification.core.folder import Recorder
+from qualification.core.session import Session
+from qualification.core.stage import Argv, Entry, Seconds
+from qualification.core.subject import Subject
+from qualification.io import placeholders
+from qualification.io.errors import InputError
+from qualification.io.text import MIB, decode, read_bytes
+from qualification.stages.tests import junit
 
 REPORT_FILE = "junit.xml"
 OBSERVED_FILE = "observed.json"

@@ -6,14 +6,17 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from qualification.context import exits
-from qualification.context.session import EXIT_FILE, LOG_FILE
-from qualification.evidence.folder import Folder
-from qualification.findings import Finding, InputError, Outcome, count, fail, incomplete, note, some, warn
-from qualification.formats import globs, junit
-from qualification.formats.junit import Case, Report, Status
-from qualification.launch.command import Exit
+from qualification.core import exits
+from qualification.core.command import Exit
+from qualification.core.findings import Finding, Outcome, fail, incomplete, note, warn
+from qualification.core.folder import Folder
+from qualification.core.session import EXIT_FILE, LOG_FILE
+from qualification.io import globs
+from qualification.io.errors import InputError
+from qualification.io.words import count, some
+from qualification.stages.tests import junit
 from qualification.stages.tests.collect import OBSERVED_FILE, REPORT_FILE, Config, Observed
+from qualification.stages.tests.junit import Case, Report, Status
 
 PYTEST_COLLECTED_NOTHING = 5
 CLOCK_SLACK_SECONDS = 2

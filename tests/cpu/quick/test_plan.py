@@ -1,8 +1,8 @@
 import pytest
 
-from qualification import plan as plans
-from qualification.findings import InputError, PlanError
-from qualification.formats import placeholders
+from qualification.core import plan as plans
+from qualification.io import placeholders
+from qualification.io.errors import InputError, PlanError
 
 TESTS = '[[tests]]\ncommand = ["true"]\n'
 RESUME = '[[resume]]\ntrain = ["t", "{out}", "{stop}"]\nresume = ["t", "{out}"]\ncheckpoint = "{out}/c-{step}"\n'

@@ -3,8 +3,10 @@ import subprocess
 
 import pytest
 
-from qualification.evidence import seal, secrets
-from qualification.findings import InputError, Verdict, overall
+from qualification.core import secrets
+from qualification.core.findings import Verdict, overall
+from qualification.evidence import seal
+from qualification.io.errors import InputError
 
 
 @pytest.fixture

@@ -1,0 +1,80 @@
+"""What differs between two checkpoints."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from qualification.checkpoints import gaps, layouts, reader
+from qualification.checkpoints.groups import classify
+from qualification.checkpoints.summary import describe
+from qualification.io import globs
+
+_OTHER_FORMAT = re.compile(r"\.(?:jsonl?|ya?ml|pth?|pkl|pickle|ckpt|npz)/")
+
+
+class Difference(msgspec.Struct, frozen=True):
+    key: str
+    group: str
+    a: str
+    b: str
+    count: int
+    elements: int
+    max_abs: float | None
+    max_rel: float | None
+    max_ulp: int | None
+
+
+class Diff(msgspec.Struct, frozen=True):
+    equal: bool
+    compared: dict[str, int]
+    """How many keys of each group both sides have."""
+    differences: list[Difference]
+    only_in_a: dict[str, str]
+    """Keys, with their groups."""
+    only_in_b: dict[str, str]
+    ignored: list[str]
+    stamps: list[str]
+    """Timings, paths and metadata that differ, and are not values."""
+    unused_ignores: list[str]
+    compared_as_bytes: list[str]
+    layouts: list[str]
+
+
+def diff(first: Path, second: Path, ignore: Sequence[str] = ()) -> Diff:
+    a, b = reader.read(first), reader.read(second)
+    left, right = ({key: describe(leaf) for key, leaf in side.leaves.items()} for side in (a, b))
+    groups = classify(right | left)
+    # A safetensors header's free text is no part of the tensors, unless it is named as training state.
+    for path, keys in ((first, left), (second, right)):
+        lone = "" if path.is_dir() else f"{path.name}/"
+        free_text = (key for key in keys if "__metadata__/" in key and not _OTHER_FORMAT.search(lone + key))
+        groups |= {key: layouts.STAMP for key in free_text if groups[key] == "other"}
+    # A lone file's keys do not hold its name, but a pattern may.
+    names = [f"{path.name}/" for path in (first, second) if not path.is_dir()]
+    spelt = {key: [key, *(name + key for name in names)] for key in groups} if ignore else {}
+    matched = {p: {key for key, ways in spelt.items() if any(globs.covers(way, p) for way in ways)} for p in ignore}
+    ignored = set().union(*matched.values())
+    kept = [key for key in sorted(groups) if key not in ignored]
+    found = gaps.among({key: (a.leaves[key], b.leaves[key]) for key in kept if key in left and key in right})
+    values = [key for key in kept if groups[key] != layouts.STAMP]
+    differences = [
+        Difference(key, groups[key], str(left[key]), str(right[key]), *msgspec.structs.astuple(found[key]))
+        for key in values
+        if key in found
+    ]
+    only_a, only_b = ({key: groups[key] for key in values if key not in other} for other in (right, left))
+    return Diff(
+        equal=not (differences or only_a or only_b),
+        compared=dict(Counter(groups[key] for key in values if key in left and key in right)),
+        differences=differences,
+        only_in_a=only_a,
+        only_in_b=only_b,
+        ignored=sorted(ignored),
+        stamps=[k for k in kept if groups[k] == layouts.STAMP and (k in found or (k in left) != (k in right))],
+        unused_ignores=[pattern for pattern, keys in matched.items() if not keys],
+        compared_as_bytes=sorted({*a.opaque, *b.opaque}),
+        layouts=[layout.name for layout in layouts.recognise(groups)],
+    )

@@ -1,0 +1,153 @@
+"""The plan: TOML in, typed and frozen values out. Parsing touches no file, so `verify` can do it anywhere."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from qualification.core.stage import Entry, Text
+from qualification.core.subject import SubjectConfig
+from qualification.io import tables
+from qualification.io.errors import PlanError
+from qualification.io.text import MIB, parse_toml, read_text
+from qualification.stages import STAGES
+
+DEFAULT_FILE = Path("qualify.toml")
+MAX_PLAN_BYTES = MIB
+MAX_ENTRIES = 1000
+CAMPAIGN = "campaign"
+BUILT_IN = (
+    "# No plan was given: audit the subject's environment and run the reference stack in it.\n[deps]\n[native]\n"
+    + "".join(
+        f'[[{stage}]]\nreference = "{name}"\n'
+        for stage in ("objectives", "model", "resume")
+        for name in (entry.natural_name for entry in STAGES[stage].defaults)
+    )
+)
+T = TypeVar("T")
+
+
+class Waiver(msgspec.Struct, frozen=True):
+    rule: Text
+    reason: str
+    where: Text = "*"
+    name: Text = "*"
+
+    def __post_init__(self) -> None:
+        if not self.reason.strip():
+            raise ValueError("a waiver needs a `reason`")
+        if self.stage not in STAGES or "." not in self.rule:
+            advice = tables.suggestion(self.stage, list(STAGES))
+            raise ValueError(f"`rule` must start with a stage and a dot, as in native.missing-library; {advice}")
+
+    @property
+    def stage(self) -> str:
+        return self.rule.partition(".")[0]
+
+
+@dataclass(frozen=True)
+class Plan:
+    text: str
+    subject: SubjectConfig
+    stages: Mapping[str, tuple[Entry, ...]]
+    waivers: tuple[Waiver, ...]
+
+    def entries(self, stage: str) -> tuple[Entry, ...]:
+        """The stage's entries, or its defaults if the plan has none."""
+        return self.stages.get(stage) or _named(stage, STAGES[stage].defaults)
+
+
+def load(path: Path | None) -> tuple[Plan, Path]:
+    """The plan and the folder that its paths are relative to."""
+    if path is None and not DEFAULT_FILE.exists() and not DEFAULT_FILE.is_symlink():
+        return parse(BUILT_IN, "the built-in plan"), Path.cwd()
+    path = path or DEFAULT_FILE
+    return parse(read_text(path, MAX_PLAN_BYTES), str(path)), path.absolute().parent
+
+
+def parse(text: str, source: str) -> Plan:
+    document = parse_toml(text, source)
+    try:
+        document = tables.known_keys(document, ["format", "subject", "waive", *STAGES])
+    except tables.TableError as error:
+        raise PlanError(f"{source}{_line(text, error.key)}: {error}") from None
+    if document.get("format", 1) != 1:
+        raise PlanError(f"{source}{_line(text, 'format')}: plan format {document['format']} needs a newer qualify")
+
+    def read(name: str, kind: type[T], single: bool) -> list[T]:
+        value: Any = document.get(name, [])
+        rows = value if isinstance(value, list) else [value]
+        if len(rows) > (1 if single else MAX_ENTRIES):
+            limit = f"write one [{name}] table" if single else f"more than {MAX_ENTRIES} [[{name}]] entries"
+            raise PlanError(f"{source}{_line(text, name)}: {limit}")
+        values = []
+        for index, row in enumerate(rows):
+            try:
+                values.append(tables.convert(row, kind))
+            except tables.TableError as error:
+                place = f"[{name}]" if single else f"[[{name}]] entry {index + 1}"
+                raise PlanError(f"{source}{_line(text, error.key, name, index)}: {place}: {error}") from None
+        return values
+
+    try:
+        stages = {name: _named(name, read(name, stage.config, stage.single)) for name, stage in STAGES.items()}
+    except ValueError as error:
+        raise PlanError(f"{source}: {error}") from None
+    subject = next(iter(read("subject", SubjectConfig, True)), SubjectConfig())
+    waivers = tuple(read("waive", Waiver, False))
+    plan = Plan(text, subject, {name: entries for name, entries in stages.items() if entries}, waivers)
+    objectives = getattr(plan.entries(CAMPAIGN)[0], "names", ())
+    for name in (getattr(entry, "campaign", "").lower() for entry in stages["recipe"]):
+        if name and name not in objectives:
+            raise PlanError(
+                f"{source}: [[recipe]]: the campaign has no objective `{name}`; {tables.suggestion(name, objectives)}"
+            )
+    return plan
+
+
+def select(plan: Plan, requested: Sequence[str]) -> list[str]:
+    """The stages that `--stage` asks for, in the order in which they run."""
+    chosen: set[str] = set()
+    for word in [word.lower() for word in requested] or ["cpu"]:
+        if word in ("cpu", "gpu", "all"):
+            chosen.update(name for name in plan.stages if name != CAMPAIGN and word != "gpu")
+            chosen.update([CAMPAIGN] * (word != "cpu"))
+        elif word not in STAGES:
+            raise PlanError(f"--stage {word}: no such stage; {tables.suggestion(word, ['cpu', 'gpu', 'all', *STAGES])}")
+        elif not plan.entries(word):
+            raise PlanError(f"--stage {word}: the plan has no [[{word}]] entry, and this stage has no defaults")
+        else:
+            chosen.add(word)
+    if not chosen and plan.stages:
+        raise PlanError("the plan has only a campaign, which `--stage gpu` runs")
+    if not chosen:
+        raise PlanError(f"the plan configures no stage, so nothing would be checked; add one of {', '.join(STAGES)}")
+    return [name for name in STAGES if name in chosen]
+
+
+def _named(stage: str, entries: Sequence[Entry]) -> tuple[Entry, ...]:
+    taken = [entry.name for entry in entries if entry.name]
+    for name in taken:
+        if taken.count(name) > 1:
+            raise ValueError(f"two [[{stage}]] entries are named {name!r}")
+    named = []
+    for entry in entries:
+        if not entry.name:
+            natural = entry.natural_name or stage
+            choices = (natural if number == 1 else f"{natural}-{number}" for number in range(1, len(taken) + 2))
+            taken.append(next(choice for choice in choices if choice not in taken))
+            entry = msgspec.structs.replace(entry, name=taken[-1])
+        named.append(entry)
+    return tuple(named)
+
+
+def _line(text: str, key: str, table: str = "", index: int = 0) -> str:
+    """`:N` for the line of a key, which tomllib does not keep."""
+    headers = list(re.finditer(rf"(?im)^[ \t]*\[+\s*{re.escape(table)}\s*\]", text)) if table else []
+    start = headers[index].start() if index < len(headers) else None
+    found = re.compile(rf"(?im)^[^#\n]*?(?<![\w-]){re.escape(key)}[\"']?\s*[=\].,\n]").search(text, start or 0)
+    position = found.start() if found and key else start
+    return "" if position is None else f":{text.count(chr(10), 0, position) + 1}"

@@ -1,0 +1,154 @@
+"""From a bundle's raw files to its manifest.
+
+Pure: it reads the bundle and nothing else, no clock, host or network. An entry passes only if its judge states what
+it covered. A waiver can excuse a fault that was found, never something that was not examined.
+"""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+
+import msgspec
+
+from qualification.core.findings import Finding, Outcome, Verdict, incomplete, note, overall, warn
+from qualification.core.folder import Folder
+from qualification.core.plan import CAMPAIGN, Plan, Waiver
+from qualification.core.stage import Entry
+from qualification.core.subject import SUBJECT_FILE, Interpreter
+from qualification.evidence import manifest as files
+from qualification.evidence.manifest import EntryResult, Manifest, Run, Scope, StageResult
+from qualification.io import globs
+from qualification.io.errors import InputError
+from qualification.io.text import printable
+from qualification.stages import STAGES
+
+HARNESS_ERROR_FILE, WITHHELD_FILE = "harness-error.log", "withheld.json"
+MAX_TEXT = 4000
+_NOTED_PACKAGES = ("torch", "megatron-core", "transformers", "trl", "verl", "vllm", "sglang", "ray", "numpy")
+
+
+def entry_folder(stage: str, entry: Entry) -> str:
+    return f"{files.STAGES_FOLDER}/{stage}" + ("" if STAGES[stage].single else f"/{entry.slug}")
+
+
+def judge(bundle: Folder, plan: Plan, run: Run, sizes: Mapping[str, int]) -> Manifest:
+    interpreter = bundle.read(SUBJECT_FILE, Interpreter)
+    stages = {name: judge_stage(bundle, plan, name, run.strict, run.seconds.get(name, 0.0)) for name in run.stages}
+    not_run = tuple(name for name in plan.stages if name not in stages)
+    installed = interpreter.installed()
+    platform = {"python": interpreter.markers["python_full_version"], "libc": interpreter.libc}
+    platform["machine"] = interpreter.markers["platform_machine"]
+    identity = [*platform.values(), *sorted(f"{key}=={found.version}" for key, found in installed.items())]
+    noted = {name: installed[name].version for name in _NOTED_PACKAGES if name in installed}
+    return Manifest(
+        format=run.format,
+        verdict=overall(stage.verdict for stage in stages.values()),
+        created=run.created,
+        nonce=run.nonce,
+        subject=run.subject,
+        environment=hashlib.sha256("\n".join(identity).encode(errors="replace")).hexdigest(),
+        versions={"qualify": run.qualify, **platform, **noted},
+        scope=Scope(run.stages, not_run, run.strict, tuple(_not_shown(stages, not_run))),
+        stages=stages,
+        sizes=dict(sizes),
+    )
+
+
+def judge_stage(bundle: Folder, plan: Plan, stage: str, strict: bool, seconds: float = 0.0) -> StageResult:
+    waivers = [waiver for waiver in plan.waivers if waiver.stage == stage]
+    used: set[Waiver] = set()
+    findings: list[Finding] = []
+    entries = {}
+    for name, outcome in _outcomes(bundle, plan, stage):
+        own = [_waived(_tidy(finding, name), waivers, used) for finding in outcome.findings]
+        if all(finding.verdict in (Verdict.PASS, Verdict.WARN) for finding in own):
+            closing = note(f"{stage}.ok", "", outcome.coverage)
+            if not outcome.coverage:
+                closing = incomplete(f"{stage}.examined-nothing", "", "nothing was examined, so nothing can pass")
+            own.insert(0, _tidy(closing, name))
+        verdict = overall((finding.verdict for finding in own), strict)
+        entries[name] = EntryResult(verdict, printable(outcome.coverage), outcome.facts)
+        findings += own
+    for waiver in waivers:
+        if waiver not in used:
+            message = f"the waiver of {waiver.rule} excused nothing (its reason: {waiver.reason})"
+            findings.append(_tidy(warn("waive.unused", waiver.where, message, hint="Remove it."), "waive"))
+    passed = sum(entry.verdict is Verdict.PASS for entry in entries.values())
+    coverage = (
+        next(iter(entries.values())).coverage if len(entries) == 1 else f"{passed} of {len(entries)} entries pass"
+    )
+    if any(entry.facts.get("rehearsal") for entry in entries.values()) and len(entries) > 1:
+        coverage = f"CPU rehearsal: {coverage}"
+    verdict = overall((finding.verdict for finding in findings), strict)
+    return StageResult(verdict, tuple(findings), coverage, seconds, entries)
+
+
+def _outcomes(bundle: Folder, plan: Plan, stage: str) -> Iterator[tuple[str, Outcome]]:
+    for entry in plan.entries(stage):
+        outcome = _judge_entry(stage, entry, bundle / entry_folder(stage, entry))
+        for name, part in outcome.parts.items() or [(entry.name, Outcome())]:
+            own = part if outcome.parts else outcome
+            yield name, msgspec.structs.replace(own, findings=[*outcome.findings, *part.findings])
+
+
+def _judge_entry(stage: str, entry: Entry, folder: Folder) -> Outcome:
+    if not folder.has():
+        return Outcome([incomplete(f"{stage}.not-run", folder.name, "planned, but there is no record of it")])
+    if folder.has(WITHHELD_FILE):
+        return Outcome(
+            [incomplete(f"{stage}.not-started", "", "not started, because the stages before it did not all pass")]
+        )
+    crash = []
+    if folder.has(HARNESS_ERROR_FILE):
+        reason = folder.text(HARNESS_ERROR_FILE).strip().rpartition("\n")[2]
+        crash = [incomplete("harness.error", folder.place(HARNESS_ERROR_FILE), f"could not collect: {reason}")]
+    try:
+        outcome = STAGES[stage].judge(entry, folder)
+    except InputError as error:
+        return Outcome(crash or [incomplete("harness.unreadable", folder.name, f"could not judge: {error}")])
+    except Exception as error:  # A judge that breaks must not take the other stages' results with it.
+        message = f"could not judge: {type(error).__name__}: {error}"
+        return Outcome(crash or [incomplete("harness.error", folder.name, message, hint="This is a bug in qualify.")])
+    return msgspec.structs.replace(outcome, findings=[*crash, *outcome.findings])
+
+
+def _tidy(finding: Finding, name: str) -> Finding:
+    """Findings quote the subject, so their text is bounded and cannot steer a terminal."""
+    texts = {key: getattr(finding, key) for key in ("where", "message", "expected", "actual", "hint")}
+    texts = {key: printable(text[:MAX_TEXT] + "…" * (len(text) > MAX_TEXT)) for key, text in texts.items()}
+    lists = {key: tuple(map(printable, getattr(finding, key))) for key in ("also", "repeat")}
+    return msgspec.structs.replace(finding, name=printable(name), **texts, **lists)
+
+
+def _waived(finding: Finding, waivers: Sequence[Waiver], used: set[Waiver]) -> Finding:
+    """A cause with several places is excused only when all of them are."""
+    fitting = [w for w in waivers if globs.matches(finding.rule, w.rule) and globs.matches(finding.name, w.name)]
+    if finding.verdict not in (Verdict.FAIL, Verdict.WARN) or not fitting:
+        return finding
+    excuses = {
+        at: next((w for w in fitting if globs.matches(at, w.where)), None) for at in (finding.where, *finding.also)
+    }
+    used.update(filter(None, excuses.values()))
+    if remaining := [place for place, waiver in excuses.items() if not waiver]:
+        return msgspec.structs.replace(finding, where=remaining[0], also=tuple(remaining[1:]))
+    reasons = dict.fromkeys(waiver.reason for waiver in excuses.values() if waiver)
+    return msgspec.structs.replace(finding, verdict=Verdict.PASS, waived=printable("; ".join(reasons)))
+
+
+def _not_shown(stages: Mapping[str, StageResult], not_run: Sequence[str]) -> list[str]:
+    campaign = [entry.facts for entry in stages[CAMPAIGN].entries.values()] if CAMPAIGN in stages else []
+    limits = []
+    if not any(facts.get("gpus") for facts in campaign):
+        rehearsed = any(facts.get("rehearsal") for facts in campaign)
+        reason = "The campaign was a CPU rehearsal." if rehearsed else "No GPU campaign ran."
+        limits.append(f"{reason} Nothing here speaks for training on a GPU.")
+    if not_run:
+        limits.append(f"In the plan but not run: {', '.join(not_run)}.")
+    resumes = [entry.facts for entry in stages["resume"].entries.values()] if "resume" in stages else []
+    resumes += [facts for facts in campaign if "objective" in facts]
+    if all(facts.get("objective") for facts in resumes):
+        limits.append(
+            "No trainer of the subject's own was resumed" + (", only the reference stack." if resumes else ".")
+        )
+    for stage in stages.values():
+        limits += [limit for entry in stage.entries.values() for limit in entry.facts.get("not_shown", ())]
+    return [printable(limit) for limit in dict.fromkeys(limits)]

@@ -1,0 +1,237 @@
+"""Checks a bundle's seal, judges its raw files again, and holds the result against what the bundle claims."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from qualification import __version__
+from qualification.core import plan as plans
+from qualification.core.findings import Finding, Verdict, fail, incomplete, overall
+from qualification.core.folder import Folder, to_json
+from qualification.core.plan import Plan
+from qualification.core.plan_secrets import without_secrets
+from qualification.engine.judge import judge
+from qualification.engine.version import judges_digest
+from qualification.evidence import manifest as files
+from qualification.evidence import reports, seal, sign, summary
+from qualification.evidence.manifest import Manifest, Run, StageResult
+from qualification.evidence.summary import Summary
+from qualification.io.errors import InputError, PlanError
+from qualification.io.text import parse_json
+from qualification.io.words import some
+from qualification.stages import STAGES
+
+
+@dataclass(frozen=True)
+class Demands:
+    """What the auditor asks for beyond an intact bundle."""
+
+    signers: Path | None = None
+    plan: Path | None = None
+    commit: str | None = None
+    private: Path | None = None
+
+
+@dataclass
+class Verification:
+    folder: Path
+    id: str = ""
+    problems: list[Finding] = field(default_factory=list)
+    """If there is any, the evidence does not verify and nothing else here can be relied on."""
+    notes: list[str] = field(default_factory=list)
+    signer: str = ""
+    manifest: Manifest | None = None
+    """As judged again now."""
+    claimed: Manifest | None = None
+    summary: Summary | None = None
+
+    @property
+    def verdict(self) -> Verdict:
+        result = self.manifest or self.summary
+        return Verdict.FAIL if self.problems or not result else result.verdict
+
+
+def verify(folder: Path, demands: Demands = Demands()) -> Verification:
+    if not folder.is_dir():
+        raise InputError(f"{folder}: not a folder")
+    if demands.commit is not None and not re.fullmatch(r"[0-9a-fA-F]{7,64}", demands.commit):
+        raise PlanError(f"--commit takes at least 7 hex digits of a commit's id, not {demands.commit!r}")
+    own_plan = plans.load(demands.plan)[0] if demands.plan else None
+    contents, result, bundle = seal.contents(folder), Verification(folder), Folder(folder)
+    result.id, result.problems = seal.check(folder, contents)
+    if demands.signers and not result.problems:
+        signer = sign.check(folder, demands.signers)
+        result.signer, result.problems = (signer, []) if isinstance(signer, str) else ("", [signer])
+    elif bundle.has(seal.SIGNATURE) and not demands.signers:
+        result.notes.append("The bundle has a signature, which was not checked; pass --signers to check it.")
+    if result.problems:
+        return result
+    try:
+        claim = parse_json(bundle.bytes(files.MANIFEST_FILE), files.MANIFEST_FILE)
+        if not isinstance(claim, dict) or claim.get("format") != files.FORMAT:
+            raise InputError(f"{files.MANIFEST_FILE}: not evidence format {files.FORMAT}; a newer qualify may read it")
+        public = claim.get("kind") == summary.KIND
+        if public:
+            _check_summary(bundle, contents, result)
+        else:
+            _judge_again(bundle, claim, contents, result, own_plan)
+    except (InputError, PlanError) as error:
+        result.problems.append(fail("evidence.unreadable", str(error).partition(":")[0], str(error)))
+        return result
+    if public:
+        _check_against_private(result, demands)
+    elif demands.private:
+        raise PlanError(f"--private goes with a public summary, and {folder} is itself the full evidence")
+    if demands.commit:
+        result.problems += _commit(result, demands.commit.lower())
+    return result
+
+
+def _judge_again(
+    bundle: Folder, claim: dict[str, Any], contents: seal.Contents, result: Verification, own_plan: Plan | None
+) -> None:
+    run, claimed = bundle.read(files.RUN_FILE, Run), bundle.read(files.MANIFEST_FILE, Manifest)
+    plan = plans.parse(bundle.text(files.PLAN_FILE), files.PLAN_FILE)
+    if not set(plans.select(plan, run.requested)) == set(run.stages) >= set((bundle / files.STAGES_FOLDER).children()):
+        raise InputError(f"{files.RUN_FILE}: its stages are not those that the plan and the bundle's folders have")
+    raw = {name: size for name, size in contents.sizes.items() if name not in (files.MANIFEST_FILE, *reports.FILES)}
+    result.manifest, result.claimed = (manifest := judge(bundle, plan, run, raw)), claimed
+
+    same_judges = run.judges == judges_digest()
+    versions = (
+        f"sealed by qualify {run.qualify} ({run.judges[:12]}), judged again by {__version__} ({judges_digest()[:12]})"
+    )
+    for place, said, found in _verdicts(claimed, manifest):
+        rule = "evidence.false-verdict" if same_judges else "evidence.judges-differ"
+        message = "the claimed verdict is not what the raw files give" + ("" if same_judges else f"; {versions}")
+        hint = (
+            "" if same_judges else "The rules may have changed between the two. Verify with the release that sealed it."
+        )
+        result.problems.append(fail(rule, place, message, expected=found, actual=said, hint=hint))
+    if not same_judges:
+        result.notes.append(f"Another build of the judges: {versions}. Verdicts were compared, not wording or reports.")
+    if not result.problems:
+        recomputed = parse_json(to_json(manifest), files.MANIFEST_FILE)
+        keys = {**claim, **recomputed} if same_judges else ("subject", "nonce", "created", "sizes", "environment")
+        if differing := [key for key in keys if claim.get(key) != recomputed.get(key)]:
+            message = f"the manifest is not what the raw files give, in: {some(differing)}"
+            result.problems.append(fail("evidence.false-manifest", files.MANIFEST_FILE, message))
+        elif same_judges:
+            result.problems += _altered(bundle, reports.render(manifest))
+    if own_plan:
+        result.problems += _weaker(plan, plans.parse(without_secrets(own_plan), "the auditor's plan"), run)
+        result.manifest = _with_unrun(manifest, own_plan)
+
+
+def _verdicts(claimed: Manifest, found: Manifest) -> Iterator[tuple[str, str, str]]:
+    """Where the two disagree."""
+
+    def listed(manifest: Manifest) -> dict[str, str]:
+        return {
+            "verdict": manifest.verdict,
+            **{f"stages/{name}": stage.verdict for name, stage in manifest.stages.items()},
+        }
+
+    said, actual = listed(claimed), listed(found)
+    for place in {**said, **actual}:
+        if said.get(place) != actual.get(place):
+            yield place, str(said.get(place, "absent")), str(actual.get(place, "absent"))
+
+
+def _altered(bundle: Folder, rendered: dict[str, bytes]) -> list[Finding]:
+    wrong = [name for name, data in rendered.items() if not bundle.has(name) or bundle.bytes(name) != data]
+    return [fail("evidence.false-report", name, "this report does not say what the manifest says") for name in wrong]
+
+
+def _weaker(sealed: Plan, own: Plan, run: Run) -> Iterator[Finding]:
+    """The sealed plan may check more than the auditor's, but nothing less and nothing else."""
+
+    def differing(ours: Any, theirs: Any) -> list[str]:
+        return [name for name in ours.__struct_fields__ if getattr(ours, name) != getattr(theirs, name)]
+
+    def problem(where: str, message: str) -> Finding:
+        return fail(
+            "evidence.other-plan", where, message, hint=f"Compare your plan with the bundle's {files.PLAN_FILE}."
+        )
+
+    if keys := [key for key in differing(own.subject, sealed.subject) if key not in ("name", "python", "secrets")]:
+        yield problem("subject", f"the run had another subject.{keys[0]} than your plan")
+    for stage, entries in own.stages.items():
+        theirs = {
+            entry.name: entry
+            for entry in (sealed.entries(stage) if stage in run.stages else sealed.stages.get(stage, ()))
+        }
+        for entry in entries:
+            if entry.name not in theirs:
+                yield problem(f"{stage}/{entry.name}", "your plan has this entry, and the run's plan does not")
+            elif keys := [key for key in differing(entry, theirs[entry.name]) if key != "timeout"]:
+                yield problem(
+                    f"{stage}/{entry.name}", f"the run's plan sets these differently from yours: {', '.join(keys)}"
+                )
+    allowed = {(waiver.rule, waiver.where, waiver.name) for waiver in own.waivers}
+    for waiver in sealed.waivers:
+        if (waiver.rule, waiver.where, waiver.name) not in allowed:
+            yield problem(f"waive/{waiver.rule}", f"the run's plan waives this at {waiver.where}, and yours does not")
+
+
+def _with_unrun(manifest: Manifest, own: Plan) -> Manifest:
+    stages = dict(manifest.stages)
+    for name in (name for name in STAGES if name in own.stages and name not in stages):
+        absent = incomplete(f"{name}.not-run", "", "your plan has this entry, and the run left its stage out")
+        findings = tuple(msgspec.structs.replace(absent, name=entry.name) for entry in own.stages[name])
+        stages[name] = StageResult(Verdict.INCOMPLETE, findings, "", 0.0, {})
+    return msgspec.structs.replace(manifest, stages=stages, verdict=overall(stage.verdict for stage in stages.values()))
+
+
+def _check_summary(bundle: Folder, contents: seal.Contents, result: Verification) -> None:
+    result.summary = public = bundle.read(files.MANIFEST_FILE, Summary)
+    if extra := sorted(contents.sizes.keys() - {files.MANIFEST_FILE, summary.REPORT_FILE}):
+        result.problems.append(fail("evidence.added", extra[0], "a public summary has no such file"))
+    if not summary.is_consistent(public):
+        result.problems.append(
+            fail("evidence.false-verdict", "verdict", "the verdicts are not what their own parts give")
+        )
+    elif public.judges == judges_digest():
+        result.problems += _altered(bundle, {summary.REPORT_FILE: reports.render_summary(public)})
+
+
+def _check_against_private(result: Verification, demands: Demands) -> None:
+    assert result.summary
+    if not demands.private:
+        if demands.plan:
+            raise PlanError("a public summary has no plan to hold against --plan; give its evidence with --private")
+        result.notes.append("This is a public summary: its verdicts were not recomputed. Pass --private to do that.")
+        return
+    private = verify(demands.private, Demands(plan=demands.plan))
+    result.notes += private.notes
+    result.problems += [msgspec.structs.replace(p, where=f"{demands.private}/{p.where}") for p in private.problems]
+    if private.problems:
+        return
+    if private.id != result.summary.private_id or not private.claimed:
+        ids = {"expected": result.summary.private_id, "actual": private.id}
+        result.problems.append(
+            fail("evidence.other-bundle", str(demands.private), "the summary is of other evidence", **ids)
+        )
+    elif summary.build(private.claimed, private.id, result.summary.judges) != result.summary:
+        result.problems.append(
+            fail("evidence.false-summary", files.MANIFEST_FILE, "it is not what the private evidence gives")
+        )
+    result.manifest = private.manifest
+
+
+def _commit(result: Verification, wanted: str) -> Iterator[Finding]:
+    record = result.summary or (result.manifest and result.manifest.subject)
+    assert record
+    if not record.commit.startswith(wanted):
+        actual = record.commit or "no commit"
+        yield fail(
+            "evidence.other-commit", "subject", "the evidence is of another commit", expected=wanted, actual=actual
+        )
+    elif record.dirty:
+        yield fail(
+            "evidence.dirty", "subject", "the tree had uncommitted changes, so the evidence is not of that commit alone"
+        )

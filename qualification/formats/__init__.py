@@ -1,1 +1,0 @@
-"""Readers that judge nothing and run nothing that they read."""

@@ -1,0 +1,1 @@
+"""Text, rows, hashes and atomic writes. Nothing here knows of plans or verdicts."""

@@ -1,5 +1,0 @@
-"""Float64 NumPy answers for objectives, advantages, divergences and the looped model.
-
-Gradients are derived by hand, and nothing here is shared with the implementations that it judges, so agreement
-between the two is evidence.
-"""

@@ -1,0 +1,1 @@
+"""The training loop and its parts: rollouts, losses, optimizers, ranks and storage."""

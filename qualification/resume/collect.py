@@ -1,0 +1,156 @@
+"""Runs every arm side by side, measures the differences, and after a divergence runs what narrows down its cause."""
+
+import contextlib
+import shlex
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from qualification.core import reference
+from qualification.core.folder import Recorder
+from qualification.core.session import Session
+from qualification.core.subject import Subject
+from qualification.io.errors import InputError
+from qualification.launch.warm import NotWarm
+from qualification.resume import arms, kill_runs, saving
+from qualification.resume.compare import between_snapshots, compare
+from qualification.resume.config import Config
+from qualification.resume.contract import contract_for
+from qualification.resume.phases import FIRST_SEED, Crowded, PhaseRunner
+from qualification.resume.records import (
+    CONTINUOUS,
+    CONTROL,
+    DYE,
+    GAPS_FILE,
+    PROBE,
+    START_FILE,
+    UNSAVED,
+    Arm,
+    Start,
+    arm_name,
+    phase_name,
+)
+from qualification.resume.roles import Rules
+
+MAX_DIAGNOSED_ARMS = 3
+
+
+def describe(config: Config, subject: Subject) -> list[str]:
+    contract = contract_for(config, Path("<work>"))
+    lines = []
+    for name, chain in [(CONTINUOUS, ()), (CONTROL, ()), *((arm_name(chain), chain) for chain in config.chains)]:
+        for start, stop in zip((0, *chain), (*chain, config.updates), strict=True):
+            line = shlex.join(contract.command(subject.python, Path(f"<work>/arm-{name}"), start, stop))
+            lines += [f"{name}: {line}", *([f"{name}, dyed: {line}"] if start else [])]
+    if "save" in config.scenarios:
+        argv = contract.command(subject.python, Path(f"<work>/arm-{UNSAVED}"), 0, config.updates, config.updates)
+        lines.append(f"{UNSAVED}: {shlex.join(argv)}")
+    if "kill" in config.scenarios:
+        lines.append(f"kill: resume from up to {config.kill_points} points of the save of update {config.updates - 1}")
+    return lines
+
+
+def collect(config: Config, session: Session, out: Recorder) -> None:
+    contract = contract_for(config, session.shared)
+    if config.reference:
+        reference.stage(session.shared)
+    start = Start(warm=bool(session.warm and contract.preload), one_at_a_time=not config.parallel)
+    while True:
+        out.record(START_FILE, start)
+        try:
+            return _attempt(PhaseRunner(config, contract, session, start), out)
+        except NotWarm as reason:
+            start = Start(False, str(reason), start.one_at_a_time)
+        except Crowded:
+            start = Start(start.warm, start.why_cold, True)
+        for folder in (out.path, session.work):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _attempt(runner: PhaseRunner, out: Recorder) -> None:
+    config = runner.config
+    # The longest chains of phases go first, and the two interpreters both start at once.
+    with ThreadPoolExecutor(runner.session.launcher.jobs + 1) as pool:
+        runs = [pool.submit(arms.run_split, runner, config.chains[0], out)]
+        runs += [pool.submit(arms.run_unbroken, runner, name, out) for name in (CONTINUOUS, CONTROL)]
+        runs += [pool.submit(arms.run_split, runner, chain, out) for chain in config.chains[1:]]
+        scenarios = {"kill": kill_runs.run, "save": saving.run}
+        runs += [pool.submit(run, runner, out) for name, run in scenarios.items() if name in config.scenarios]
+    for run in runs:
+        run.result()
+    examine(runner, out)
+
+
+def examine(runner: PhaseRunner, out: Recorder, diagnose: bool = True) -> None:
+    """Once the arms have run, while their checkpoints are still there."""
+    config = runner.config
+
+    def load(name: str, chain: tuple[int, ...] = ()) -> Arm:
+        return Arm(out.folder, name, chain, config.updates)
+
+    truth, control, rules = load(CONTINUOUS), load(CONTROL), Rules(config)
+    splits = [arm for chain in config.chains if (arm := load(arm_name(chain), chain)).usable]
+    if not (truth.usable and control.usable):
+        return
+    for arm in (control, *splits, load(UNSAVED)):
+        if arm.usable:
+            _measure(runner, truth, arm, out)
+    with contextlib.suppress(InputError):  # The judge reports a trace that cannot be read.
+        if not diagnose or compare(rules, truth, control).decisive:
+            return
+        diverged = [arm for arm in splits if compare(rules, truth, arm).decisive]
+        for arm in diverged[:MAX_DIAGNOSED_ARMS]:
+            _diagnose(runner, rules, truth, arm, out)
+        if len(config.chains) == 1 and diverged and (neighbour := _neighbour(config)):
+            arms.run_split(runner, neighbour, out, dyed=False)
+            if (arm := load(arm_name(neighbour), neighbour)).usable:
+                _measure(runner, truth, arm, out)
+
+
+def _neighbour(config: Config) -> tuple[int, ...]:
+    """Another way to split, to learn whether the fault belongs to this one."""
+    (chain,) = config.chains
+    if len(chain) > 1:
+        return chain[-1:]
+    return next(((split,) for split in (chain[0] - 1, chain[0] + 1) if 0 < split < config.updates), ())
+
+
+def _measure(runner: PhaseRunner, truth: Arm, arm: Arm, out: Recorder) -> None:
+    found = {}
+    for step in sorted(truth.snapshots.keys() & arm.snapshots.keys()):
+        ours, theirs = truth.snapshots[step].values, arm.snapshots[step].values
+        keys = [key for key in ours if key in theirs and ours[key].digest != theirs[key].digest]
+        if keys and (runner.contract.keeps_steps or step == runner.config.updates):
+            with contextlib.suppress(InputError):  # The trainer has deleted an old checkpoint.
+                sides = (runner.read(runner.folder(side.name), step) for side in (truth, arm))
+                found[str(step)] = arms.gaps_between(next(sides), next(sides), keys)
+    (out / arm.name).record(GAPS_FILE, found, indent=None)
+
+
+def _diagnose(runner: PhaseRunner, rules: Rules, truth: Arm, arm: Arm, out: Recorder) -> None:
+    comparison = compare(rules, truth, arm)
+    update = comparison.first[0].update
+    phase = next(phase for phase in arm.phases if update <= phase.stop)
+    if not phase.start:
+        return
+    # Dyeing one group alone shows whether that group is read at all.
+    saved = set(rules.groups(arm.snapshots[phase.start].values).values())
+    for group in (group for group in arms.DYED_GROUPS if group in saved):
+        arms.run_dyed(runner, arm.chain, phase.start, phase.stop, out / arm.name, f"{DYE}-{group}", [group])
+
+    folder = runner.folder(arm.name)
+    low = max((step for step in comparison.compared if phase.start < step < update), default=phase.start)
+    while update - low > 1 and not rules.tolerances:
+        # The update after the split is the likeliest, so it is tried before any halving.
+        step = low + 1 if low == phase.start else (low + update) // 2
+        if not (out.folder / CONTINUOUS).has(name := phase_name(0, step, PROBE)):
+            runner.run(runner.folder(f"{CONTINUOUS}-to-{step}"), 0, step, FIRST_SEED, out / CONTINUOUS / name)
+        with arms.rewound(folder, phase.start, name := phase_name(phase.start, step, PROBE)):
+            runner.run(folder, phase.start, step, arms.seed_of(arm.chain, phase.start), out / arm.name / name)
+        sides = [
+            Arm(out.folder, side.name, side.chain, runner.config.updates).snapshots.get(step) for side in (truth, arm)
+        ]
+        if not sides[0] or not sides[1]:
+            return
+        differs = any(d.group != "logs" for d in between_snapshots(rules, step, sides[0], sides[1], {}))
+        low, update = (low, step) if differs else (step, update)

@@ -1,0 +1,168 @@
+"""Holds one arm against the continuous one, in its snapshots and in its trace."""
+
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from qualification.checkpoints.gaps import Gap
+from qualification.checkpoints.groups import STATE_GROUPS
+from qualification.resume.config import GROUPS
+from qualification.resume.records import Arm, Gaps, Snapshot
+from qualification.resume.roles import UNCOMPARED, Rules, unnamed_state
+from qualification.resume.trace import Publication
+
+ABSENT = "absent"
+_TRACE_GROUPS = {
+    "sample": {"tokens": "tokens", "reward": "rewards", "prompt": "cursor", "prompt_id": "cursor", "seed": "rng"}
+    | {
+        "rollout_logprobs": "logprobs",
+        "trainer_logprobs": "logprobs",
+        "version": "publication",
+        "digest": "publication",
+    },
+    "draw": {"prompt_id": "cursor", "epoch": "cursor"},
+    "update": {"digest": "weights", "mean_reward": "rewards"},
+    "publication": {"digest": "publication", "update": "publication"},
+}
+# Each rank has its own of these, so another number of ranks cannot end with the same.
+PER_RANK = ("rng", "cursor", "other")
+_TRACE_TIMINGS = {"time", "timestamp", "seconds"}
+
+
+@dataclass(frozen=True)
+class Difference:
+    update: int
+    group: str
+    key: str
+    expected: str
+    actual: str
+    gap: Gap | None
+    tolerated: bool
+    traced: bool = False
+
+    def __str__(self) -> str:
+        return (
+            f"{self.key}: {self.gap}"
+            if self.gap and str(self.gap)
+            else f"{self.key}: {self.expected} became {self.actual}"
+        )
+
+
+@dataclass(frozen=True)
+class Comparison:
+    differences: list[Difference]
+    compared: dict[int, Counter[str]]
+    """By update, how many values of each group were looked at."""
+    decisive: list[Difference]
+    """The differences that break the claim."""
+
+    @property
+    def first(self) -> list[Difference]:
+        """Everything at the earliest update where training state differs."""
+        state = [d for d in self.differences if d.group in GROUPS and not d.tolerated]
+        update = min(d.update for d in [*state, *self.decisive])
+        return [d for d in self.differences if d.update == update and not d.tolerated]
+
+
+def between_snapshots(rules: Rules, step: int, truth: Snapshot, other: Snapshot, gaps: Gaps) -> Iterator[Difference]:
+    groups = rules.groups(other.values) | rules.groups(truth.values)
+    for key in {**truth.values, **other.values}:
+        expected, actual, group = truth.values.get(key), other.values.get(key), groups[key]
+        if rules.resharded and group == "other" and unnamed_state(key, expected, actual):
+            group = "weights"
+        if group not in UNCOMPARED and not (expected and actual and expected.digest == actual.digest):
+            floating = bool(expected and actual and expected.floating and actual.floating)
+            tolerated = floating and rules.tolerates(group, gaps.get(key))
+            yield Difference(step, group, key, str(expected or ABSENT), str(actual or ABSENT), gaps.get(key), tolerated)
+
+
+def compare(rules: Rules, truth: Arm, arm: Arm) -> Comparison:
+    final = truth.phases[-1].stop
+    differences: list[Difference] = []
+    compared: dict[int, Counter[str]] = {}
+    for step in sorted(truth.snapshots.keys() & arm.snapshots.keys()):
+        differences += between_snapshots(
+            rules, step, truth.snapshots[step], arm.snapshots[step], arm.gaps.get(step, {})
+        )
+        compared[step] = Counter(g for g in rules.groups(truth.snapshots[step].values).values() if g not in UNCOMPARED)
+    if rules.resharded and arm.chain:
+        differences = [difference for difference in differences if difference.group not in PER_RANK]
+        compared = {
+            step: Counter({g: n for g, n in own.items() if g not in PER_RANK}) for step, own in compared.items()
+        }
+    expected, actual = _traced(rules, truth), _traced(rules, arm)
+    for key, (update, group, value) in {**expected, **actual}.items():
+        compared.setdefault(update, Counter())[group] += 1
+        one, other = (
+            json.dumps(side[key][2], sort_keys=True) if key in side else ABSENT for side in (expected, actual)
+        )
+        if one != other:
+            gap = _gap(expected[key][2], value) if key in expected and key in actual else None
+            tolerated = rules.tolerates(group, gap)
+            differences.append(Difference(update, group, key, _short(one), _short(other), gap, tolerated, True))
+
+    def decides(difference: Difference) -> bool:
+        """A checkpoint on the way may say that its run is about to stop; only its training state has to agree."""
+        if difference.tolerated or difference.group == "logs":
+            return False
+        if difference.traced or difference.update == final:
+            return True
+        return difference.group in STATE_GROUPS and difference.update > min(arm.chain, default=0)
+
+    def known(difference: Difference) -> bool:
+        """Digests alone cannot show whether a tolerance holds. The last checkpoint gets no such benefit of the doubt."""
+        return difference.traced or difference.update in (final, *arm.gaps) or difference.group not in rules.tolerances
+
+    differences = list(filter(known, differences))
+    return Comparison(differences, compared, list(filter(decides, differences)))
+
+
+def _traced(rules: Rules, arm: Arm) -> dict[str, tuple[int, str, Any]]:
+    """By key, the update, group and value of everything in the arm's trace."""
+    values: dict[str, tuple[int, str, Any]] = {}
+    for phase in arm.phases:
+        own = sum(
+            event.update is None for earlier in arm.phases if earlier.start < phase.start for event in earlier.events
+        )
+        seen: Counter[tuple[str, int | None]] = Counter()
+        for event in phase.events:
+            seen[event.kind, event.update] += 1
+            number = seen[event.kind, event.update] - 1
+            if isinstance(event.typed, Publication):
+                place = f"trace/publication/{event.typed.version}"
+            elif event.update is None:
+                place = f"trace/{event.kind}/{own}"
+                own += 1
+            else:
+                place = f"trace/{event.kind}/{event.update}" + (
+                    f"/{number}" if event.kind != "update" or number else ""
+                )
+            update = phase.stop if event.update is None else event.update
+            for name, value in event.fields.items():
+                key = f"{place}/{name}"
+                group = rules.group(key, _TRACE_GROUPS.get(event.kind, {}).get(name, "other"))
+                inexact = name == "digest" and "weights" in rules.tolerances  # No digest is nearly equal to another.
+                repeated = key in values and values[key][2] == value
+                if not (group in UNCOMPARED or name in _TRACE_TIMINGS or inexact or repeated):
+                    values[key] = (max(update, phase.start + 1) if phase.start else update, group, value)
+    return values
+
+
+def _gap(expected: Any, actual: Any) -> Gap | None:
+    one, other = (value if isinstance(value, list) else [value] for value in (expected, actual))
+    if len(one) != len(other) or not all(isinstance(value, float) and math.isfinite(value) for value in one + other):
+        return None
+    pairs = [(abs(a - b), max(abs(a), abs(b))) for a, b in zip(one, other, strict=True) if a != b]
+    if not pairs or not all(math.isfinite(gap) for gap, _ in pairs):
+        return None
+    return Gap(len(pairs), len(one), max(gap for gap, _ in pairs), max(gap / size for gap, size in pairs))
+
+
+def _short(text: str) -> str:
+    if re.fullmatch(r'"[0-9a-f]{32,}"', text):
+        return text[1:13]
+    return text if len(text) <= 120 else text[:119] + "…"

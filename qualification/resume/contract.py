@@ -1,0 +1,65 @@
+"""All that the harness knows of a trainer: two commands and some paths. The reference trainer is given the same way."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from qualification.core import reference
+from qualification.io import placeholders
+from qualification.resume.config import Config
+
+_PRELOAD = {
+    "torch": (*reference.TORCH, "qualification.reference.main"),
+    "megatron": (*reference.TORCH, "qualification.reference.main", "qualification.reference.megatron.launch"),
+}
+
+
+@dataclass(frozen=True)
+class Contract:
+    train: tuple[str, ...]
+    resume: tuple[str, ...]
+    checkpoints: tuple[str, ...]
+    trace: str
+    preload: tuple[str, ...]
+    updates: int
+    ranks: int
+    resume_ranks: int
+
+    def command(self, python: str, out: Path, start: int, stop: int, save_every: int = 1) -> list[str]:
+        values = {"python": python, "out": str(out), "stop": stop, "updates": self.updates, "save_every": save_every}
+        values["ranks"] = self.resume_ranks if start else self.ranks
+        if not start:
+            return placeholders.fill_all(self.train, values)
+        return placeholders.fill_all(self.resume, values | {"step": start, "step0": start - 1})
+
+    def paths(self, out: Path, step: int) -> dict[str, Path]:
+        """By the prefix of their keys, which is the same at every step. A lone folder needs none."""
+        values = {"out": str(out), "step": step, "step0": step - 1}
+        paths = {t.removeprefix("{out}").strip("/"): Path(placeholders.fill(t, values)) for t in self.checkpoints}
+        (template, path), *others = paths.items()
+        return paths if others else {"" if path.is_dir() else os.path.basename(template): path}
+
+    def trace_in(self, out: Path) -> Path | None:
+        return Path(placeholders.fill(self.trace, {"out": str(out)})) if self.trace else None
+
+    @property
+    def keeps_steps(self) -> bool:
+        """Whether every step's checkpoint has a place of its own."""
+        return all(placeholders.used([template]) & {"step", "step0"} for template in self.checkpoints)
+
+
+def contract_for(config: Config, shared: Path) -> Contract:
+    sizes = (config.updates, config.ranks, config.resume_ranks or config.ranks)
+    if not config.reference:
+        return Contract(config.train, config.resume, config.checkpoints, config.trace, config.preload, *sizes)
+    folder = reference.folder_in(shared)
+    program = (
+        [str(folder / reference.TRAIN_WITH_FAULT), config.fault] if config.fault else [str(folder / reference.TRAIN)]
+    )
+    options = ["--objective", config.reference, "--out", "{out}", "--stop", "{stop}", "--updates", "{updates}"]
+    options += ["--save-every", "{save_every}"] if "save" in config.scenarios else []
+    options += ["--backend", config.backend] if config.backend != "torch" else []
+    options += ["--ranks", "{ranks}", "--streams", str(max(sizes[1:]))] if max(sizes[1:]) > 1 else []
+    train = ("{python}", *program, *options, *config.args)
+    preload = (*_PRELOAD[config.backend], *config.preload)
+    return Contract(train, (*train, "--resume"), ("{out}/checkpoint-{step}",), "{out}/trace.jsonl", preload, *sizes)

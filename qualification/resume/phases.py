@@ -1,0 +1,128 @@
+"""Runs one phase and records what it left: its exit, its part of the trace and snapshots of its checkpoints."""
+
+import dataclasses
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from qualification.checkpoints import reader
+from qualification.checkpoints.flatten import add
+from qualification.checkpoints.reader import Checkpoint
+from qualification.checkpoints.summary import summarise_all
+from qualification.checkpoints.values import Leaf, Scalar
+from qualification.core import secrets
+from qualification.core.command import Watch
+from qualification.core.folder import Recorder
+from qualification.core.session import Session, keep
+from qualification.io.errors import InputError
+from qualification.io.text import read_bytes
+from qualification.resume.config import Config
+from qualification.resume.contract import Contract
+from qualification.resume.records import PHASE_FILE, TRACE_FILE, PhaseRecord, Snapshot, Start
+
+# Two interpreters that order their sets differently. Cold phases get the same seeds, so that their results are equal.
+FIRST_SEED, SECOND_SEED = "1", "2"
+MAX_STEPS_TO_SNAPSHOT_ALL = 12
+_PORT_TAKEN = re.compile(rb"EADDRINUSE|[Aa]ddress already in use")
+
+
+class Crowded(Exception):
+    """Two phases wanted the same port."""
+
+
+@dataclass(frozen=True)
+class PhaseRunner:
+    config: Config
+    contract: Contract
+    session: Session
+    start: Start
+
+    def folder(self, arm: str) -> Path:
+        return self.session.work / f"arm-{arm}"
+
+    def read(self, out: Path, step: int) -> Checkpoint:
+        """With the arm's own folder name taken out of keys and text."""
+        checkpoint = reader.read_all(self.contract.paths(out, step))
+        leaves: dict[str, Leaf] = {}
+        for key, leaf in checkpoint.leaves.items():
+            if isinstance(leaf, Scalar) and isinstance(leaf.value, str):
+                leaf = Scalar(leaf.value.replace(out.name, "{arm}"))
+            add(leaves, key.replace(out.name, "{arm}"), leaf)
+        return dataclasses.replace(checkpoint, leaves=leaves)
+
+    def run(
+        self,
+        out: Path,
+        start: int,
+        stop: int,
+        seed: str,
+        record: Recorder,
+        save_every: int = 1,
+        watch: Watch | None = None,
+    ) -> bool:
+        """Whether the command succeeded."""
+        session = self.session
+        seed = session.subject.own_env.get("PYTHONHASHSEED", seed)
+        out.mkdir(parents=True, exist_ok=True)
+        earlier_trace = self._trace(out)[0]
+        argv = self.contract.command(session.subject.python, out, start, stop, save_every)
+        command = dataclasses.replace(session.command(argv, self.config.timeout, {"PYTHONHASHSEED": seed}), watch=watch)
+        session.say("/".join(record.folder.name.split("/")[-2:]))
+        alone = self.start.one_at_a_time
+        if self.start.warm and session.warm:
+            ended = session.warm.run(command, session.subject.python, self.contract.preload, alone=alone)
+        else:
+            ended = session.launcher.run(command, alone=alone)
+        keep(command, ended, record)
+        if ended.status and not alone and _PORT_TAKEN.search(record.folder.bytes(command.log.name)):
+            raise Crowded
+        phase = PhaseRecord(str(out), seed, [])
+        if ended.status == 0:
+            trace, error = self._trace(out)
+            if trace:
+                record.write(TRACE_FILE, trace.removeprefix(earlier_trace).replace(out.name.encode(), b"{arm}"))
+            phase = msgspec.structs.replace(self._observe(phase, out, start, stop, record), trace_error=error)
+        record.record(PHASE_FILE, phase)
+        return ended.status == 0
+
+    def _trace(self, out: Path) -> tuple[bytes, str]:
+        try:
+            return read_bytes(path) if (path := self.contract.trace_in(out)) else b"", ""
+        except InputError as error:
+            return b"", str(error)
+
+    def absent(self, out: Path, step: int) -> list[Path]:
+        return [path for path in self.contract.paths(out, step).values() if not path.exists()]
+
+    def _observe(self, phase: PhaseRecord, out: Path, start: int, stop: int, record: Recorder) -> PhaseRecord:
+        updates = self.config.updates
+        if absent := self.absent(out, stop):
+            there = sorted(path.name for path in out.iterdir())[:20] if out.is_dir() else []
+            phase = msgspec.structs.replace(
+                phase, missing=f"{absent[0]} ({{out}} holds: {', '.join(there) or 'nothing'})"
+            )
+        earlier: list[int] = []
+        if self.contract.keeps_steps:
+            overran = next((step for step in (updates, stop + 1) if step > stop and not self.absent(out, step)), 0)
+            phase = msgspec.structs.replace(phase, overran=overran)
+            near = {split + offset for chain in self.config.chains for split in chain for offset in (0, 1)}
+            wanted = range(updates) if updates <= MAX_STEPS_TO_SNAPSHOT_ALL else sorted(near)
+            earlier = [step for step in wanted if start < step < stop]
+        for step in [*earlier, stop]:
+            try:
+                if not self.absent(out, step):
+                    record.record(f"snapshot-{step}.json", snapshot(self.read(out, step)), indent=None)
+                    phase.steps.append(step)
+            except InputError as error:
+                phase = msgspec.structs.replace(phase, unreadable=str(error)) if step == stop else phase
+        return phase
+
+
+def snapshot(checkpoint: Checkpoint) -> Snapshot:
+    values = summarise_all(checkpoint.leaves)
+    for key, summary in values.items():
+        if summary.dtype == "str" and secrets.is_secret(key.rpartition("/")[2], summary.value):
+            values[key] = msgspec.structs.replace(summary, value="")
+    return Snapshot(values, checkpoint.opaque)
