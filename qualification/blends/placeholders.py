@@ -10,7 +10,7 @@ import msgspec
 
 from qualification.blends.questions import Reader, Table
 from qualification.io import rows
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 
 PLACEHOLDER, LATER_PLACEHOLDER = "_hf_placeholder", "_hf_question_placeholder"
 SOURCES = {"dapo": ("BytedTsinghua-SIA/DAPO-Math-17k", "train"), "skywork": ("Skywork/Skywork-OR1-RL-Data", "math")}

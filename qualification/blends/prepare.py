@@ -18,9 +18,8 @@ from qualification.blends.questions import Table
 from qualification.io import atomic, blend_manifest
 from qualification.io.blend_manifest import Blend, Manifest, Origin, Split
 from qualification.io.datasets import Source
-from qualification.io.errors import InputError
 from qualification.io.hashing import sha256_file, sha256_files
-from qualification.io.words import count, some
+from qualification.io.messages import InputError, count, some
 
 BLENDS = ("rlvr1", "rlvr2", "rlvr3", "swe1", "swe2", "rlhf")
 VAL_ROWS = 100

@@ -5,8 +5,7 @@ import os
 from pathlib import Path
 
 from qualification.io import atomic, rows
-from qualification.io.errors import InputError
-from qualification.io.words import some
+from qualification.io.messages import InputError, some
 from qualification.rewards.proof import prompts
 
 

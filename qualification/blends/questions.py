@@ -11,7 +11,7 @@ import numpy as np
 
 from qualification.io import datasets
 from qualification.io.datasets import Source
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from qualification.blends import placeholders
 from qualification.blends.placeholders import NeedsSource, Resolved
 from qualification.blends.questions import Table
 from qualification.io import datasets, rows
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 
 CHUNK_BYTES = 1 << 20
 CHUNK_SECONDS = 1800
@@ -67,11 +67,7 @@ def chunks(path: Path, limit: int) -> Iterator[Chunk]:
 
 
 def resolved(
-    source: Iterable[Chunk],
-    place: str,
-    start: Start,
-    tables: dict[str, Table],
-    build: Callable[[str], Table],
+    source: Iterable[Chunk], place: str, start: Start, tables: dict[str, Table], build: Callable[[str], Table]
 ) -> Iterator[tuple[Resolved, int]]:
     """Each result with the bytes that it took in. A source is fetched only when a row names it."""
     waiting: collections.deque[tuple[Chunk, Callable[[], Resolved | str]]] = collections.deque()

@@ -117,7 +117,7 @@ def read_numpy(span: Span) -> Leaves:
         else:
             data = span.part(0, math.prod(shape) * kind.itemsize)
             span = span.part(data.length)
-            leaves = {"": Blob(data), "__type__": Scalar(f"{kind}{list(shape)}{' by column' * fortran}")}
+            leaves = {"": Blob(data), "__type__": Scalar(f"{kind}{list(shape)}{' by column' if fortran else ''}")}
             if kind.name in DTYPES:
                 leaves = {"": numpy_tensor(data, kind, shape, fortran)}
             elif (

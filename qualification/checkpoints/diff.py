@@ -1,6 +1,5 @@
 """What differs between two checkpoints."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,11 +7,9 @@ from pathlib import Path
 import msgspec
 
 from qualification.checkpoints import gaps, layouts, reader
-from qualification.checkpoints.groups import classify
+from qualification.checkpoints.policy import Policy
 from qualification.checkpoints.summary import describe
 from qualification.io import globs
-
-_OTHER_FORMAT = re.compile(r"\.(?:jsonl?|ya?ml|pth?|pkl|pickle|ckpt|npz)/")
 
 
 class Difference(msgspec.Struct, frozen=True):
@@ -43,15 +40,10 @@ class Diff(msgspec.Struct, frozen=True):
     layouts: list[str]
 
 
-def diff(first: Path, second: Path, ignore: Sequence[str] = ()) -> Diff:
+def diff(first: Path, second: Path, known: Sequence[layouts.Layout], ignore: Sequence[str] = ()) -> Diff:
     a, b = reader.read(first), reader.read(second)
     left, right = ({key: describe(leaf) for key, leaf in side.leaves.items()} for side in (a, b))
-    groups = classify(right | left)
-    # A safetensors header's free text is no part of the tensors, unless it is named as training state.
-    for path, keys in ((first, left), (second, right)):
-        lone = "" if path.is_dir() else f"{path.name}/"
-        free_text = (key for key in keys if "__metadata__/" in key and not _OTHER_FORMAT.search(lone + key))
-        groups |= {key: layouts.STAMP for key in free_text if groups[key] == "other"}
+    groups = {key: role.group for key, role in Policy(known).between(left, right).items()}
     # A lone file's keys do not hold its name, but a pattern may.
     names = [f"{path.name}/" for path in (first, second) if not path.is_dir()]
     spelt = {key: [key, *(name + key for name in names)] for key in groups} if ignore else {}
@@ -76,5 +68,5 @@ def diff(first: Path, second: Path, ignore: Sequence[str] = ()) -> Diff:
         stamps=[k for k in kept if groups[k] == layouts.STAMP and (k in found or (k in left) != (k in right))],
         unused_ignores=[pattern for pattern, keys in matched.items() if not keys],
         compared_as_bytes=sorted({*a.opaque, *b.opaque}),
-        layouts=[layout.name for layout in layouts.recognise(groups)],
+        layouts=[layout.name for layout in known if layout.is_in(groups)],
     )

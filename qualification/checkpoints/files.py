@@ -16,7 +16,7 @@ from qualification.checkpoints.documents import JSON, SYNTAXES, Syntax
 from qualification.checkpoints.flatten import Leaves, flatten
 from qualification.checkpoints.spans import Malformed, Span
 from qualification.checkpoints.values import Blob, Scalar
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.io.text import MAX_TEXT_BYTES, MIB, decode, open_regular
 
 # A file with one of these names that cannot be read is damaged, not unknown.

@@ -1,15 +1,15 @@
 """Tells weights, optimizer, scheduler, RNG and cursor apart: by a known layout, then by structure, then by name.
 
-Only a known layout, or safetensors' header, can call a key a log or a stamp. A wrong guess here therefore changes a
-diagnosis, and never excuses a difference.
+Every role says which of these it rests on. Only a layout can call a key a log or a stamp.
 """
 
 import functools
 import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import Literal, NamedTuple
 
-from qualification.checkpoints import layouts
+from qualification.checkpoints.layouts import Layout, at_end
 from qualification.checkpoints.summary import Summary
 
 STATE_GROUPS = ("weights", "critic", "optimizer", "scheduler", "rng", "cursor")
@@ -28,7 +28,7 @@ _WORDS = {
     "optimizer": {"optimizer", "optimizers", "optimiser", "optim", "opt", "adam", "adamw", "sgd", "scaler"}
     | {"momentum", "velocity", "moment", "moments", "mom", "master"},
     "cursor": {"cursor", "dataloader", "loader", "sampler", "dataset", "epoch", "offset", "position", "pos", "order"}
-    | {"consumed", "step", "steps", "iteration", "update", "updates", "index", "progress", "timesteps"},
+    | {"consumed", "index"},
     "critic": {"critic", "vf", "valuehead", "vhead"},
     "weights": {"model", "models", "weight", "weights", "bias", "param", "params", "parameters", "policy", "actor"}
     | {"net", "network", "module", "statedict", "theta", "w", "b", "adapter", "lora", "safetensors"},
@@ -41,31 +41,31 @@ _WHOLE_NAMES = {
     **dict.fromkeys(("value", "value_model", "value_fn", "value_net", "value_function"), "critic"),
 }
 _PARAMETER = re.compile(r"(?:^|[./])(?:weight|bias)$")
-_STAMPED_METADATA = re.compile(
-    r"(?:^|/)__metadata__/(?:format$|.*_at$"
-    r"|.*(?<![a-z])(?:(?:wall|date)?time(?:stamp)?|date|stamp|created|uuid|host(?:name)?|pid)(?![a-z]))"
-)
 _FILE_NAME = re.compile(r"\.(?:pt|pth|bin|ckpt|pkl|pickle|npy|npz|json|jsonl|yaml|yml|safetensors|tar|txt)$")
 _MIXED_FILE = re.compile(rf"{_FILE_NAME.pattern}(?<!safetensors)")
 
 
-def classify(summaries: Mapping[str, Summary]) -> dict[str, str]:
-    rules = layouts.rules(layouts.recognise(summaries))
-    containers = _containers(summaries)
-    groups = {}
+class Role(NamedTuple):
+    group: str
+    basis: Literal["plan", "layout", "structure", ""] = ""
+    """Without one, the group is a guess from the key's name, which may label a difference and never excuses one."""
+
+
+def classify(summaries: Mapping[str, Summary], layouts: Iterable[Layout]) -> dict[str, Role]:
+    known = [(at_end(key), group) for own in layouts if own.is_in(summaries) for key, group in own.groups.items()]
+    containers, roles = _containers(summaries), {}
     for key, summary in summaries.items():
-        known = next((group for pattern, group in rules if pattern.search(key)), None)
-        groups[key] = known or _by_structure(key, summary, containers) or _by_name(key, summary)
-        if _STAMPED_METADATA.search(key):
-            groups[key] = layouts.STAMP
+        if group := next((group for pattern, group in known if pattern.search(key)), ""):
+            roles[key] = Role(group, "layout")
+        elif group := _by_structure(key, summary, containers):
+            roles[key] = Role(group, "structure")
+        else:
+            roles[key] = Role(_by_name(key, summary))
     # Where nothing is named as weights, the floating-point tensors that nothing else claims are the weights.
-    unnamed = (
-        "other" if any(group == "weights" and summaries[key].floating for key, group in groups.items()) else "weights"
-    )
-    return {
-        key: group or (unnamed if summaries[key].floating and summaries[key].shape is not None else "other")
-        for key, group in groups.items()
-    }
+    named = any(role.group == "weights" and summaries[key].floating for key, role in roles.items())
+    for key in (key for key, role in roles.items() if not role.group):
+        roles[key] = Role("weights" if summaries[key].floating_array and not named else "other")
+    return roles
 
 
 def _containers(summaries: Mapping[str, Summary]) -> dict[tuple[str, ...], str]:
@@ -87,7 +87,10 @@ def _by_structure(key: str, summary: Summary, containers: Mapping[tuple[str, ...
         group = containers.get(parts[:depth])
         # A mapping that holds everything, side by side, does not take its group from one member.
         member = parts[depth] if depth < len(parts) and parts[depth] not in _TELLING_MEMBERS else ""
-        if group and not (_roles(member) & {"weights", "critic"} and summary.floating):
+        own = summary.floating and (
+            _roles(member) & {"weights", "critic"} or (group != "optimizer" and summary.elements > 4)
+        )
+        if group and not own:
             return group
     return ""
 

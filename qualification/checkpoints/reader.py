@@ -9,7 +9,7 @@ from qualification.checkpoints import distributed, shards
 from qualification.checkpoints.files import File, blaming, read_file
 from qualification.checkpoints.flatten import add, join
 from qualification.checkpoints.values import Blob, Leaf, Tensor
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.io.sums import is_safe_name
 from qualification.io.text import MAX_DEPTH
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 
 BLOCK = 1 << 20
 

@@ -37,6 +37,10 @@ class Summary(msgspec.Struct, frozen=True, omit_defaults=True):
         )
 
     @property
+    def floating_array(self) -> bool:
+        return self.floating and self.shape is not None
+
+    @property
     def elements(self) -> int:
         return math.prod(self.shape or ())
 

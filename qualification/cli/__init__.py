@@ -1,6 +1,7 @@
-"""The command line: the only code that prints or exits. Commands import what they need when they run."""
+"""The command line: the only code that prints or exits. Each command is the function of a module of its name."""
 
 import errno
+import importlib
 import json
 import os
 import signal
@@ -11,23 +12,30 @@ from typing import NoReturn
 import click
 
 from qualification import __version__
-from qualification.cli import attest, compare, data, diff, drill, init, mathematics, pin, proof, publish, run, verify
 from qualification.cli.options import INCOMPLETE, USAGE
+from qualification.io.messages import InputError, PlanError
+from qualification.io.text import printable
+
+COMMANDS = "run verify explain diff init pin publish compare attest drill data math proof"
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+class _Lazy(click.Group):
+    """Imports only the command that was asked for, since start-up is much of a quick command's time."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return COMMANDS.split()
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        return getattr(importlib.import_module(f"{__name__}.{name}"), name) if name in COMMANDS.split() else None
+
+
+@click.group(cls=_Lazy, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="qualify", message="%(prog)s %(version)s")
 def qualify() -> None:
     """Is this commit, in this environment, fit to train?
 
     Exit codes: 0 pass, 1 fail, 2 bad usage or input, 3 incomplete, 4 evidence does not verify.
     """
-
-
-for command in (run.run, verify.verify, diff.diff, init.init, pin.pin, publish.publish, compare.compare, attest.attest):
-    qualify.add_command(command)
-for command in (drill.drill, data.data, mathematics.mathematics, proof.proof):
-    qualify.add_command(command)
 
 
 def _interrupt(number: int, frame: object) -> NoReturn:
@@ -38,8 +46,6 @@ def _interrupt(number: int, frame: object) -> NoReturn:
 
 
 def _explain(error: BaseException) -> tuple[str, int]:
-    from qualification.io.errors import InputError, PlanError
-
     if isinstance(error, click.Abort | KeyboardInterrupt):
         return "interrupted; nothing unfinished was sealed", INCOMPLETE
     if isinstance(error, click.ClickException):
@@ -67,8 +73,6 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     try:
         sys.exit(qualify.main(arguments, "qualify", standalone_mode=False) or 0)
     except (Exception, KeyboardInterrupt) as error:
-        from qualification.io.text import printable
-
         message, status = _explain(error)
         if "--json" in arguments:
             print(json.dumps({"error": message, **({"verdict": "incomplete"} if status == INCOMPLETE else {})}))

@@ -5,8 +5,12 @@ from pathlib import Path
 
 import click
 
-from qualification.cli import options
+from qualification.cli import options, output
 from qualification.cli.verify import report
+from qualification.engine.verify import verify
+from qualification.evidence import intoto
+from qualification.evidence.manifest import PLAN_FILE
+from qualification.io.messages import InputError
 
 
 @click.command()
@@ -14,12 +18,6 @@ from qualification.cli.verify import report
 @options.as_json
 def attest(folder: Path, as_json: bool) -> int:
     """Print a bundle's verdict as an in-toto statement."""
-    from qualification.cli import output
-    from qualification.engine.verify import verify
-    from qualification.evidence import intoto
-    from qualification.evidence.manifest import PLAN_FILE
-    from qualification.io.errors import InputError
-
     if (result := verify(folder)).problems:
         return report(result, as_json)
     if not result.manifest:

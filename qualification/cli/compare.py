@@ -4,8 +4,11 @@ from pathlib import Path
 
 import click
 
-from qualification.cli import options
+from qualification.cli import options, output
 from qualification.cli.verify import report
+from qualification.engine import compare as runner
+from qualification.engine.verify import verify
+from qualification.evidence import matching
 
 MAX_ROWS = 40
 
@@ -16,11 +19,6 @@ MAX_ROWS = 40
 @options.as_json
 def compare(a: Path, b: Path, as_json: bool) -> int:
     """Say what changed between two bundles."""
-    from qualification.cli import output
-    from qualification.engine import compare as runner
-    from qualification.engine.verify import verify
-    from qualification.evidence import matching
-
     first, second = verify(a), verify(b)
     if broken := next((side for side in (first, second) if side.problems), None):
         return report(broken, as_json)

@@ -4,7 +4,13 @@ from pathlib import Path
 
 import click
 
-from qualification.cli import options
+from qualification.blends import prepare
+from qualification.blends.proofs import convert
+from qualification.cli import options, output
+from qualification.cli.progress import counter
+from qualification.io.blend_manifest import FILE
+from qualification.io.datasets import Source
+from qualification.io.messages import count
 
 _SOURCE = "Its Parquet file or folder, or owner/name@REVISION."
 
@@ -44,12 +50,6 @@ def prep(
     as_json: bool,
 ) -> int:
     """Resolve the RL blends' placeholders, and split them."""
-    from qualification.blends import prepare
-    from qualification.cli import output
-    from qualification.cli.progress import counter
-    from qualification.io.blend_manifest import FILE
-    from qualification.io.datasets import Source
-
     sources = {name: Source.parse(text) for name, text in (("dapo", dapo), ("skywork", skywork)) if text}
     out, names = out / f"sample-{sample}" if sample else out, tuple(dict.fromkeys(name.lower() for name in blends))
     with counter() as show:
@@ -61,7 +61,7 @@ def prep(
         )
         return options.PASS
     rows = (
-        [name, *(f"{n:,}" for n in (b.train.rows, b.val.rows, b.resolved)), "cached" * (name in result.cached)]
+        [name, *(f"{n:,}" for n in (b.train.rows, b.val.rows, b.resolved)), "cached" if name in result.cached else ""]
         for name, b in made.items()
     )
     output.print_table(("blend", "train", "val", "resolved", ""), rows)
@@ -78,13 +78,6 @@ def prep(
 @options.as_json
 def proofs(source: Path, target: Path, problem_field: str, agent_name: str, force: bool, as_json: bool) -> int:
     """Convert raw proof problems to NeMo Gym rows."""
-    from qualification.blends.proofs import convert
-    from qualification.cli import output
-    from qualification.io.words import count
-
     written = convert(source, target, problem_field, agent_name, force)
-    if as_json:
-        output.print_json({"output": str(target), "rows": written})
-    else:
-        output.say(f"Wrote {count(written, 'row')} to {target}")
+    output.tell(as_json, {"output": str(target), "rows": written}, f"Wrote {count(written, 'row')} to {target}")
     return options.PASS

@@ -1,17 +1,20 @@
 """qualify diff"""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
+import msgspec
 
+from qualification import frameworks
+from qualification.checkpoints import diff as differ
+from qualification.checkpoints.diff import Diff
+from qualification.checkpoints.gaps import Gap
+from qualification.checkpoints.groups import STATE_GROUPS
 from qualification.cli import options
-
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from qualification.checkpoints.diff import Diff
+from qualification.io.messages import count, some
+from qualification.io.text import printable
 
 MAX_ROWS_PER_GROUP = 12
 
@@ -23,13 +26,7 @@ MAX_ROWS_PER_GROUP = 12
 @options.as_json
 def diff(a: Path, b: Path, ignore: tuple[str, ...], as_json: bool) -> int:
     """Compare two checkpoints by value: 0 equal, 1 different."""
-    # Start-up is a good part of this command's time, so it does without the other commands' tables and colours.
-    import msgspec
-
-    from qualification.checkpoints import diff as differ
-    from qualification.io.text import printable
-
-    result = differ.diff(a, b, ignore)
+    result = differ.diff(a, b, frameworks.layouts(), ignore)
     verdict = "fail" if not result.equal else "pass" if result.compared else "incomplete"
     if as_json:
         print(json.dumps({"verdict": verdict, **msgspec.to_builtins(result), "equal": verdict == "pass"}, indent=1))
@@ -38,11 +35,7 @@ def diff(a: Path, b: Path, ignore: tuple[str, ...], as_json: bool) -> int:
     return options.EXIT_CODES[verdict]
 
 
-def _lines(result: "Diff") -> "Iterator[str]":
-    from qualification.checkpoints.gaps import Gap
-    from qualification.checkpoints.groups import STATE_GROUPS
-    from qualification.io.words import count, some
-
+def _lines(result: Diff) -> Iterator[str]:
     rows: dict[str, list[str]] = {group: [] for group in (*STATE_GROUPS, "other", "logs")}
     for d in sorted(result.differences, key=lambda d: -(d.max_abs or 0)):
         gap = str(Gap(d.count, d.elements, d.max_abs, d.max_rel, d.max_ulp))

@@ -3,8 +3,13 @@
 from pathlib import Path
 
 import click
+import msgspec
 
-from qualification.cli import options
+from qualification.cli import options, output
+from qualification.cli.progress import progress
+from qualification.engine import drill as runner
+from qualification.engine.run import Options
+from qualification.evidence.reports import HTML_FILE
 
 
 @click.command()
@@ -20,14 +25,6 @@ def drill(
     names: tuple[str, ...], listing: bool, python: str | None, out: Path | None, jobs: int | None, as_json: bool
 ) -> int:
     """Plant known faults in the reference stack, and see them caught."""
-    import msgspec
-
-    from qualification.cli import output
-    from qualification.cli.progress import progress
-    from qualification.engine import drill as runner
-    from qualification.engine.run import Options
-    from qualification.evidence.reports import HTML_FILE
-
     faults, keep = runner.select(names), bool(names or out)
     if listing:
         if as_json:

@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from qualification.core.findings import Verdict
+from qualification.core.findings import WARN
 from qualification.evidence.manifest import Manifest
 from qualification.evidence.reports import MARKDOWN_FILE, view
 
@@ -20,11 +20,8 @@ def _data(text: str) -> str:
 def announce(manifest: Manifest, folder: Path) -> None:
     # The runner reads commands on stderr too, which leaves stdout to --json.
     for finding in view.attention(manifest)[:MAX_ANNOTATIONS] if os.environ.get("GITHUB_ACTIONS") == "true" else ():
-        level = (
-            "notice"
-            if finding.waived
-            else "warning" if finding.verdict is Verdict.WARN and not manifest.scope.strict else "error"
-        )
+        level = "warning" if finding.verdict is WARN and not manifest.scope.strict else "error"
+        level = "notice" if finding.waived else level
         title = _data(f"{finding.rule} ({finding.name})").replace(":", "%3A").replace(",", "%2C")
         body = "\n".join([finding.message, *(f"{name}: {text}" for name, text in view.details(finding))])
         print(f"::{level} title={title}::{_data(body)}", file=sys.stderr)

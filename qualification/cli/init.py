@@ -4,7 +4,11 @@ from pathlib import Path
 
 import click
 
-from qualification.cli import options
+from qualification.cli import options, output
+from qualification.core.plan import DEFAULT_FILE
+from qualification.io import atomic
+from qualification.io.messages import PlanError
+from qualification.scaffold import draft, survey
 
 
 @click.command()
@@ -14,12 +18,6 @@ from qualification.cli import options
 @options.as_json
 def init(plan: Path | None, python: str | None, force: bool, as_json: bool) -> int:
     """Write a commented plan from what is in this folder."""
-    from qualification.cli import output
-    from qualification.core.plan import DEFAULT_FILE
-    from qualification.io import atomic
-    from qualification.io.errors import PlanError
-    from qualification.scaffold import draft, survey
-
     target = plan or DEFAULT_FILE
     found = survey.look(target.absolute().parent, python)
     try:

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import click
 
+from qualification.io.hashing import cores
+
 PASS, FAIL, USAGE, INCOMPLETE, UNVERIFIED = 0, 1, 2, 3, 4
 EXIT_CODES = {"pass": PASS, "fail": FAIL, "incomplete": INCOMPLETE}
 
@@ -19,6 +21,4 @@ jobs = click.option(
 
 
 def default_jobs() -> int:
-    from qualification.io.hashing import cores
-
     return min(cores(), 8)

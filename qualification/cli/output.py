@@ -32,6 +32,11 @@ def print_json(value: Any) -> None:
     print(json.dumps(msgspec.to_builtins(value), indent=1))
 
 
+def tell(as_json: bool, value: Any, *text: str | Text) -> None:
+    """The same result in either form."""
+    print_json(value) if as_json else say(*text)
+
+
 def result_json(
     verdict: Verdict, folder: Path, identity: str, stages: Mapping[str, StageResult | PublicStage]
 ) -> dict[str, Any]:

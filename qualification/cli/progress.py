@@ -6,16 +6,13 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
 from rich import progress as bars
 from rich.console import Console
 from rich.markup import escape
 
+from qualification.engine.run import Progress
 from qualification.io.text import printable
-
-if TYPE_CHECKING:
-    from qualification.engine.run import Progress
 
 
 class Lines:
@@ -27,9 +24,9 @@ class Lines:
         self._started[label] = time.monotonic()
         self.write(f"{label}: started")
 
-    def doing(self, label: str, detail: str) -> None:
-        """A log has no use for what is overwritten a moment later, but a campaign's steps take minutes."""
-        if label.startswith("campaign") and detail != self._last:
+    def doing(self, label: str, detail: str, lasting: bool) -> None:
+        """A log has no use for what is overwritten a moment later."""
+        if lasting and detail != self._last:
             self._last = detail
             self.write(f"{label}: {detail}")
 
@@ -50,7 +47,7 @@ class Live:
     def started(self, label: str) -> None:
         self._tasks[label] = self._display.add_task(printable(label), total=1, detail="")
 
-    def doing(self, label: str, detail: str) -> None:
+    def doing(self, label: str, detail: str, lasting: bool) -> None:
         self._display.update(self._tasks[label], detail=detail)
 
     def finished(self, label: str) -> None:
@@ -62,7 +59,7 @@ def _is_live() -> bool:
 
 
 @contextlib.contextmanager
-def progress() -> Iterator["Progress"]:
+def progress() -> Iterator[Progress]:
     if not _is_live():
         yield Lines()
         return

@@ -6,7 +6,11 @@ from typing import Any
 
 import click
 
-from qualification.cli import options
+from qualification.cli import options, output
+from qualification.cli.progress import counter
+from qualification.io.messages import PlanError
+from qualification.io.text import read_text
+from qualification.rewards.proof import files, gate, judges, reward
 
 think_end = click.option("--assert-think-end", is_flag=True, help="A response must have </think>.")
 _SECONDS = click.FloatRange(0, 30 * 24 * 3600, min_open=True)
@@ -23,10 +27,6 @@ def proof() -> None:
 @options.as_json
 def check_format(file: Path, assert_think_end: bool, as_json: bool) -> int:
     """Hold one response against the format gate: 0 well formed, 1 not."""
-    from qualification.cli import output
-    from qualification.io.text import read_text
-    from qualification.rewards.proof import gate
-
     parts = gate.split(read_text(file), assert_think_end)
     if as_json:
         sizes = {"proof_characters": len(parts.proof), "analysis_characters": len(parts.analysis)}
@@ -77,11 +77,6 @@ def check_format(file: Path, assert_think_end: bool, as_json: bool) -> int:
 @options.as_json
 def grade(file: Path, urls: tuple[str, ...], zero_groups: int | None, as_json: bool, **given: Any) -> int:
     """Score JSON Lines of `problem` and `response`. An outage exits 3."""
-    from qualification.cli import output
-    from qualification.cli.progress import counter
-    from qualification.io.errors import PlanError
-    from qualification.rewards.proof import files, gate, judges, reward
-
     if odd := [key for key, value in given.items() if value != value]:
         raise PlanError(f"--{odd[0].replace('_', '-')} must be a number")
     responses = files.read(file)

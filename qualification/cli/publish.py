@@ -4,8 +4,10 @@ from pathlib import Path
 
 import click
 
-from qualification.cli import options
+from qualification.cli import options, output
 from qualification.cli.verify import report
+from qualification.engine import publish as runner
+from qualification.engine.verify import verify
 
 
 @click.command()
@@ -15,10 +17,6 @@ from qualification.cli.verify import report
 @options.as_json
 def publish(folder: Path, out: Path, sign: Path | None, as_json: bool) -> int:
     """Write a sealed public summary of private evidence."""
-    from qualification.cli import output
-    from qualification.engine import publish as runner
-    from qualification.engine.verify import verify
-
     if (private := verify(folder)).problems:
         return report(private, as_json)
     summary, identity = runner.publish(private, out, sign)

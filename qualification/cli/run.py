@@ -4,7 +4,10 @@ from pathlib import Path
 
 import click
 
-from qualification.cli import options
+from qualification.cli import github, options, output
+from qualification.cli.progress import progress
+from qualification.engine import run as runner
+from qualification.evidence.reports import HTML_FILE
 
 
 @click.command()
@@ -33,11 +36,6 @@ def run(
     as_json: bool,
 ) -> int:
     """Collect, judge and seal."""
-    from qualification.cli import github, output
-    from qualification.cli.progress import progress
-    from qualification.engine import run as runner
-    from qualification.evidence.reports import HTML_FILE
-
     prepared = runner.prepare(
         runner.Options(stages, plan, python, out, work, jobs or options.default_jobs(), cold, strict, sign)
     )

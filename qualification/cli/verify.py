@@ -1,14 +1,13 @@
 """qualify verify"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from qualification.cli import options
-
-if TYPE_CHECKING:
-    from qualification.engine.verify import Verification
+from qualification.cli import options, output
+from qualification.engine import verify as runner
+from qualification.engine.verify import Verification
+from qualification.evidence.manifest import StageResult
 
 
 @click.command()
@@ -24,16 +23,11 @@ def verify(
     folder: Path, signers: Path | None, plan: Path | None, commit: str | None, private: Path | None, as_json: bool
 ) -> int:
     """Check a bundle's seal and judge it again."""
-    from qualification.engine import verify as runner
-
     return report(runner.verify(folder, runner.Demands(signers, plan, commit, private)), as_json)
 
 
-def report(result: "Verification", as_json: bool) -> int:
+def report(result: Verification, as_json: bool) -> int:
     """Prints the result and returns the exit code. Evidence that does not verify is not quoted at all."""
-    from qualification.cli import output
-    from qualification.evidence.manifest import StageResult
-
     source = result.manifest or result.summary
     if as_json:
         broken = {"evidence": StageResult(result.verdict, tuple(result.problems), "", 0.0, {})}
@@ -41,20 +35,11 @@ def report(result: "Verification", as_json: bool) -> int:
             result.verdict, result.folder, result.id, broken if result.problems or not source else source.stages
         )
         recomputed = bool(result.manifest) and not result.problems
-        body |= {
-            "verified": not result.problems,
-            "recomputed": recomputed,
-            "signer": result.signer or None,
-            "notes": result.notes,
-        }
-        output.print_json(
-            body
-            | (
-                {"subject": result.manifest.subject, "scope": result.manifest.scope}
-                if recomputed and result.manifest
-                else {}
-            )
-        )
+        body |= {"verified": not result.problems, "recomputed": recomputed, "signer": result.signer or None}
+        body["notes"] = result.notes
+        if recomputed and result.manifest:
+            body |= {"subject": result.manifest.subject, "scope": result.manifest.scope}
+        output.print_json(body)
     elif result.problems or not source:
         output.print_findings(result.problems)
         output.say(output.coloured("FAIL"), f": {result.folder} does not verify")

@@ -1,10 +1,13 @@
-"""What every launcher takes and gives."""
+"""The interface of a launcher: what it takes, and what it gives."""
 
 import shlex
 import signal
+import socket
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import msgspec
 
@@ -13,6 +16,10 @@ PROBES = Path(__file__).parent.parent / "probes"
 
 class Cancelled(BaseException):
     """The run is being stopped. Not an Exception, so that no stage records it as a result."""
+
+
+class NotWarm(Exception):
+    """A warm start would not equal a cold one. The message says why."""
 
 
 class Watch(msgspec.Struct, frozen=True):
@@ -59,3 +66,16 @@ class Exit(msgspec.Struct, frozen=True):
             return f"exited with status {self.status}"
         names = {int(number): number.name for number in signal.Signals}
         return f"was killed by {names.get(-self.status, f'signal {-self.status}')}"
+
+
+class Launcher(Protocol):
+    jobs: int
+
+    def run(self, command: Command, *, alone: bool = False) -> Exit: ...
+    def started(self, command: Command) -> AbstractContextManager[socket.socket]: ...
+    def allow(self, jobs: int) -> None: ...
+    def check(self) -> None: ...
+
+
+class WarmLauncher(Protocol):
+    def run(self, command: Command, python: str, modules: Sequence[str], *, alone: bool = False) -> Exit: ...

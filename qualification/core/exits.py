@@ -2,8 +2,10 @@
 
 import re
 
+from qualification.core import reference, rules
+from qualification.core.catalogue import Rule
 from qualification.core.command import Exit
-from qualification.core.findings import Finding, fail, incomplete
+from qualification.core.findings import Finding
 from qualification.core.folder import Folder
 from qualification.core.session import EXIT_FILE, LOG_FILE
 
@@ -20,25 +22,32 @@ def unfinished(folder: Folder, stage: str, what: str) -> Finding | None:
     """Why the command says nothing about the subject, if that is so."""
     record, log = folder.read(EXIT_FILE, Exit), folder.place(LOG_FILE)
     if record.status is None:
-        rule = f"{stage}.timeout" if record.timed_out else f"{stage}.stopped"
-        hint = "Raise the entry's `timeout` if it was only slow." if record.timed_out else "Run it again."
-        return incomplete(rule, log, f"{what} {record.ending}", actual=last_lines(folder), hint=hint)
+        rule = rules.TIMEOUT if record.timed_out else rules.STOPPED
+        return rule.of(stage)(log, f"{what} {record.ending}", actual=last_lines(folder))
     if record.status != 0 and _DISK_FULL.search(last_lines(folder, 3)):
-        hint = "Free some space, or point --work at a larger disk."
-        return incomplete(f"{stage}.disk-full", log, f"{what} ran out of disk space", hint=hint)
+        return rules.DISK_FULL.of(stage)(log, f"{what} ran out of disk space")
     return None
 
 
-def problem(folder: Folder, stage: str, what: str, rule: str = "crashed") -> Finding | None:
+def problem(folder: Folder, stage: str, what: str, rule: Rule = rules.CRASHED) -> Finding | None:
     """None if the command succeeded."""
     record = folder.read(EXIT_FILE, Exit)
     if record.status == 0:
         return None
-    return unfinished(folder, stage, what) or fail(
-        f"{stage}.{rule}",
+    return unfinished(folder, stage, what) or rule.of(stage)(
         folder.place(LOG_FILE),
         f"{what} {record.ending}",
         expected="exit status 0",
         actual=last_lines(folder),
         repeat=(record.shell_line,),
     )
+
+
+def call_problem(folder: Folder, stage: str, what: str, answer_file: str) -> Finding | None:
+    """None if the process gave its answer and ended well."""
+    if crash := problem(folder, stage, f"the process that calls {what}"):
+        return reference.missing_package(crash) or crash
+    if not folder.has(answer_file):
+        message = f"{what} ended the process"
+        return rules.CRASHED.of(stage)(folder.place(LOG_FILE), message, actual=last_lines(folder))
+    return None

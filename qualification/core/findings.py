@@ -6,6 +6,9 @@ from typing import Any
 
 import msgspec
 
+Facts = dict[str, Any]
+"""Written and read only through a `Fact`."""
+
 
 class Verdict(StrEnum):
     """In rising order of severity. Only a finding can be `warn`; an entry, a stage or a run cannot."""
@@ -14,6 +17,9 @@ class Verdict(StrEnum):
     WARN = "warn"
     INCOMPLETE = "incomplete"
     FAIL = "fail"
+
+
+PASS, WARN, INCOMPLETE, FAIL = Verdict.PASS, Verdict.WARN, Verdict.INCOMPLETE, Verdict.FAIL
 
 
 class Finding(msgspec.Struct, frozen=True):
@@ -36,26 +42,9 @@ class Outcome(msgspec.Struct, frozen=True):
 
     findings: Sequence[Finding] = ()
     coverage: str = ""
-    facts: dict[str, Any] = {}
+    facts: Facts = {}
     parts: dict[str, "Outcome"] = {}
     """Where one entry has several results, each under a name of its own."""
-
-
-def fail(rule: str, where: str, message: str, **details: Any) -> Finding:
-    return Finding(rule, Verdict.FAIL, where=where, message=message, **details)
-
-
-def incomplete(rule: str, where: str, message: str, **details: Any) -> Finding:
-    return Finding(rule, Verdict.INCOMPLETE, where=where, message=message, **details)
-
-
-def warn(rule: str, where: str, message: str, **details: Any) -> Finding:
-    return Finding(rule, Verdict.WARN, where=where, message=message, **details)
-
-
-def note(rule: str, where: str, message: str, **details: Any) -> Finding:
-    """Something that the reader of a pass should know, such as an ignore or a tolerance that was in force."""
-    return Finding(rule, Verdict.PASS, where=where, message=message, **details)
 
 
 def overall(verdicts: Iterable[Verdict], strict: bool = False) -> Verdict:

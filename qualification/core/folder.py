@@ -10,7 +10,7 @@ import msgspec
 
 from qualification.core.secrets import Redactor
 from qualification.io import atomic
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.io.text import MIB, read_bytes
 
 MAX_RECORD_BYTES = 512 * MIB

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from qualification.core import exits
-from qualification.core.findings import Finding, fail
+from qualification.core import exits, rules
+from qualification.core.catalogue import Rule
+from qualification.core.findings import Finding
 from qualification.core.folder import Folder, Recorder
 from qualification.core.session import LOG_FILE, Shell
 
@@ -43,14 +44,14 @@ def import_modules(
     return msgspec.convert(answer, Imported)
 
 
-def import_problem(folder: Folder, stage: str, what: str, rule: str = "failed") -> Finding | None:
+def import_problem(folder: Folder, rule: Rule, what: str) -> Finding | None:
     """None if every module was imported and the process then ended well."""
+    stage = rule.id.partition(".")[0]
     if crash := exits.problem(folder, stage, what):
         return crash
     if not folder.has(IMPORTED_FILE):
-        return fail(
-            f"{stage}.crashed", folder.place(LOG_FILE), f"{what} ended the process", actual=exits.last_lines(folder)
-        )
+        message = f"{what} ended the process"
+        return rules.CRASHED.of(stage)(folder.place(LOG_FILE), message, actual=exits.last_lines(folder))
     for module, error in folder.read(IMPORTED_FILE, Imported).errors.items():
-        return fail(f"{stage}.{rule}", module, f"{what} failed", actual=error, hint=f"See {folder.place(LOG_FILE)}.")
+        return rule(module, f"{what} failed", actual=error, hint=f"See {folder.place(LOG_FILE)}.")
     return None

@@ -1,6 +1,7 @@
 """The plan: TOML in, typed and frozen values out. Parsing touches no file, so `verify` can do it anywhere."""
 
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,25 +9,15 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from qualification.core.stage import Entry, Text
-from qualification.core.subject import SubjectConfig
+from qualification.core.stage import Entry, Stages, Text
+from qualification.core.subject import SubjectConfig, find_python
 from qualification.io import tables
-from qualification.io.errors import PlanError
+from qualification.io.messages import PlanError
 from qualification.io.text import MIB, parse_toml, read_text
-from qualification.stages import STAGES
 
 DEFAULT_FILE = Path("qualify.toml")
 MAX_PLAN_BYTES = MIB
 MAX_ENTRIES = 1000
-CAMPAIGN = "campaign"
-BUILT_IN = (
-    "# No plan was given: audit the subject's environment and run the reference stack in it.\n[deps]\n[native]\n"
-    + "".join(
-        f'[[{stage}]]\nreference = "{name}"\n'
-        for stage in ("objectives", "model", "resume")
-        for name in (entry.natural_name for entry in STAGES[stage].defaults)
-    )
-)
 T = TypeVar("T")
 
 
@@ -39,9 +30,6 @@ class Waiver(msgspec.Struct, frozen=True):
     def __post_init__(self) -> None:
         if not self.reason.strip():
             raise ValueError("a waiver needs a `reason`")
-        if self.stage not in STAGES or "." not in self.rule:
-            advice = tables.suggestion(self.stage, list(STAGES))
-            raise ValueError(f"`rule` must start with a stage and a dot, as in native.missing-library; {advice}")
 
     @property
     def stage(self) -> str:
@@ -54,24 +42,39 @@ class Plan:
     subject: SubjectConfig
     stages: Mapping[str, tuple[Entry, ...]]
     waivers: tuple[Waiver, ...]
+    registry: Stages
 
     def entries(self, stage: str) -> tuple[Entry, ...]:
         """The stage's entries, or its defaults if the plan has none."""
-        return self.stages.get(stage) or _named(stage, STAGES[stage].defaults)
+        return self.stages.get(stage) or _named(stage, self.registry[stage].defaults)
+
+    def python(self, base: Path, given: str | None) -> str:
+        """The subject's interpreter."""
+        if given:
+            return find_python(given, Path.cwd())
+        return find_python(self.subject.python, base) if self.subject.python else sys.executable
 
 
-def load(path: Path | None) -> tuple[Plan, Path]:
+def _built_in(registry: Stages) -> str:
+    lines = ["# No plan was given: audit the subject's environment and run the reference stack in it."]
+    for name, stage in registry.items():
+        for entry in stage.defaults if stage.without_plan else ():
+            lines.append(f"[{name}]" if stage.single else f'[[{name}]]\nreference = "{entry.natural_name}"')
+    return "\n".join(lines) + "\n"
+
+
+def load(path: Path | None, registry: Stages) -> tuple[Plan, Path]:
     """The plan and the folder that its paths are relative to."""
     if path is None and not DEFAULT_FILE.exists() and not DEFAULT_FILE.is_symlink():
-        return parse(BUILT_IN, "the built-in plan"), Path.cwd()
+        return parse(_built_in(registry), "the built-in plan", registry), Path.cwd()
     path = path or DEFAULT_FILE
-    return parse(read_text(path, MAX_PLAN_BYTES), str(path)), path.absolute().parent
+    return parse(read_text(path, MAX_PLAN_BYTES), str(path), registry), path.absolute().parent
 
 
-def parse(text: str, source: str) -> Plan:
+def parse(text: str, source: str, registry: Stages) -> Plan:
     document = parse_toml(text, source)
     try:
-        document = tables.known_keys(document, ["format", "subject", "waive", *STAGES])
+        document = tables.known_keys(document, ["format", "subject", "waive", *registry])
     except tables.TableError as error:
         raise PlanError(f"{source}{_line(text, error.key)}: {error}") from None
     if document.get("format", 1) != 1:
@@ -93,39 +96,47 @@ def parse(text: str, source: str) -> Plan:
         return values
 
     try:
-        stages = {name: _named(name, read(name, stage.config, stage.single)) for name, stage in STAGES.items()}
+        stages = {name: _named(name, read(name, stage.config, stage.single)) for name, stage in registry.items()}
     except ValueError as error:
         raise PlanError(f"{source}: {error}") from None
     subject = next(iter(read("subject", SubjectConfig, True)), SubjectConfig())
     waivers = tuple(read("waive", Waiver, False))
-    plan = Plan(text, subject, {name: entries for name, entries in stages.items() if entries}, waivers)
-    objectives = getattr(plan.entries(CAMPAIGN)[0], "names", ())
-    for name in (getattr(entry, "campaign", "").lower() for entry in stages["recipe"]):
-        if name and name not in objectives:
+    for index, waiver in enumerate(waivers):
+        if waiver.stage not in registry or "." not in waiver.rule:
+            place = f"{source}{_line(text, 'rule', 'waive', index)}: [[waive]] entry {index + 1}"
+            advice = tables.suggestion(waiver.stage, list(registry))
             raise PlanError(
-                f"{source}: [[recipe]]: the campaign has no objective `{name}`; {tables.suggestion(name, objectives)}"
+                f"{place}: `rule` must start with a stage and a dot, as in native.missing-library; {advice}"
             )
+    plan = Plan(text, subject, {name: entries for name, entries in stages.items() if entries}, waivers, registry)
+    lent = [command for name in registry for entry in plan.entries(name) for command in entry.lends]
+    for name, entry in ((name, entry) for name, entries in stages.items() for entry in entries):
+        try:
+            entry.check_borrowing(lent)
+        except ValueError as error:
+            raise PlanError(f"{source}: [[{name}]]: {error}") from None
     return plan
 
 
 def select(plan: Plan, requested: Sequence[str]) -> list[str]:
-    """The stages that `--stage` asks for, in the order in which they run."""
-    chosen: set[str] = set()
+    """The stages that `--stage` asks for, in order. Outside `cpu`, a group brings its stages' defaults too."""
+    groups = {name: stage.group for name, stage in plan.registry.items()}
+    runnable = [name for name in groups if name in plan.stages or (groups[name] != "cpu" and plan.entries(name))]
+    words, chosen = [*dict.fromkeys(groups.values()), "all"], set[str]()
     for word in [word.lower() for word in requested] or ["cpu"]:
-        if word in ("cpu", "gpu", "all"):
-            chosen.update(name for name in plan.stages if name != CAMPAIGN and word != "gpu")
-            chosen.update([CAMPAIGN] * (word != "cpu"))
-        elif word not in STAGES:
-            raise PlanError(f"--stage {word}: no such stage; {tables.suggestion(word, ['cpu', 'gpu', 'all', *STAGES])}")
+        if word in words:
+            chosen.update(name for name in runnable if word in (groups[name], "all"))
+        elif word not in groups:
+            raise PlanError(f"--stage {word}: no such stage; {tables.suggestion(word, [*words, *groups])}")
         elif not plan.entries(word):
             raise PlanError(f"--stage {word}: the plan has no [[{word}]] entry, and this stage has no defaults")
         else:
             chosen.add(word)
-    if not chosen and plan.stages:
-        raise PlanError("the plan has only a campaign, which `--stage gpu` runs")
+    if not chosen and (only := next(iter(plan.stages), "")):
+        raise PlanError(f"the plan has only a {only}, which `--stage {groups[only]}` runs")
     if not chosen:
-        raise PlanError(f"the plan configures no stage, so nothing would be checked; add one of {', '.join(STAGES)}")
-    return [name for name in STAGES if name in chosen]
+        raise PlanError(f"the plan configures no stage, so nothing would be checked; add one of {', '.join(groups)}")
+    return [name for name in groups if name in chosen]
 
 
 def _named(stage: str, entries: Sequence[Entry]) -> tuple[Entry, ...]:

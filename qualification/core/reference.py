@@ -6,7 +6,8 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from qualification.core.findings import Finding, incomplete
+from qualification.core import rules
+from qualification.core.findings import Finding
 
 STACK = Path(__file__).parents[1] / "reference"
 TRAIN, TRAIN_WITH_FAULT = "train.py", "train_with_fault.py"
@@ -59,8 +60,7 @@ def missing_package(crash: Finding) -> Finding | None:
     if not absent or absent[1] not in _EXTRAS:
         return None
     extra = _EXTRAS[absent[1]]
-    return incomplete(
-        f"{crash.rule.partition('.')[0]}.missing-package",
+    return rules.MISSING_PACKAGE.of(crash.rule.partition(".")[0])(
         crash.where,
         f"this check needs {absent[1]}, which the subject's interpreter does not have",
         hint=f"Install the `{extra}` extra (in a checkout: pip install '.[{extra}]'), or name another interpreter with --python.",

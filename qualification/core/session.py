@@ -8,11 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from qualification.core.command import PROBES, Command, Exit
+from qualification.core.command import PROBES, Command, Exit, Launcher, NotWarm, WarmLauncher
 from qualification.core.folder import Recorder
 from qualification.core.subject import Interpreter, Subject
-from qualification.launch.local import Launcher
-from qualification.launch.warm import NotWarm, WarmPool
 
 EXIT_FILE = "exit.json"
 LOG_FILE = "output.log"
@@ -76,12 +74,12 @@ class Session(Shell):
     """The plan's folder, which its paths are relative to."""
     shared: Path
     """Scratch space that outlives one entry."""
-    warm: WarmPool | None
-    imported_modules: tuple[str, ...]
-    """The modules that the plan's `imports` entries name."""
-    say: Callable[[str], None]
-    campaign_commands: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """By objective, the first command of the plan's campaign."""
+    warm: WarmLauncher | None = None
+    imported_modules: tuple[str, ...] = ()
+    """The modules that the plan's entries import."""
+    commands: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By name, the commands that the plan's entries lend to one another."""
+    say: Callable[[str], None] = print
 
     def run_python(self, command: Command, preload: Sequence[str], out: Recorder) -> Exit:
         with contextlib.suppress(NotWarm):

@@ -2,15 +2,17 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
 
+from qualification.core.facts import Entries, EntryResult, Fact
 from qualification.core.findings import Outcome
 from qualification.core.folder import Folder, Recorder
+from qualification.core.sections import Column, Section
 from qualification.core.session import Session
 from qualification.core.subject import Subject
 
@@ -34,6 +36,18 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
         return ""
 
     @property
+    def imported_modules(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def lends(self) -> tuple[str, ...]:
+        """The names of the commands that other entries may check."""
+        return ()
+
+    def check_borrowing(self, lent: Sequence[str]) -> None:
+        """Raises ValueError if it needs a command that no entry lends."""
+
+    @property
     def slug(self) -> str:
         """A folder name that is safe, and distinct even where letter case is not."""
         safe = re.sub(r"[^a-z0-9_.-]+", "-", self.name.lower()).strip(".-")[:60]
@@ -43,10 +57,6 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
 C = TypeVar("C", bound=Entry)
 
 
-def _accept(config: Any, base: Path) -> None:
-    """Most stages read no file of the user's before they run."""
-
-
 @dataclass(frozen=True)
 class Stage(Generic[C]):
     config: type[C]
@@ -54,9 +64,30 @@ class Stage(Generic[C]):
     judge: Callable[[C, Folder], Outcome]
     describe: Callable[[C, Subject], Sequence[str]]
     """What `collect` would do, for --dry-run."""
-    check_inputs: Callable[[C, Path], None] = _accept
+    rules: object
+    """The module, or any other namespace, that declares them."""
+    check_inputs: Callable[[C, Path], None] = lambda config, base: None
     """Refuses bad input files before anything runs."""
     single: bool = False
     """The plan has one `[table]`, not a list of `[[tables]]`."""
     concurrent: bool = False
     defaults: tuple[C, ...] = ()
+    without_plan: bool = False
+    """Its defaults run when there is no plan at all."""
+    group: str = "cpu"
+    after: tuple[str, ...] = ()
+    """The groups that must pass first, where the run has them."""
+    narrates: bool = False
+    """Its steps are long enough for each to have a line in a log."""
+    keeps_work: Callable[[Path], bool] = lambda work: False
+    """Whether the work folder helps someone to look into a failure."""
+    commands: Callable[[C, str, Path], Mapping[str, Sequence[str]]] = lambda config, python, work: {}
+    """Those that the entry `lends`."""
+    public: tuple[Fact[Any], ...] = ()
+    """The facts that hold only our own words and numbers, and so may be published."""
+    report: Callable[[Entries], Iterable[Section | Column]] = lambda entries: ()
+    limits: Callable[[Sequence[EntryResult]], Iterable[str]] = lambda entries: ()
+    """What a run with these results, of any stages, has not shown. It is asked even if this stage did not run."""
+
+
+Stages = Mapping[str, Stage[Any]]

@@ -11,7 +11,7 @@ import msgspec
 from packaging.utils import canonicalize_name
 
 from qualification.core.secrets import Redactor, is_secret
-from qualification.io.errors import PlanError
+from qualification.io.messages import PlanError
 
 SUBJECT_FILE = "subject.json"
 JIT_CACHES = {

@@ -2,14 +2,13 @@
 
 import msgspec
 
-from qualification.core import plan as plans
 from qualification.core.folder import Folder, to_json
 from qualification.core.subject import SUBJECT_FILE, Interpreter
+from qualification.engine.judge import sealed_plan
 from qualification.engine.verify import Verification
 from qualification.evidence import changes, matching
 from qualification.evidence.changes import Changes, Table
-from qualification.evidence.manifest import PLAN_FILE
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 
 
 def compare(first: Verification, second: Verification) -> Changes:
@@ -26,7 +25,7 @@ def _tables(verified: Verification) -> dict[str, Table]:
         assert verified.summary
         return changes.tables(verified.summary)
     bundle = Folder(verified.folder)
-    plan = plans.parse(bundle.text(PLAN_FILE), PLAN_FILE)
+    plan = sealed_plan(bundle)
     parts = {"subject": plan.subject, **{f"{s} {e.name}": e for s, entries in plan.stages.items() for e in entries}}
     parts |= {f"waive {waiver.rule} {waiver.where}": waiver for waiver in plan.waivers}
     settings = {

@@ -11,11 +11,11 @@ from pathlib import Path
 import msgspec
 
 from qualification.core import reference
-from qualification.core.findings import Finding, Verdict
+from qualification.core.findings import FAIL, INCOMPLETE, PASS, Finding, Verdict
 from qualification.engine import run as runner
 from qualification.evidence.manifest import Manifest
 from qualification.io import tables
-from qualification.io.errors import PlanError
+from qualification.io.messages import PlanError
 
 # These say that a check could not run, which is neither a catch nor a miss.
 _OBSTACLES = (".missing-package", ".timeout", ".stopped", ".disk-full", ".not-run", "harness.error")
@@ -50,9 +50,7 @@ class Drill(msgspec.Struct, frozen=True):
 
     @property
     def verdict(self) -> Verdict:
-        return (
-            Verdict.FAIL if self.missed or self.false_alarms else Verdict.INCOMPLETE if self.not_run else Verdict.PASS
-        )
+        return FAIL if self.missed or self.false_alarms else INCOMPLETE if self.not_run else PASS
 
 
 def catalogue() -> dict[str, Fault]:
@@ -91,7 +89,7 @@ def score(faults: Sequence[Fault], manifest: Manifest) -> Drill:
     drill = Drill()
 
     def alarms(name: str) -> list[Finding]:
-        return [f for _, f in manifest.findings() if f.name == name and f.verdict is not Verdict.PASS]
+        return [f for _, f in manifest.findings() if f.name == name and f.verdict is not PASS]
 
     def file(fault: Fault, name: str, rule: str, description: str, usual: list[Score]) -> None:
         fired = alarms(name)

@@ -9,21 +9,29 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
-from qualification.core.findings import Finding, Outcome, Verdict, incomplete, note, overall, warn
+from qualification import frameworks
+from qualification.core import plan as plans
+from qualification.core import rules as common
+from qualification.core.facts import NOT_SHOWN, REHEARSAL, EntryResult
+from qualification.core.findings import FAIL, PASS, WARN, Finding, Outcome, overall
 from qualification.core.folder import Folder
-from qualification.core.plan import CAMPAIGN, Plan, Waiver
+from qualification.core.plan import Plan, Waiver
 from qualification.core.stage import Entry
 from qualification.core.subject import SUBJECT_FILE, Interpreter
 from qualification.evidence import manifest as files
-from qualification.evidence.manifest import EntryResult, Manifest, Run, Scope, StageResult
+from qualification.evidence.manifest import Manifest, Run, Scope, StageResult
 from qualification.io import globs
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.io.text import printable
 from qualification.stages import STAGES
 
 HARNESS_ERROR_FILE, WITHHELD_FILE = "harness-error.log", "withheld.json"
 MAX_TEXT = 4000
-_NOTED_PACKAGES = ("torch", "megatron-core", "transformers", "trl", "verl", "vllm", "sglang", "ray", "numpy")
+_NOTED_PACKAGES = ("torch", "vllm", "sglang", "ray", "numpy")
+
+
+def sealed_plan(bundle: Folder) -> Plan:
+    return plans.parse(bundle.text(files.PLAN_FILE), files.PLAN_FILE, STAGES)
 
 
 def entry_folder(stage: str, entry: Entry) -> str:
@@ -38,7 +46,7 @@ def judge(bundle: Folder, plan: Plan, run: Run, sizes: Mapping[str, int]) -> Man
     platform = {"python": interpreter.markers["python_full_version"], "libc": interpreter.libc}
     platform["machine"] = interpreter.markers["platform_machine"]
     identity = [*platform.values(), *sorted(f"{key}=={found.version}" for key, found in installed.items())]
-    noted = {name: installed[name].version for name in _NOTED_PACKAGES if name in installed}
+    noted = {name: installed[name].version for name in (*_NOTED_PACKAGES, *frameworks.packages()) if name in installed}
     return Manifest(
         format=run.format,
         verdict=overall(stage.verdict for stage in stages.values()),
@@ -60,10 +68,10 @@ def judge_stage(bundle: Folder, plan: Plan, stage: str, strict: bool, seconds: f
     entries = {}
     for name, outcome in _outcomes(bundle, plan, stage):
         own = [_waived(_tidy(finding, name), waivers, used) for finding in outcome.findings]
-        if all(finding.verdict in (Verdict.PASS, Verdict.WARN) for finding in own):
-            closing = note(f"{stage}.ok", "", outcome.coverage)
+        if all(finding.verdict in (PASS, WARN) for finding in own):
+            closing = common.OK.of(stage)("", outcome.coverage)
             if not outcome.coverage:
-                closing = incomplete(f"{stage}.examined-nothing", "", "nothing was examined, so nothing can pass")
+                closing = common.EXAMINED_NOTHING.of(stage)("", "nothing was examined, so nothing can pass")
             own.insert(0, _tidy(closing, name))
         verdict = overall((finding.verdict for finding in own), strict)
         entries[name] = EntryResult(verdict, printable(outcome.coverage), outcome.facts)
@@ -71,12 +79,12 @@ def judge_stage(bundle: Folder, plan: Plan, stage: str, strict: bool, seconds: f
     for waiver in waivers:
         if waiver not in used:
             message = f"the waiver of {waiver.rule} excused nothing (its reason: {waiver.reason})"
-            findings.append(_tidy(warn("waive.unused", waiver.where, message, hint="Remove it."), "waive"))
-    passed = sum(entry.verdict is Verdict.PASS for entry in entries.values())
+            findings.append(_tidy(common.WAIVE_UNUSED(waiver.where, message), "waive"))
+    passed = sum(entry.verdict is PASS for entry in entries.values())
     coverage = (
         next(iter(entries.values())).coverage if len(entries) == 1 else f"{passed} of {len(entries)} entries pass"
     )
-    if any(entry.facts.get("rehearsal") for entry in entries.values()) and len(entries) > 1:
+    if any(REHEARSAL.of(entry.facts) for entry in entries.values()) and len(entries) > 1:
         coverage = f"CPU rehearsal: {coverage}"
     verdict = overall((finding.verdict for finding in findings), strict)
     return StageResult(verdict, tuple(findings), coverage, seconds, entries)
@@ -92,29 +100,27 @@ def _outcomes(bundle: Folder, plan: Plan, stage: str) -> Iterator[tuple[str, Out
 
 def _judge_entry(stage: str, entry: Entry, folder: Folder) -> Outcome:
     if not folder.has():
-        return Outcome([incomplete(f"{stage}.not-run", folder.name, "planned, but there is no record of it")])
+        return Outcome([common.NOT_RUN.of(stage)(folder.name, "planned, but there is no record of it")])
     if folder.has(WITHHELD_FILE):
-        return Outcome(
-            [incomplete(f"{stage}.not-started", "", "not started, because the stages before it did not all pass")]
-        )
+        return Outcome([common.NOT_STARTED.of(stage)("", "not started, because the stages before it did not all pass")])
     crash = []
     if folder.has(HARNESS_ERROR_FILE):
         reason = folder.text(HARNESS_ERROR_FILE).strip().rpartition("\n")[2]
-        crash = [incomplete("harness.error", folder.place(HARNESS_ERROR_FILE), f"could not collect: {reason}")]
+        crash = [common.HARNESS_ERROR(folder.place(HARNESS_ERROR_FILE), f"could not collect: {reason}")]
     try:
         outcome = STAGES[stage].judge(entry, folder)
     except InputError as error:
-        return Outcome(crash or [incomplete("harness.unreadable", folder.name, f"could not judge: {error}")])
+        return Outcome(crash or [common.HARNESS_UNREADABLE(folder.name, f"could not judge: {error}")])
     except Exception as error:  # A judge that breaks must not take the other stages' results with it.
         message = f"could not judge: {type(error).__name__}: {error}"
-        return Outcome(crash or [incomplete("harness.error", folder.name, message, hint="This is a bug in qualify.")])
+        return Outcome(crash or [common.HARNESS_ERROR(folder.name, message)])
     return msgspec.structs.replace(outcome, findings=[*crash, *outcome.findings])
 
 
 def _tidy(finding: Finding, name: str) -> Finding:
     """Findings quote the subject, so their text is bounded and cannot steer a terminal."""
     texts = {key: getattr(finding, key) for key in ("where", "message", "expected", "actual", "hint")}
-    texts = {key: printable(text[:MAX_TEXT] + "…" * (len(text) > MAX_TEXT)) for key, text in texts.items()}
+    texts = {key: printable(text if len(text) <= MAX_TEXT else text[:MAX_TEXT] + "…") for key, text in texts.items()}
     lists = {key: tuple(map(printable, getattr(finding, key))) for key in ("also", "repeat")}
     return msgspec.structs.replace(finding, name=printable(name), **texts, **lists)
 
@@ -122,7 +128,7 @@ def _tidy(finding: Finding, name: str) -> Finding:
 def _waived(finding: Finding, waivers: Sequence[Waiver], used: set[Waiver]) -> Finding:
     """A cause with several places is excused only when all of them are."""
     fitting = [w for w in waivers if globs.matches(finding.rule, w.rule) and globs.matches(finding.name, w.name)]
-    if finding.verdict not in (Verdict.FAIL, Verdict.WARN) or not fitting:
+    if finding.verdict not in (FAIL, WARN) or not fitting:
         return finding
     excuses = {
         at: next((w for w in fitting if globs.matches(at, w.where)), None) for at in (finding.where, *finding.also)
@@ -131,24 +137,13 @@ def _waived(finding: Finding, waivers: Sequence[Waiver], used: set[Waiver]) -> F
     if remaining := [place for place, waiver in excuses.items() if not waiver]:
         return msgspec.structs.replace(finding, where=remaining[0], also=tuple(remaining[1:]))
     reasons = dict.fromkeys(waiver.reason for waiver in excuses.values() if waiver)
-    return msgspec.structs.replace(finding, verdict=Verdict.PASS, waived=printable("; ".join(reasons)))
+    return msgspec.structs.replace(finding, verdict=PASS, waived=printable("; ".join(reasons)))
 
 
 def _not_shown(stages: Mapping[str, StageResult], not_run: Sequence[str]) -> list[str]:
-    campaign = [entry.facts for entry in stages[CAMPAIGN].entries.values()] if CAMPAIGN in stages else []
-    limits = []
-    if not any(facts.get("gpus") for facts in campaign):
-        rehearsed = any(facts.get("rehearsal") for facts in campaign)
-        reason = "The campaign was a CPU rehearsal." if rehearsed else "No GPU campaign ran."
-        limits.append(f"{reason} Nothing here speaks for training on a GPU.")
+    entries = [entry for stage in stages.values() for entry in stage.entries.values()]
+    limits = [limit for stage in reversed(STAGES.values()) for limit in stage.limits(entries)]
     if not_run:
         limits.append(f"In the plan but not run: {', '.join(not_run)}.")
-    resumes = [entry.facts for entry in stages["resume"].entries.values()] if "resume" in stages else []
-    resumes += [facts for facts in campaign if "objective" in facts]
-    if all(facts.get("objective") for facts in resumes):
-        limits.append(
-            "No trainer of the subject's own was resumed" + (", only the reference stack." if resumes else ".")
-        )
-    for stage in stages.values():
-        limits += [limit for entry in stage.entries.values() for limit in entry.facts.get("not_shown", ())]
+    limits += [limit for entry in entries for limit in NOT_SHOWN.of(entry.facts) or ()]
     return [printable(limit) for limit in dict.fromkeys(limits)]

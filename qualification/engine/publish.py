@@ -10,7 +10,8 @@ from qualification.engine.version import judges_digest
 from qualification.evidence import reports, seal, sign, summary
 from qualification.evidence.manifest import MANIFEST_FILE
 from qualification.evidence.summary import Summary
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
+from qualification.stages import STAGES
 
 
 def publish(private: Verification, out: Path, key: Path | None) -> tuple[Summary, str]:
@@ -20,7 +21,7 @@ def publish(private: Verification, out: Path, key: Path | None) -> tuple[Summary
     if out.resolve().is_relative_to(private.folder.resolve()):
         raise InputError(f"{out} is inside the evidence, whose seal that would break")
     seal.require_empty(out)
-    public = summary.build(private.claimed, private.id, judges_digest())
+    public = summary.build(private.claimed, private.id, judges_digest(), STAGES)
     out.absolute().parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=out.absolute().parent))
     try:

@@ -1,15 +1,15 @@
 """One run: collect every stage, judge, and seal last."""
 
+import contextlib
 import dataclasses
 import errno
 import os
 import secrets
 import shutil
-import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -21,26 +21,24 @@ import msgspec
 from qualification import __version__
 from qualification.core import exits
 from qualification.core import plan as plans
-from qualification.core.findings import Verdict
+from qualification.core.findings import PASS
 from qualification.core.folder import Folder, Recorder, to_json
 from qualification.core.git import revision
 from qualification.core.plan import Plan
 from qualification.core.plan_secrets import redactor_for, without_secrets
 from qualification.core.session import Session, Shell
 from qualification.core.stage import Entry
-from qualification.core.subject import SUBJECT_FILE, Interpreter, Subject, find_python, make_subject
-from qualification.engine.judge import HARNESS_ERROR_FILE, WITHHELD_FILE, entry_folder, judge, judge_stage
+from qualification.core.subject import SUBJECT_FILE, Interpreter, Subject, make_subject
+from qualification.engine.judge import HARNESS_ERROR_FILE, WITHHELD_FILE, entry_folder, judge, judge_stage, sealed_plan
 from qualification.engine.version import judges_digest
 from qualification.evidence import manifest as files
 from qualification.evidence import reports, seal, sign
 from qualification.evidence.manifest import Manifest, Run, SubjectRecord
 from qualification.io import atomic
-from qualification.io.errors import PlanError
-from qualification.launch.local import Launcher
+from qualification.io.messages import PlanError
+from qualification.launch.local import LocalLauncher
 from qualification.launch.warm import WarmPool
 from qualification.stages import STAGES
-from qualification.stages.campaign import config as campaign
-from qualification.stages.campaign.collect import command_of
 
 DEFAULT_PARENT = Path("evidence")
 INTERPRETER_SECONDS = 120
@@ -49,7 +47,7 @@ INTERPRETER_SECONDS = 120
 class Progress(Protocol):
     def started(self, label: str) -> None: ...
 
-    def doing(self, label: str, detail: str) -> None: ...
+    def doing(self, label: str, detail: str, lasting: bool) -> None: ...
 
     def finished(self, label: str) -> None: ...
 
@@ -90,16 +88,10 @@ class Result:
     """The work folder, if it was kept."""
 
 
-def subject_python(plan: Plan, base: Path, given: str | None) -> str:
-    if given:
-        return find_python(given, Path.cwd())
-    return find_python(plan.subject.python, base) if plan.subject.python else sys.executable
-
-
 def prepare(options: Options) -> Prepared:
-    plan, base = plans.load(options.plan)
+    plan, base = plans.load(options.plan, STAGES)
     stages = plans.select(plan, options.stages)
-    prepared = Prepared(options, plan, base, stages, subject_python(plan, base, options.python))
+    prepared = Prepared(options, plan, base, stages, plan.python(base, options.python))
     prepared.subject(Path())
     for stage in stages:
         for entry in plan.entries(stage):
@@ -134,9 +126,8 @@ def run(prepared: Prepared, progress: Progress) -> Result:
         manifest, identity = _conclude(folder, record)
         if options.sign:
             sign.sign(folder, options.sign)
-        # Checkpoints and JIT libraries are what someone needs to look into a failure.
-        doubted = {name for name, stage in manifest.stages.items() if stage.verdict is not Verdict.PASS}
-        keep_work = "resume" in doubted or ("native" in doubted and (work / "caches").exists())
+        doubted = [name for name, stage in manifest.stages.items() if stage.verdict is not PASS]
+        keep_work = any(STAGES[name].keeps_work(work) for name in doubted)
         return Result(manifest, folder, identity, work if keep_work else None)
     finally:
         if not keep_work:
@@ -157,7 +148,7 @@ def inspect_interpreter(shell: Shell, out: Recorder) -> Interpreter:
 def _collect(prepared: Prepared, work: Path, progress: Progress) -> tuple[Path, Run]:
     options, plan = prepared.options, prepared.plan
     created, redact = datetime.now(UTC), redactor_for(plan)
-    shell = Shell(prepared.subject(work / "caches"), work, Launcher(options.jobs))
+    shell = Shell(prepared.subject(work / "caches"), work, launcher := LocalLauncher(options.jobs))
     interpreter = inspect_interpreter(shell, Recorder(Folder(shell.scratch()), redact))
     folder = _claim(options, created)
     outputs = [folder, DEFAULT_PARENT, work, *([options.work] if options.work else [])]
@@ -166,29 +157,22 @@ def _collect(prepared: Prepared, work: Path, progress: Progress) -> tuple[Path, 
     bundle.write(files.PLAN_FILE, without_secrets(plan).encode())
     bundle.record(SUBJECT_FILE, interpreter)
     # Entries are filed under their sealed names, which is where the judges will look.
-    sealed = plans.parse(bundle.folder.text(files.PLAN_FILE), files.PLAN_FILE)
-    imported = tuple(str(getattr(entry, "module", "")) for entry in plan.stages.get("imports", ()))
+    sealed = sealed_plan(bundle.folder)
+    entries = [(STAGES[name], entry) for name in STAGES for entry in plan.entries(name)]
+    imported = tuple(module for _, entry in entries for module in entry.imported_modules)
+    lent = {name: argv for own, entry in entries for name, argv in own.commands(entry, prepared.python, work).items()}
+    session = Session(shell.subject, work, launcher, interpreter, prepared.base, work, None, imported, lent)
     seconds: dict[str, float] = {}
     for stage in prepared.stages:
         started = time.monotonic()
-        if stage == plans.CAMPAIGN and (doubted := _doubted(bundle.folder, sealed, list(seconds), options.strict)):
-            (bundle / entry_folder(stage, sealed.entries(stage)[0])).record(WITHHELD_FILE, doubted)
+        if doubted := _doubted(bundle.folder, sealed, stage, seconds, options.strict):
+            for entry in sealed.entries(stage):
+                (bundle / entry_folder(stage, entry)).record(WITHHELD_FILE, doubted)
             continue
-        warm = None if options.cold else WarmPool(shell.launcher, work / "warm")
-        session = Session(
-            shell.subject,
-            work,
-            shell.launcher,
-            interpreter,
-            prepared.base,
-            work,
-            warm,
-            imported,
-            print,
-            _campaign_commands(prepared, work),
-        )
         places = [entry_folder(stage, entry) for entry in sealed.entries(stage)]
-        _collect_stage(stage, dict(zip(places, plan.entries(stage), strict=True)), session, bundle, progress)
+        with contextlib.closing(WarmPool(launcher, work / "warm")) as warm:
+            own = dataclasses.replace(session, warm=None if options.cold else warm)
+            _collect_stage(stage, dict(zip(places, plan.entries(stage), strict=True)), own, bundle, progress, launcher)
         seconds[stage] = round(time.monotonic() - started, 2)
     dirty = before.dirty or revision(shell, shell.subject.cwd, untracked=False) != before
     name = plan.subject.name or prepared.base.name
@@ -210,17 +194,10 @@ def _collect(prepared: Prepared, work: Path, progress: Progress) -> tuple[Path, 
     return folder, bundle.folder.read(files.RUN_FILE, Run)
 
 
-def _campaign_commands(prepared: Prepared, work: Path) -> dict[str, list[str]]:
-    """So that `recipe` can check them without knowing the stage that they belong to."""
-    (config,) = prepared.plan.entries(plans.CAMPAIGN)
-    assert isinstance(config, campaign.Config)
-    return {
-        name: command_of(config, prepared.python, work, name, work / "out", 0, config.updates) for name in config.names
-    }
-
-
-def _doubted(bundle: Folder, plan: Plan, stages: Sequence[str], strict: bool) -> list[str]:
-    return [stage for stage in stages if judge_stage(bundle, plan, stage, strict).verdict is not Verdict.PASS]
+def _doubted(bundle: Folder, plan: Plan, stage: str, done: Iterable[str], strict: bool) -> list[str]:
+    """The stages that had to pass before this one, and did not."""
+    needed = [name for name in done if STAGES[name].group in STAGES[stage].after]
+    return [name for name in needed if judge_stage(bundle, plan, name, strict).verdict is not PASS]
 
 
 def _claim(options: Options, created: datetime) -> Path:
@@ -239,14 +216,21 @@ def _claim(options: Options, created: datetime) -> Path:
 
 
 def _collect_stage(
-    stage: str, entries: dict[str, Entry], session: Session, bundle: Recorder, progress: Progress
+    stage: str,
+    entries: dict[str, Entry],
+    session: Session,
+    bundle: Recorder,
+    progress: Progress,
+    launcher: LocalLauncher,
 ) -> None:
+    lasting = STAGES[stage].narrates
+
     def collect(place: str) -> None:
         entry, out = entries[place], bundle / place
         label = stage if entry.name == stage else f"{stage} {bundle.redact.text(entry.name)}"
         work = session.work / place.removeprefix(f"{files.STAGES_FOLDER}/")
-        own = dataclasses.replace(session, work=work, say=lambda detail: progress.doing(label, detail))
-        session.launcher.check()
+        own = dataclasses.replace(session, work=work, say=lambda detail: progress.doing(label, detail, lasting))
+        launcher.check()
         progress.started(label)
         try:
             STAGES[stage].collect(entry, own, out)
@@ -257,22 +241,19 @@ def _collect_stage(
         progress.finished(label)
 
     # Collectors run off the main thread, so that an interrupt finds it waiting here and can cancel them all.
-    pool = ThreadPoolExecutor(2 * session.launcher.jobs if STAGES[stage].concurrent else 1)
+    pool = ThreadPoolExecutor(2 * launcher.jobs if STAGES[stage].concurrent else 1)
     try:
         list(pool.map(collect, entries))
     except BaseException:
-        session.launcher.cancel()
+        launcher.cancel()
         raise
     finally:
         pool.shutdown(cancel_futures=True)
-        if session.warm:
-            session.warm.close()
 
 
 def _conclude(folder: Path, record: Run) -> tuple[Manifest, str]:
     bundle = Folder(folder)
-    plan = plans.parse(bundle.text(files.PLAN_FILE), files.PLAN_FILE)
-    manifest = judge(bundle, plan, record, seal.contents(folder).sizes)
-    for name, data in {files.MANIFEST_FILE: to_json(manifest), **reports.render(manifest)}.items():
+    manifest = judge(bundle, sealed_plan(bundle), record, seal.contents(folder).sizes)
+    for name, data in {files.MANIFEST_FILE: to_json(manifest), **reports.render(manifest, STAGES)}.items():
         atomic.write(folder / name, data)
     return manifest, seal.seal(folder)

@@ -10,19 +10,19 @@ import msgspec
 
 from qualification import __version__
 from qualification.core import plan as plans
-from qualification.core.findings import Finding, Verdict, fail, incomplete, overall
+from qualification.core import rules as common
+from qualification.core.findings import FAIL, INCOMPLETE, Finding, Verdict, overall
 from qualification.core.folder import Folder, to_json
 from qualification.core.plan import Plan
 from qualification.core.plan_secrets import without_secrets
-from qualification.engine.judge import judge
+from qualification.engine.judge import judge, sealed_plan
 from qualification.engine.version import judges_digest
 from qualification.evidence import manifest as files
-from qualification.evidence import reports, seal, sign, summary
+from qualification.evidence import reports, rules, seal, sign, summary
 from qualification.evidence.manifest import Manifest, Run, StageResult
 from qualification.evidence.summary import Summary
-from qualification.io.errors import InputError, PlanError
+from qualification.io.messages import InputError, PlanError, some
 from qualification.io.text import parse_json
-from qualification.io.words import some
 from qualification.stages import STAGES
 
 
@@ -52,7 +52,7 @@ class Verification:
     @property
     def verdict(self) -> Verdict:
         result = self.manifest or self.summary
-        return Verdict.FAIL if self.problems or not result else result.verdict
+        return FAIL if self.problems or not result else result.verdict
 
 
 def verify(folder: Path, demands: Demands = Demands()) -> Verification:
@@ -60,7 +60,7 @@ def verify(folder: Path, demands: Demands = Demands()) -> Verification:
         raise InputError(f"{folder}: not a folder")
     if demands.commit is not None and not re.fullmatch(r"[0-9a-fA-F]{7,64}", demands.commit):
         raise PlanError(f"--commit takes at least 7 hex digits of a commit's id, not {demands.commit!r}")
-    own_plan = plans.load(demands.plan)[0] if demands.plan else None
+    own_plan = plans.load(demands.plan, STAGES)[0] if demands.plan else None
     contents, result, bundle = seal.contents(folder), Verification(folder), Folder(folder)
     result.id, result.problems = seal.check(folder, contents)
     if demands.signers and not result.problems:
@@ -80,7 +80,7 @@ def verify(folder: Path, demands: Demands = Demands()) -> Verification:
         else:
             _judge_again(bundle, claim, contents, result, own_plan)
     except (InputError, PlanError) as error:
-        result.problems.append(fail("evidence.unreadable", str(error).partition(":")[0], str(error)))
+        result.problems.append(rules.UNREADABLE(str(error).partition(":")[0], str(error)))
         return result
     if public:
         _check_against_private(result, demands)
@@ -95,7 +95,7 @@ def _judge_again(
     bundle: Folder, claim: dict[str, Any], contents: seal.Contents, result: Verification, own_plan: Plan | None
 ) -> None:
     run, claimed = bundle.read(files.RUN_FILE, Run), bundle.read(files.MANIFEST_FILE, Manifest)
-    plan = plans.parse(bundle.text(files.PLAN_FILE), files.PLAN_FILE)
+    plan = sealed_plan(bundle)
     if not set(plans.select(plan, run.requested)) == set(run.stages) >= set((bundle / files.STAGES_FOLDER).children()):
         raise InputError(f"{files.RUN_FILE}: its stages are not those that the plan and the bundle's folders have")
     raw = {name: size for name, size in contents.sizes.items() if name not in (files.MANIFEST_FILE, *reports.FILES)}
@@ -106,12 +106,9 @@ def _judge_again(
         f"sealed by qualify {run.qualify} ({run.judges[:12]}), judged again by {__version__} ({judges_digest()[:12]})"
     )
     for place, said, found in _verdicts(claimed, manifest):
-        rule = "evidence.false-verdict" if same_judges else "evidence.judges-differ"
+        rule = rules.FALSE_VERDICT if same_judges else rules.JUDGES_DIFFER
         message = "the claimed verdict is not what the raw files give" + ("" if same_judges else f"; {versions}")
-        hint = (
-            "" if same_judges else "The rules may have changed between the two. Verify with the release that sealed it."
-        )
-        result.problems.append(fail(rule, place, message, expected=found, actual=said, hint=hint))
+        result.problems.append(rule(place, message, expected=found, actual=said))
     if not same_judges:
         result.notes.append(f"Another build of the judges: {versions}. Verdicts were compared, not wording or reports.")
     if not result.problems:
@@ -119,11 +116,11 @@ def _judge_again(
         keys = {**claim, **recomputed} if same_judges else ("subject", "nonce", "created", "sizes", "environment")
         if differing := [key for key in keys if claim.get(key) != recomputed.get(key)]:
             message = f"the manifest is not what the raw files give, in: {some(differing)}"
-            result.problems.append(fail("evidence.false-manifest", files.MANIFEST_FILE, message))
+            result.problems.append(rules.FALSE_MANIFEST(files.MANIFEST_FILE, message))
         elif same_judges:
-            result.problems += _altered(bundle, reports.render(manifest))
+            result.problems += _altered(bundle, reports.render(manifest, STAGES))
     if own_plan:
-        result.problems += _weaker(plan, plans.parse(without_secrets(own_plan), "the auditor's plan"), run)
+        result.problems += _weaker(plan, plans.parse(without_secrets(own_plan), "the auditor's plan", STAGES), run)
         result.manifest = _with_unrun(manifest, own_plan)
 
 
@@ -144,7 +141,7 @@ def _verdicts(claimed: Manifest, found: Manifest) -> Iterator[tuple[str, str, st
 
 def _altered(bundle: Folder, rendered: dict[str, bytes]) -> list[Finding]:
     wrong = [name for name, data in rendered.items() if not bundle.has(name) or bundle.bytes(name) != data]
-    return [fail("evidence.false-report", name, "this report does not say what the manifest says") for name in wrong]
+    return [rules.FALSE_REPORT(name, "this report does not say what the manifest says") for name in wrong]
 
 
 def _weaker(sealed: Plan, own: Plan, run: Run) -> Iterator[Finding]:
@@ -153,13 +150,8 @@ def _weaker(sealed: Plan, own: Plan, run: Run) -> Iterator[Finding]:
     def differing(ours: Any, theirs: Any) -> list[str]:
         return [name for name in ours.__struct_fields__ if getattr(ours, name) != getattr(theirs, name)]
 
-    def problem(where: str, message: str) -> Finding:
-        return fail(
-            "evidence.other-plan", where, message, hint=f"Compare your plan with the bundle's {files.PLAN_FILE}."
-        )
-
     if keys := [key for key in differing(own.subject, sealed.subject) if key not in ("name", "python", "secrets")]:
-        yield problem("subject", f"the run had another subject.{keys[0]} than your plan")
+        yield rules.OTHER_PLAN("subject", f"the run had another subject.{keys[0]} than your plan")
     for stage, entries in own.stages.items():
         theirs = {
             entry.name: entry
@@ -167,34 +159,32 @@ def _weaker(sealed: Plan, own: Plan, run: Run) -> Iterator[Finding]:
         }
         for entry in entries:
             if entry.name not in theirs:
-                yield problem(f"{stage}/{entry.name}", "your plan has this entry, and the run's plan does not")
+                yield rules.OTHER_PLAN(f"{stage}/{entry.name}", "your plan has this entry, and the run's plan does not")
             elif keys := [key for key in differing(entry, theirs[entry.name]) if key != "timeout"]:
-                yield problem(
-                    f"{stage}/{entry.name}", f"the run's plan sets these differently from yours: {', '.join(keys)}"
-                )
+                message = f"the run's plan sets these differently from yours: {', '.join(keys)}"
+                yield rules.OTHER_PLAN(f"{stage}/{entry.name}", message)
     allowed = {(waiver.rule, waiver.where, waiver.name) for waiver in own.waivers}
     for waiver in sealed.waivers:
         if (waiver.rule, waiver.where, waiver.name) not in allowed:
-            yield problem(f"waive/{waiver.rule}", f"the run's plan waives this at {waiver.where}, and yours does not")
+            message = f"the run's plan waives this at {waiver.where}, and yours does not"
+            yield rules.OTHER_PLAN(f"waive/{waiver.rule}", message)
 
 
 def _with_unrun(manifest: Manifest, own: Plan) -> Manifest:
     stages = dict(manifest.stages)
     for name in (name for name in STAGES if name in own.stages and name not in stages):
-        absent = incomplete(f"{name}.not-run", "", "your plan has this entry, and the run left its stage out")
+        absent = common.NOT_RUN.of(name)("", "your plan has this entry, and the run left its stage out")
         findings = tuple(msgspec.structs.replace(absent, name=entry.name) for entry in own.stages[name])
-        stages[name] = StageResult(Verdict.INCOMPLETE, findings, "", 0.0, {})
+        stages[name] = StageResult(INCOMPLETE, findings, "", 0.0, {})
     return msgspec.structs.replace(manifest, stages=stages, verdict=overall(stage.verdict for stage in stages.values()))
 
 
 def _check_summary(bundle: Folder, contents: seal.Contents, result: Verification) -> None:
     result.summary = public = bundle.read(files.MANIFEST_FILE, Summary)
     if extra := sorted(contents.sizes.keys() - {files.MANIFEST_FILE, summary.REPORT_FILE}):
-        result.problems.append(fail("evidence.added", extra[0], "a public summary has no such file"))
+        result.problems.append(rules.ADDED(extra[0], "a public summary has no such file"))
     if not summary.is_consistent(public):
-        result.problems.append(
-            fail("evidence.false-verdict", "verdict", "the verdicts are not what their own parts give")
-        )
+        result.problems.append(rules.FALSE_VERDICT("verdict", "the verdicts are not what their own parts give"))
     elif public.judges == judges_digest():
         result.problems += _altered(bundle, {summary.REPORT_FILE: reports.render_summary(public)})
 
@@ -212,14 +202,10 @@ def _check_against_private(result: Verification, demands: Demands) -> None:
     if private.problems:
         return
     if private.id != result.summary.private_id or not private.claimed:
-        ids = {"expected": result.summary.private_id, "actual": private.id}
-        result.problems.append(
-            fail("evidence.other-bundle", str(demands.private), "the summary is of other evidence", **ids)
-        )
-    elif summary.build(private.claimed, private.id, result.summary.judges) != result.summary:
-        result.problems.append(
-            fail("evidence.false-summary", files.MANIFEST_FILE, "it is not what the private evidence gives")
-        )
+        ids: dict[str, Any] = {"expected": result.summary.private_id, "actual": private.id}
+        result.problems.append(rules.OTHER_BUNDLE(str(demands.private), "the summary is of other evidence", **ids))
+    elif summary.build(private.claimed, private.id, result.summary.judges, STAGES) != result.summary:
+        result.problems.append(rules.FALSE_SUMMARY(files.MANIFEST_FILE, "it is not what the private evidence gives"))
     result.manifest = private.manifest
 
 
@@ -228,10 +214,6 @@ def _commit(result: Verification, wanted: str) -> Iterator[Finding]:
     assert record
     if not record.commit.startswith(wanted):
         actual = record.commit or "no commit"
-        yield fail(
-            "evidence.other-commit", "subject", "the evidence is of another commit", expected=wanted, actual=actual
-        )
+        yield rules.OTHER_COMMIT("subject", "the evidence is of another commit", expected=wanted, actual=actual)
     elif record.dirty:
-        yield fail(
-            "evidence.dirty", "subject", "the tree had uncommitted changes, so the evidence is not of that commit alone"
-        )
+        yield rules.DIRTY("subject", "the tree had uncommitted changes, so the evidence is not of that commit alone")

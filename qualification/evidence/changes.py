@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import msgspec
 
-from qualification.core.findings import Verdict
+from qualification.core.facts import LIBRARIES, PACKAGES, PIN, TOOLCHAIN
+from qualification.core.findings import PASS
 from qualification.evidence.manifest import Manifest
 from qualification.evidence.matching import Match
 from qualification.evidence.summary import Summary
@@ -41,18 +42,16 @@ def tables(result: Manifest | Summary) -> dict[str, Table]:
         " ".join(filter(None, [f.rule, f.name, f.where])): "waived" if f.waived else str(f.verdict)
         for stage in result.stages.values()
         for f in stage.findings
-        if f.waived or f.verdict is not Verdict.PASS
+        if f.waived or f.verdict is not PASS
     }
     if isinstance(result, Summary):
         versions, packages = result.versions, result.packages
         libraries = {name: " ".join(d for n, d in result.libraries if n == name) for name, _ in result.libraries}
         pins = {f"pin {number}": _pin(pin) for number, pin in enumerate(result.pins, 1)}
     else:
-        versions = result.versions | result.fact("deps", "toolchain")
-        packages, libraries = result.fact("deps", "packages"), result.fact("native", "libraries")
-        pins = {
-            name: _pin(entry.facts["pin"]) for name, entry in result.entries("sources").items() if "pin" in entry.facts
-        }
+        versions = result.versions | result.table(TOOLCHAIN)
+        packages, libraries = result.table(PACKAGES), result.table(LIBRARIES)
+        pins = {name: _pin(msgspec.structs.asdict(pin)) for name, pin in result.values(PIN).items()}
         verdicts |= {f"{s} {n}": str(e.verdict) for s in result.stages for n, e in result.entries(s).items() if n != s}
     subject = {"commit": origin.commit or "none", "tree": "dirty" if origin.dirty else "clean"}
     optional = {"packages": packages, "libraries": libraries, "pins": pins}

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from qualification.core.findings import Verdict
+from qualification.core.facts import PIN, REHEARSAL
+from qualification.core.findings import PASS, WARN
 from qualification.evidence.manifest import PLAN_FILE, Manifest
 from qualification.evidence.seal import SUMS
 
@@ -10,24 +11,24 @@ from qualification.evidence.seal import SUMS
 def statement(manifest: Manifest, identity: str, plan_digest: str) -> dict[str, Any]:
     """The predicate cannot say "not run", so incomplete is exported as failed."""
     results: dict[str, list[str]] = {"PASSED": [], "WARNED": [], "FAILED": []}
-    doubts = {(stage, f.name) for stage, f in manifest.findings() if f.verdict is Verdict.WARN or f.waived}
+    doubts = {(stage, f.name) for stage, f in manifest.findings() if f.verdict is WARN or f.waived}
     for stage in manifest.stages:
         for name, entry in manifest.entries(stage).items():
-            state = "FAILED" if entry.verdict is not Verdict.PASS else "WARNED" if (stage, name) in doubts else "PASSED"
-            results[state].append(f"{stage}/{name}" + " (CPU rehearsal)" * bool(entry.facts.get("rehearsal")))
+            state = "FAILED" if entry.verdict is not PASS else "WARNED" if (stage, name) in doubts else "PASSED"
+            results[state].append(f"{stage}/{name}" + (" (CPU rehearsal)" if REHEARSAL.of(entry.facts) else ""))
     subjects = [{"name": SUMS, "digest": {"sha256": identity}}]
     # A commit with changes on top of it is not what was tested.
     if manifest.subject.commit and not manifest.subject.dirty:
         subjects.append({"name": manifest.subject.name, "digest": {"gitCommit": manifest.subject.commit}})
-    for name, entry in manifest.entries("sources").items():
-        if (pin := entry.facts.get("pin")) and pin["commit"] and not pin["patch"] and entry.verdict is Verdict.PASS:
-            subjects.append({"name": name, "digest": {"gitCommit": pin["commit"], "dirHash": pin["digest"]}})
+    for name, entry in manifest.having(PIN).items():
+        if (pin := PIN.of(entry.facts)) and pin.commit and not pin.patch and entry.verdict is PASS:
+            subjects.append({"name": name, "digest": {"gitCommit": pin.commit, "dirHash": pin.digest}})
     return {
         "_type": "https://in-toto.io/Statement/v1",
         "subject": subjects,
         "predicateType": "https://in-toto.io/attestation/test-result/v0.1",
         "predicate": {
-            "result": "FAILED" if manifest.verdict is not Verdict.PASS else "WARNED" if doubts else "PASSED",
+            "result": "FAILED" if manifest.verdict is not PASS else "WARNED" if doubts else "PASSED",
             "configuration": [{"name": PLAN_FILE, "digest": {"sha256": plan_digest}}],
             **{f"{state.lower()}Tests": names for state, names in results.items()},
         },

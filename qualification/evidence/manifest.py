@@ -1,10 +1,11 @@
 """`run.json` records how a run was asked for; `manifest.json` is what the judges made of it, and only a claim."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
+from qualification.core.facts import EntryResult, Fact
 from qualification.core.findings import Finding, Verdict
 
 FORMAT = 1
@@ -12,6 +13,8 @@ MANIFEST_FILE = "manifest.json"
 RUN_FILE = "run.json"
 PLAN_FILE = "plan.toml"
 STAGES_FOLDER = "stages"
+
+T = TypeVar("T")
 
 
 class SubjectRecord(msgspec.Struct, frozen=True):
@@ -36,12 +39,6 @@ class Run(msgspec.Struct, frozen=True):
     judges: str
     """A digest of the code that judged."""
     seconds: dict[str, float]
-
-
-class EntryResult(msgspec.Struct, frozen=True):
-    verdict: Verdict
-    coverage: str
-    facts: dict[str, Any]
 
 
 class StageResult(msgspec.Struct, frozen=True):
@@ -79,12 +76,12 @@ class Manifest(msgspec.Struct, frozen=True):
     def entries(self, stage: str) -> dict[str, EntryResult]:
         return self.stages[stage].entries if stage in self.stages else {}
 
-    def campaign_objectives(self) -> dict[str, EntryResult]:
-        """The first result is the campaign's own."""
-        return dict(list(self.entries("campaign").items())[1:])
+    def having(self, fact: Fact[Any]) -> dict[str, EntryResult]:
+        return {n: e for stage in self.stages.values() for n, e in stage.entries.items() if fact.name in e.facts}
 
-    def fact(self, stage: str, name: str) -> dict[str, Any]:
-        """A table that the stage's entries record, such as `packages`; empty if the stage did not run."""
-        return {
-            key: value for entry in self.entries(stage).values() for key, value in entry.facts.get(name, {}).items()
-        }
+    def values(self, fact: Fact[T]) -> dict[str, T]:
+        """By entry."""
+        return {name: value for name, entry in self.having(fact).items() if (value := fact.of(entry.facts))}
+
+    def table(self, fact: Fact[dict[str, str]]) -> dict[str, str]:
+        return {key: value for table in self.values(fact).values() for key, value in table.items()}

@@ -2,11 +2,11 @@
 
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import msgspec
 
-from qualification.core.findings import Verdict
+from qualification.core.facts import MEASURES, REHEARSAL, EntryResult
+from qualification.core.findings import PASS
 from qualification.evidence.manifest import Manifest
 
 
@@ -37,29 +37,24 @@ def _ratios(first: Mapping[str, Sequence[float]], second: Mapping[str, Sequence[
     }
 
 
-def _match(first: Mapping[str, Any], second: Mapping[str, Any]) -> Match:
-    a, b = first["measures"], second["measures"]
-    if a["match"]["hardware"] != b["match"]["hardware"]:
-        return Match(f"the hardware differs: {a['match']['hardware']} against {b['match']['hardware']}")
-    if a["match"]["plan"] != b["match"]["plan"]:
+def _match(first: EntryResult | None, second: EntryResult | None) -> Match:
+    a, b = (MEASURES.of(side.facts) if side and side.verdict is PASS else None for side in (first, second))
+    if not (first and a and b):
+        return Match("it did not pass in both")
+    if a.match["hardware"] != b.match["hardware"]:
+        return Match(f"the hardware differs: {a.match['hardware']} against {b.match['hardware']}")
+    if a.match["plan"] != b.match["plan"]:
         return Match("the campaigns have other settings, weights or prompts")
-    if not a["match"]["tokens"] or a["match"]["tokens"] != b["match"]["tokens"]:
-        return Match("they sampled other tokens" if a["match"]["tokens"] else "no trace shows the tokens")
-    return Match("", first["rehearsal"], *(_ratios(a[kind], b[kind]) for kind in ("seconds", "peak_bytes")))
+    if not a.match["tokens"] or a.match["tokens"] != b.match["tokens"]:
+        return Match("they sampled other tokens" if a.match["tokens"] else "no trace shows the tokens")
+    return Match(
+        "", bool(REHEARSAL.of(first.facts)), _ratios(a.seconds, b.seconds), _ratios(a.peak_bytes, b.peak_bytes)
+    )
 
 
 def between(first: Manifest, second: Manifest) -> dict[str, Match]:
-    """By objective."""
-    sides = [run.campaign_objectives() for run in (first, second)]
-    passed = [{name: e.facts for name, e in side.items() if e.verdict is Verdict.PASS} for side in sides]
-    return {
-        name: (
-            _match(passed[0][name], passed[1][name])
-            if name in passed[0] and name in passed[1]
-            else Match("it did not pass in both")
-        )
-        for name in sides[0] | sides[1]
-    }
+    a, b = first.having(MEASURES), second.having(MEASURES)
+    return {name: _match(a.get(name), b.get(name)) for name in a | b}
 
 
 def wording(matches: Mapping[str, Match], kind: str) -> str:
@@ -69,5 +64,7 @@ def wording(matches: Mapping[str, Match], kind: str) -> str:
     lines = []
     for name, match in matches.items():
         ratios = ", ".join(f"{what} {ratio}" for what, ratio in getattr(match, kind).items())
-        lines.append(f"{name}{' (CPU rehearsal)' * match.rehearsal}: {ratios or f'not measured: {match.reason}'}")
+        lines.append(
+            f"{name}{' (CPU rehearsal)' if match.rehearsal else ''}: {ratios or f'not measured: {match.reason}'}"
+        )
     return "B over A. " + "; ".join(lines)

@@ -8,10 +8,11 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from qualification.core.findings import Finding, fail
+from qualification.core.findings import Finding
+from qualification.evidence import rules
 from qualification.io import atomic, sums
-from qualification.io.errors import InputError
 from qualification.io.hashing import sha256_files
+from qualification.io.messages import InputError
 from qualification.io.text import read_bytes
 
 SUMS = "SHA256SUMS"
@@ -64,23 +65,19 @@ def seal(root: Path) -> str:
 
 def check(root: Path, found: Contents) -> tuple[str, list[Finding]]:
     """The bundle's id, and everything that breaks its seal."""
-    problems = [fail("evidence.irregular", name, "a link or a special file") for name in found.irregular]
+    problems = [rules.IRREGULAR(name, "a link or a special file") for name in found.irregular]
     if not (root / SUMS).is_file() or SUMS in found.irregular:
-        hint = "The run was interrupted, or this folder is not a bundle."
-        return "", [*problems, fail("evidence.unsealed", SUMS, "there is no seal", hint=hint)]
+        return "", [*problems, rules.UNSEALED(SUMS, "there is no seal")]
     try:
         listing = read_bytes(root / SUMS, MAX_SUMS_BYTES)
         listed = sums.parse_canonical(listing, SUMS)
     except InputError as error:
-        hint = "If Git converted its line endings, mark the folder `-text` in .gitattributes."
-        return "", [*problems, fail("evidence.malformed", SUMS, str(error), hint=hint)]
+        return "", [*problems, rules.MALFORMED(SUMS, str(error))]
     actual = _digests(root, [name for name in listed if name in found.sizes])
     for name, digest in listed.items():
         if name not in actual:
-            problems.append(fail("evidence.missing", name, "sealed, but not there"))
+            problems.append(rules.MISSING(name, "sealed, but not there"))
         elif actual[name] != digest:
-            problems.append(
-                fail("evidence.changed", name, "changed since sealing", expected=digest, actual=actual[name])
-            )
-    problems += [fail("evidence.added", name, "added since sealing") for name in found.sizes if name not in listed]
+            problems.append(rules.CHANGED(name, "changed since sealing", expected=digest, actual=actual[name]))
+    problems += [rules.ADDED(name, "added since sealing") for name in found.sizes if name not in listed]
     return hashlib.sha256(listing).hexdigest(), problems

@@ -4,10 +4,11 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from qualification.core.findings import Finding, fail
+from qualification.core.findings import Finding
+from qualification.evidence import rules
 from qualification.evidence.seal import SIGNATURE, SUMS
 from qualification.io import atomic
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.io.text import MIB, open_regular, read_bytes, read_text
 
 NAMESPACE = "qualify-evidence"
@@ -46,7 +47,7 @@ def check(root: Path, signers: Path) -> str | Finding:
     """The allowed signer who signed this bundle, or why there is none."""
     allowed = read_text(signers, 16 * MIB)
     if not (root / SIGNATURE).is_file():
-        return fail("evidence.unsigned", SIGNATURE, "the bundle is not signed", expected=f"a signer from {signers}")
+        return rules.UNSIGNED(SIGNATURE, "the bundle is not signed", expected=f"a signer from {signers}")
     message = read_bytes(root / SUMS, 256 * MIB)
     with tempfile.TemporaryDirectory() as folder:
         clean = Path(folder, "signers")  # OpenSSH would take a byte-order mark for part of a name.
@@ -57,5 +58,5 @@ def check(root: Path, signers: Path) -> str | Finding:
             if _ssh_keygen("verify", *common, "-I", name, "-n", NAMESPACE, message=message).returncode == 0:
                 return name
     if names:
-        return fail("evidence.bad-signature", SIGNATURE, f"not a valid signature of this seal by {names[0]}")
-    return fail("evidence.foreign-signature", SIGNATURE, f"not signed by any key in {signers}")
+        return rules.BAD_SIGNATURE(SIGNATURE, f"not a valid signature of this seal by {names[0]}")
+    return rules.FOREIGN_SIGNATURE(SIGNATURE, f"not signed by any key in {signers}")

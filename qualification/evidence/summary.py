@@ -6,12 +6,15 @@ message or test id, and no digest of a private file.
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
+from qualification.core.facts import LIBRARIES, PACKAGES, PIN, TOOLCHAIN, Fact
 from qualification.core.findings import Finding, Verdict, overall
-from qualification.evidence.manifest import EntryResult, Manifest, StageResult
+from qualification.core.stage import Stages
+from qualification.evidence.manifest import Manifest, StageResult
 
 KIND = "summary"
 REPORT_FILE = "report.md"
@@ -20,20 +23,6 @@ _NAME = re.compile(r"\w[\w.+-]{0,127}", re.ASCII)
 _VERSION = re.compile(r"\d+(?:[.!]\d+)*(?:\.?(?:a|b|rc|post|dev)\d+)*(?:\+(?:cpu|cu\d+|rocm[\d.]+|xpu)(?![\w.]))?")
 _DIGEST = re.compile(r"[0-9a-f]{40,64}")
 _MACHINES = ("x86_64", "aarch64", "arm64", "ppc64le")
-_OWN_WORDS = (
-    "objective",
-    "backend",
-    "start",
-    "updates",
-    "seen",
-    "not_seen",
-    "counts",
-    "device",
-    "launcher",
-    "rehearsal",
-    "real_weights",
-    "gpus",
-)
 
 
 class PublicEntry(msgspec.Struct, frozen=True):
@@ -78,15 +67,14 @@ def _digest(text: str) -> str:
     return text if _DIGEST.fullmatch(text) else ""
 
 
-def build(manifest: Manifest, private_id: str, judges: str) -> Summary:
+def build(manifest: Manifest, private_id: str, judges: str, registry: Stages) -> Summary:
     versions = {name: _version(text) for name, text in manifest.versions.items()}
     versions["machine"] = next((known for known in _MACHINES if known == manifest.versions["machine"]), "other")
-    for name, text in manifest.fact("deps", "toolchain").items():
+    for name, text in manifest.table(TOOLCHAIN).items():
         versions[name] = _version(
             (re.findall(r"(?<![\w.-])V?(\d+\.\d\S*)", text.partition(": ")[2] or text) or [""])[-1]
         )
-    pins = [entry.facts["pin"] for entry in manifest.entries("sources").values() if "pin" in entry.facts]
-    libraries = [(name.rpartition("/")[2], digest) for name, digest in manifest.fact("native", "libraries").items()]
+    libraries = [(name.rpartition("/")[2], digest) for name, digest in manifest.table(LIBRARIES).items()]
     return Summary(
         format=manifest.format,
         kind=KIND,
@@ -100,17 +88,17 @@ def build(manifest: Manifest, private_id: str, judges: str) -> Summary:
         strict=manifest.scope.strict,
         versions=versions,
         not_shown=list(manifest.scope.not_shown),
-        stages={name: _stage(stage) for name, stage in manifest.stages.items()},
-        packages={name: _version(v) for name, v in manifest.fact("deps", "packages").items() if _NAME.fullmatch(name)},
+        stages={name: _stage(stage, registry[name].public) for name, stage in manifest.stages.items()},
+        packages={name: _version(v) for name, v in manifest.table(PACKAGES).items() if _NAME.fullmatch(name)},
         pins=[
-            {"files": int(pin["files"]), **{key: _digest(pin[key]) for key in ("digest", "commit", "patch")}}
-            for pin in pins
+            {"files": pin.files, **{key: _digest(getattr(pin, key)) for key in ("digest", "commit", "patch")}}
+            for pin in manifest.values(PIN).values()
         ],
         libraries=sorted((name if _NAME.fullmatch(name) else "", _digest(digest)) for name, digest in libraries),
     )
 
 
-def _stage(stage: StageResult) -> PublicStage:
+def _stage(stage: StageResult, public: Sequence[Fact[Any]]) -> PublicStage:
     rules = dict.fromkeys(
         (finding.rule, finding.verdict, "yes" if finding.waived else "") for finding in stage.findings
     )
@@ -118,13 +106,13 @@ def _stage(stage: StageResult) -> PublicStage:
         verdict=stage.verdict,
         findings=[Finding(rule, verdict, waived=waived) for rule, verdict, waived in rules],
         counts=dict(Counter("waived" if finding.waived else str(finding.verdict) for finding in stage.findings)),
-        entries=[_entry(entry) for entry in stage.entries.values()],
+        entries=[
+            PublicEntry(
+                entry.verdict, {fact.name: entry.facts[fact.name] for fact in public if entry.facts.get(fact.name)}
+            )
+            for entry in stage.entries.values()
+        ],
     )
-
-
-def _entry(entry: EntryResult) -> PublicEntry:
-    facts = {name: entry.facts[name] for name in _OWN_WORDS if entry.facts.get(name)}
-    return PublicEntry(entry.verdict, facts)
 
 
 def is_consistent(public: Summary) -> bool:

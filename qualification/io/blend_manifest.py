@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.io.text import parse_json, read_text
 
 FORMAT = 1

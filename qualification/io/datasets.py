@@ -9,9 +9,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError, some
 from qualification.io.text import open_regular
-from qualification.io.words import some
 
 _REVISION = re.compile(r"[0-9a-f]{40}")
 _HUB_ID = re.compile(r"[\w.-]+/[\w.-]+")

@@ -6,14 +6,8 @@ from typing import Any
 from qualification.io import rows
 
 QUESTION_KEYS = (
-    "question",
-    "problem",
-    "prompt",
-    "responses_create_params",
-    "messages",
-    "instruction",
-    "input",
-    "query",
+    *("question", "problem", "prompt", "responses_create_params"),
+    *("messages", "instruction", "input", "query"),
 )
 ANSWER_KEYS = ("answer", "expected_answer", "ground_truth", "label", "reward_model.ground_truth")
 

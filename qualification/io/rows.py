@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.io.text import MIB, open_regular, parse_json
 
 MAX_LINE_BYTES = 64 * MIB

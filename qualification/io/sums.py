@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 
 _LINE = re.compile(r"([0-9a-f]{64})  (.+)")
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 
 MIB = 1 << 20
 MAX_TEXT_BYTES = 64 * MIB

@@ -7,7 +7,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.io.text import read_text
 
 

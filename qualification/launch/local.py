@@ -16,7 +16,7 @@ from qualification.core.command import PROBES, Cancelled, Command, Exit
 KEEPER_SECONDS = 30.0
 
 
-class Launcher:
+class LocalLauncher:
     def __init__(self, jobs: int) -> None:
         self.jobs = jobs
         self._free = jobs

@@ -41,8 +41,8 @@ def sbatch(components: Sequence[Component], limit: int, log: Path, script: Path)
     """Every component is written out in full, since only some options carry over from the first."""
     argv = ["sbatch", "--parsable", "--no-requeue", "--export=ALL", "--output=" + str(log).replace("%", "%%")]
     for number, part in enumerate(components):
-        argv += [":"] * bool(number) + [f"--job-name={part.name}", f"--nodes={part.nodes}", f"--time={limit}"]
-        argv += [f"--gres=gpu:{part.gpus_per_node}"] * bool(part.gpus_per_node) + list(part.options)
+        argv += ([":"] if number else []) + [f"--job-name={part.name}", f"--nodes={part.nodes}", f"--time={limit}"]
+        argv += ([f"--gres=gpu:{part.gpus_per_node}"] if part.gpus_per_node else []) + list(part.options)
     return [*argv, str(script)]
 
 
@@ -54,8 +54,8 @@ def srun(
     argv += ["--overlap", "--kill-on-bad-exit=1", "--export=ALL", *more]
     if container:
         argv += [f"--container-image={container}", "--no-container-mount-home"]
-        argv += [f"--container-mounts={','.join(mounts)}"] * bool(mounts)
-        argv += [f"--container-env={','.join(names)}"] * bool(names)
+        argv += [f"--container-mounts={','.join(mounts)}"] if mounts else []
+        argv += [f"--container-env={','.join(names)}"] if names else []
     return argv
 
 

@@ -8,14 +8,10 @@ import threading
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 
-from qualification.core.command import PROBES, Command, Exit
-from qualification.launch.local import Launcher
+from qualification.core.command import PROBES, Command, Exit, NotWarm
+from qualification.launch.local import LocalLauncher
 
 _HARMLESS_FLAGS = ("-u", "-B", "-s", "-E", "-O", "-OO")
-
-
-class NotWarm(Exception):
-    """A warm start would not equal a cold one. The message says why."""
 
 
 def _split(command: Command, python: str) -> tuple[list[str], list[str], str]:
@@ -42,7 +38,7 @@ class _Server:
 class WarmPool:
     """One interpreter for each distinct environment and list of modules, started when it is first needed."""
 
-    def __init__(self, launcher: Launcher, logs: Path) -> None:
+    def __init__(self, launcher: LocalLauncher, logs: Path) -> None:
         self._launcher = launcher
         self._logs = logs
         self._servers: dict[Hashable, _Server] = {}

@@ -1,6 +1,6 @@
 """The reference stack's numerics as any user offers theirs to the `objectives` stage: a function of one batch each."""
 
-from __future__ import annotations
+from collections.abc import Callable
 
 from torch import Tensor
 
@@ -20,28 +20,10 @@ def _accumulated(name: str, batch: Batch) -> Tensor:
     )
 
 
-def ppo(batch: Batch) -> Tensor:
-    return _accumulated("ppo", batch)
-
-
-def grpo(batch: Batch) -> Tensor:
-    return _accumulated("grpo", batch)
-
-
-def dppo(batch: Batch) -> Tensor:
-    return _accumulated("dppo", batch)
-
-
-def flow_dppo(batch: Batch) -> Tensor:
-    return _accumulated("flow_dppo", batch)
-
-
-def dppo_tv(batch: Batch) -> Tensor:
-    return _accumulated("dppo_tv", batch)
-
-
-def dppo_kl(batch: Batch) -> Tensor:
-    return _accumulated("dppo_kl", batch)
+def __getattr__(name: str) -> Callable[[Batch], Tensor]:
+    """Any other loss over logits, which can be split into micro-batches."""
+    getattr(objectives, name)
+    return lambda batch: _accumulated(name, batch)
 
 
 def async_grpo(batch: Batch) -> Tensor:

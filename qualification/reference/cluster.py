@@ -1,7 +1,5 @@
 """The trainer and the rollout engine as two Ray actors in one placement group."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 import sys

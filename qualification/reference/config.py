@@ -11,13 +11,8 @@ TINY = Path(__file__).with_name("tiny.json")
 
 # Options that change the forward pass. Ignoring one would build another model than the config describes.
 UNSUPPORTED = (
-    "attention_bias",
-    "attention_dropout",
-    "mlp_bias",
-    "qk_layernorm",
-    "loop_share_kv",
-    "loop_loss_weights",
-    "skip_loop_final_norm",
+    *("attention_bias", "attention_dropout", "mlp_bias", "qk_layernorm"),
+    *("loop_share_kv", "loop_loss_weights", "skip_loop_final_norm"),
 )
 
 

@@ -1,12 +1,11 @@
 """What the `learning` stage asks of the trainer: one short run on the copy task."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 from typing import Any
 
 from qualification.reference import main
+from qualification.reference.trainable import TRAINABLE
 from qualification.reference.training import objectives
 from qualification.reference.training.objectives import Batch, Loss
 from qualification.reference.training.settings import Settings
@@ -22,7 +21,7 @@ def learn(request: dict[str, Any]) -> list[float]:
         return Loss(request["sign"] * (value[0] if isinstance(value, tuple) else value), {})
 
     objectives.OBJECTIVES[name] = signed
-    sizes: dict[str, Any] = {"prompts": 32, "replay": 8} if name == "grpo" else {"prompts": 96, "replay": 24}
+    sizes: dict[str, Any] = {"prompts": 96, "replay": 24} if TRAINABLE[name].critic else {"prompts": 32, "replay": 8}
     rates: dict[str, Any] = {"lr": 0.005, "critic_lr": 0.003, "critic_optimizer": "adam"}
     task: dict[str, Any] = {"task": "copy", "dataset_size": 192, "response_tokens": 1, "temperature": 1.0}
     main.train(

@@ -1,7 +1,5 @@
 """What the `model` stage asks of the modules. It only measures; the judging is done elsewhere, against the oracle."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import re

@@ -1,7 +1,5 @@
 """Reads and writes safetensors. By hand, because the subject's interpreter is only known to have torch."""
 
-from __future__ import annotations
-
 import ctypes
 import json
 import struct

@@ -13,12 +13,12 @@ from qualification.checkpoints.reader import Checkpoint
 from qualification.checkpoints.summary import describe, summarise
 from qualification.checkpoints.values import Tensor
 from qualification.core.folder import Recorder
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.resume import dye
+from qualification.resume.arm_policy import ArmPolicy
 from qualification.resume.config import Chain
 from qualification.resume.phases import FIRST_SEED, SECOND_SEED, PhaseRunner
 from qualification.resume.records import CONTINUOUS, DYE, DyeRecord, Gaps, arm_name, phase_name
-from qualification.resume.roles import Rules
 
 DYED_GROUPS = ("weights", "critic", "optimizer")
 DYE_FILE = "dye.json"
@@ -73,13 +73,13 @@ def undo_rewind(folder: Path) -> None:
 def run_dyed(
     runner: PhaseRunner, chain: Chain, start: int, stop: int, out: Recorder, variant: str, groups: Collection[str]
 ) -> None:
-    folder, name, rules = runner.folder(arm_name(chain)), phase_name(start, stop, variant), Rules(runner.config)
-    measure = "weights" in rules.tolerances and variant == DYE
+    folder, name, policy = runner.folder(arm_name(chain)), phase_name(start, stop, variant), ArmPolicy(runner.config)
+    measure = "weights" in policy.tolerances and variant == DYE
     with contextlib.suppress(InputError), rewound(folder, start, name) as real:
-        movement = _weight_gaps(runner, rules, (folder, start), (real, stop)) if measure else {}
-        record = msgspec.structs.replace(dye_checkpoint(runner, rules, folder, start, groups), movement=movement)
+        movement = _weight_gaps(runner, policy, (folder, start), (real, stop)) if measure else {}
+        record = msgspec.structs.replace(dye_checkpoint(runner, policy, folder, start, groups), movement=movement)
         if record.digests and runner.run(folder, start, stop, seed_of(chain, start), out / name) and measure:
-            record = msgspec.structs.replace(record, gaps=_weight_gaps(runner, rules, (folder, stop), (real, stop)))
+            record = msgspec.structs.replace(record, gaps=_weight_gaps(runner, policy, (folder, stop), (real, stop)))
         (out / name).record(DYE_FILE, record)
 
 
@@ -88,9 +88,9 @@ def gaps_between(first: Checkpoint, second: Checkpoint, keys: Collection[str] | 
     return gaps.among({key: (first.leaves[key], second.leaves[key]) for key in shared})
 
 
-def _weight_gaps(runner: PhaseRunner, rules: Rules, one: tuple[Path, int], other: tuple[Path, int]) -> Gaps:
+def _weight_gaps(runner: PhaseRunner, policy: ArmPolicy, one: tuple[Path, int], other: tuple[Path, int]) -> Gaps:
     first = runner.read(*one)
-    return gaps_between(first, runner.read(*other), rules.weights({k: describe(v) for k, v in first.leaves.items()}))
+    return gaps_between(first, runner.read(*other), policy.weights({k: describe(v) for k, v in first.leaves.items()}))
 
 
 def saved_at(folder: Path, step: int) -> Path:
@@ -107,11 +107,13 @@ def copy_folder(source: Path, target: Path) -> None:
     shutil.copytree(source, target, symlinks=True, ignore=special)
 
 
-def dye_checkpoint(runner: PhaseRunner, rules: Rules, folder: Path, step: int, groups: Collection[str]) -> DyeRecord:
+def dye_checkpoint(
+    runner: PhaseRunner, policy: ArmPolicy, folder: Path, step: int, groups: Collection[str]
+) -> DyeRecord:
     dye.unpack_archives(runner.read(folder, step).files, folder)
     checkpoint = runner.read(folder, step)
     described = {key: describe(leaf) for key, leaf in checkpoint.leaves.items()}
-    kinds = rules.groups(described)
+    kinds = policy.groups(described)
 
     def wanted(key: str) -> bool:
         """An optimizer's single numbers are counters and settings, which must stay what they are."""

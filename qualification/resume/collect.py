@@ -7,30 +7,18 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from qualification.core import reference
+from qualification.core.command import NotWarm
 from qualification.core.folder import Recorder
 from qualification.core.session import Session
 from qualification.core.subject import Subject
-from qualification.io.errors import InputError
-from qualification.launch.warm import NotWarm
-from qualification.resume import arms, kill_runs, saving
-from qualification.resume.compare import between_snapshots, compare
+from qualification.io.messages import InputError
+from qualification.resume import arms, kill_runs, records, saving
+from qualification.resume.arm_policy import ArmPolicy
+from qualification.resume.compare import between_phases, compare
 from qualification.resume.config import Config
 from qualification.resume.contract import contract_for
 from qualification.resume.phases import FIRST_SEED, Crowded, PhaseRunner
-from qualification.resume.records import (
-    CONTINUOUS,
-    CONTROL,
-    DYE,
-    GAPS_FILE,
-    PROBE,
-    START_FILE,
-    UNSAVED,
-    Arm,
-    Start,
-    arm_name,
-    phase_name,
-)
-from qualification.resume.roles import Rules
+from qualification.resume.records import CONTINUOUS, CONTROL, DYE, UNSAVED, Arm, Start, arm_name, phase_name
 
 MAX_DIAGNOSED_ARMS = 3
 
@@ -56,7 +44,7 @@ def collect(config: Config, session: Session, out: Recorder) -> None:
         reference.stage(session.shared)
     start = Start(warm=bool(session.warm and contract.preload), one_at_a_time=not config.parallel)
     while True:
-        out.record(START_FILE, start)
+        out.record(records.START_FILE, start)
         try:
             return _attempt(PhaseRunner(config, contract, session, start), out)
         except NotWarm as reason:
@@ -88,7 +76,7 @@ def examine(runner: PhaseRunner, out: Recorder, diagnose: bool = True) -> None:
     def load(name: str, chain: tuple[int, ...] = ()) -> Arm:
         return Arm(out.folder, name, chain, config.updates)
 
-    truth, control, rules = load(CONTINUOUS), load(CONTROL), Rules(config)
+    truth, control, policy = load(CONTINUOUS), load(CONTROL), ArmPolicy(config)
     splits = [arm for chain in config.chains if (arm := load(arm_name(chain), chain)).usable]
     if not (truth.usable and control.usable):
         return
@@ -96,11 +84,11 @@ def examine(runner: PhaseRunner, out: Recorder, diagnose: bool = True) -> None:
         if arm.usable:
             _measure(runner, truth, arm, out)
     with contextlib.suppress(InputError):  # The judge reports a trace that cannot be read.
-        if not diagnose or compare(rules, truth, control).decisive:
+        if not diagnose or compare(policy, truth, control).decisive:
             return
-        diverged = [arm for arm in splits if compare(rules, truth, arm).decisive]
+        diverged = [arm for arm in splits if compare(policy, truth, arm).decisive]
         for arm in diverged[:MAX_DIAGNOSED_ARMS]:
-            _diagnose(runner, rules, truth, arm, out)
+            _diagnose(runner, policy, truth, arm, out)
         if len(config.chains) == 1 and diverged and (neighbour := _neighbour(config)):
             arms.run_split(runner, neighbour, out, dyed=False)
             if (arm := load(arm_name(neighbour), neighbour)).usable:
@@ -124,33 +112,33 @@ def _measure(runner: PhaseRunner, truth: Arm, arm: Arm, out: Recorder) -> None:
             with contextlib.suppress(InputError):  # The trainer has deleted an old checkpoint.
                 sides = (runner.read(runner.folder(side.name), step) for side in (truth, arm))
                 found[str(step)] = arms.gaps_between(next(sides), next(sides), keys)
-    (out / arm.name).record(GAPS_FILE, found, indent=None)
+    (out / arm.name).record(records.GAPS_FILE, found, indent=None)
 
 
-def _diagnose(runner: PhaseRunner, rules: Rules, truth: Arm, arm: Arm, out: Recorder) -> None:
-    comparison = compare(rules, truth, arm)
+def _diagnose(runner: PhaseRunner, policy: ArmPolicy, truth: Arm, arm: Arm, out: Recorder) -> None:
+    comparison = compare(policy, truth, arm)
     update = comparison.first[0].update
     phase = next(phase for phase in arm.phases if update <= phase.stop)
     if not phase.start:
         return
     # Dyeing one group alone shows whether that group is read at all.
-    saved = set(rules.groups(arm.snapshots[phase.start].values).values())
+    saved = set(policy.groups(arm.snapshots[phase.start].values).values())
     for group in (group for group in arms.DYED_GROUPS if group in saved):
         arms.run_dyed(runner, arm.chain, phase.start, phase.stop, out / arm.name, f"{DYE}-{group}", [group])
 
     folder = runner.folder(arm.name)
     low = max((step for step in comparison.compared if phase.start < step < update), default=phase.start)
-    while update - low > 1 and not rules.tolerances:
+    while update - low > 1 and not policy.tolerances:
         # The update after the split is the likeliest, so it is tried before any halving.
         step = low + 1 if low == phase.start else (low + update) // 2
-        if not (out.folder / CONTINUOUS).has(name := phase_name(0, step, PROBE)):
+        if not (out.folder / CONTINUOUS).has(name := phase_name(0, step, records.PROBE)):
             runner.run(runner.folder(f"{CONTINUOUS}-to-{step}"), 0, step, FIRST_SEED, out / CONTINUOUS / name)
-        with arms.rewound(folder, phase.start, name := phase_name(phase.start, step, PROBE)):
+        with arms.rewound(folder, phase.start, name := phase_name(phase.start, step, records.PROBE)):
             runner.run(folder, phase.start, step, arms.seed_of(arm.chain, phase.start), out / arm.name / name)
         sides = [
-            Arm(out.folder, side.name, side.chain, runner.config.updates).snapshots.get(step) for side in (truth, arm)
+            Arm(out.folder, side.name, side.chain, runner.config.updates).savers.get(step) for side in (truth, arm)
         ]
         if not sides[0] or not sides[1]:
             return
-        differs = any(d.group != "logs" for d in between_snapshots(rules, step, sides[0], sides[1], {}))
+        differs = any(d.group != "logs" for d in between_phases(policy, step, sides[0], sides[1], {}))
         low, update = (low, step) if differs else (step, update)

@@ -9,27 +9,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from qualification.checkpoints.gaps import Gap
-from qualification.checkpoints.groups import STATE_GROUPS
+from qualification.checkpoints.groups import STATE_GROUPS, Role
+from qualification.resume.arm_policy import UNCOMPARED, ArmPolicy
 from qualification.resume.config import GROUPS
-from qualification.resume.records import Arm, Gaps, Snapshot
-from qualification.resume.roles import UNCOMPARED, Rules, unnamed_state
+from qualification.resume.records import Arm, Gaps, Phase
 from qualification.resume.trace import Publication
 
 ABSENT = "absent"
 _TRACE_GROUPS = {
     "sample": {"tokens": "tokens", "reward": "rewards", "prompt": "cursor", "prompt_id": "cursor", "seed": "rng"}
-    | {
-        "rollout_logprobs": "logprobs",
-        "trainer_logprobs": "logprobs",
-        "version": "publication",
-        "digest": "publication",
-    },
+    | dict.fromkeys(("rollout_logprobs", "trainer_logprobs"), "logprobs")
+    | dict.fromkeys(("version", "digest"), "publication"),
     "draw": {"prompt_id": "cursor", "epoch": "cursor"},
     "update": {"digest": "weights", "mean_reward": "rewards"},
     "publication": {"digest": "publication", "update": "publication"},
 }
-# Each rank has its own of these, so another number of ranks cannot end with the same.
-PER_RANK = ("rng", "cursor", "other")
 _TRACE_TIMINGS = {"time", "timestamp", "seconds"}
 
 
@@ -43,13 +37,11 @@ class Difference:
     gap: Gap | None
     tolerated: bool
     traced: bool = False
+    state: bool = True
+    """It cannot be mere bookkeeping, by its role's basis or by being a floating-point value."""
 
     def __str__(self) -> str:
-        return (
-            f"{self.key}: {self.gap}"
-            if self.gap and str(self.gap)
-            else f"{self.key}: {self.expected} became {self.actual}"
-        )
+        return f"{self.key}: {str(self.gap or '') or f'{self.expected} became {self.actual}'}"
 
 
 @dataclass(frozen=True)
@@ -68,33 +60,26 @@ class Comparison:
         return [d for d in self.differences if d.update == update and not d.tolerated]
 
 
-def between_snapshots(rules: Rules, step: int, truth: Snapshot, other: Snapshot, gaps: Gaps) -> Iterator[Difference]:
-    groups = rules.groups(other.values) | rules.groups(truth.values)
-    for key in {**truth.values, **other.values}:
-        expected, actual, group = truth.values.get(key), other.values.get(key), groups[key]
-        if rules.resharded and group == "other" and unnamed_state(key, expected, actual):
-            group = "weights"
+def between_phases(policy: ArmPolicy, step: int, truth: Phase, other: Phase, gaps: Gaps) -> Iterator[Difference]:
+    for key, (group, basis) in policy.between_phases(truth, other, step).items():
+        expected, actual = (side.snapshots[step].values.get(key) for side in (truth, other))
         if group not in UNCOMPARED and not (expected and actual and expected.digest == actual.digest):
             floating = bool(expected and actual and expected.floating and actual.floating)
-            tolerated = floating and rules.tolerates(group, gaps.get(key))
-            yield Difference(step, group, key, str(expected or ABSENT), str(actual or ABSENT), gaps.get(key), tolerated)
+            texts, gap = (str(expected or ABSENT), str(actual or ABSENT)), gaps.get(key)
+            alike = bool(expected and actual and expected.shape == actual.shape)
+            state = group in STATE_GROUPS if basis in ("plan", "layout") else bool(basis) or (floating and alike)
+            yield Difference(step, group, key, *texts, gap, floating and policy.tolerates(group, gap), state=state)
 
 
-def compare(rules: Rules, truth: Arm, arm: Arm) -> Comparison:
+def compare(policy: ArmPolicy, truth: Arm, arm: Arm) -> Comparison:
     final = truth.phases[-1].stop
     differences: list[Difference] = []
     compared: dict[int, Counter[str]] = {}
     for step in sorted(truth.snapshots.keys() & arm.snapshots.keys()):
-        differences += between_snapshots(
-            rules, step, truth.snapshots[step], arm.snapshots[step], arm.gaps.get(step, {})
-        )
-        compared[step] = Counter(g for g in rules.groups(truth.snapshots[step].values).values() if g not in UNCOMPARED)
-    if rules.resharded and arm.chain:
-        differences = [difference for difference in differences if difference.group not in PER_RANK]
-        compared = {
-            step: Counter({g: n for g, n in own.items() if g not in PER_RANK}) for step, own in compared.items()
-        }
-    expected, actual = _traced(rules, truth), _traced(rules, arm)
+        phases = truth.savers[step], arm.savers[step]
+        differences += between_phases(policy, step, *phases, arm.gaps.get(step, {}))
+        compared[step] = Counter(g for g, _ in policy.between_phases(*phases, step).values() if g not in UNCOMPARED)
+    expected, actual = traced(policy, truth), traced(policy, arm)
     for key, (update, group, value) in {**expected, **actual}.items():
         compared.setdefault(update, Counter())[group] += 1
         one, other = (
@@ -102,26 +87,26 @@ def compare(rules: Rules, truth: Arm, arm: Arm) -> Comparison:
         )
         if one != other:
             gap = _gap(expected[key][2], value) if key in expected and key in actual else None
-            tolerated = rules.tolerates(group, gap)
+            tolerated = policy.tolerates(group, gap)
             differences.append(Difference(update, group, key, _short(one), _short(other), gap, tolerated, True))
 
     def decides(difference: Difference) -> bool:
         """A checkpoint on the way may say that its run is about to stop; only its training state has to agree."""
         if difference.tolerated or difference.group == "logs":
             return False
-        if difference.traced or difference.update == final:
+        if difference.traced or difference.update > max(arm.chain, default=0):
             return True
-        return difference.group in STATE_GROUPS and difference.update > min(arm.chain, default=0)
+        return difference.state and difference.update > min(arm.chain, default=0)
 
     def known(difference: Difference) -> bool:
         """Digests alone cannot show whether a tolerance holds. The last checkpoint gets no such benefit of the doubt."""
-        return difference.traced or difference.update in (final, *arm.gaps) or difference.group not in rules.tolerances
+        return difference.traced or difference.update in (final, *arm.gaps) or difference.group not in policy.tolerances
 
     differences = list(filter(known, differences))
     return Comparison(differences, compared, list(filter(decides, differences)))
 
 
-def _traced(rules: Rules, arm: Arm) -> dict[str, tuple[int, str, Any]]:
+def traced(policy: ArmPolicy, arm: Arm) -> dict[str, tuple[int, str, Any]]:
     """By key, the update, group and value of everything in the arm's trace."""
     values: dict[str, tuple[int, str, Any]] = {}
     for phase in arm.phases:
@@ -144,8 +129,8 @@ def _traced(rules: Rules, arm: Arm) -> dict[str, tuple[int, str, Any]]:
             update = phase.stop if event.update is None else event.update
             for name, value in event.fields.items():
                 key = f"{place}/{name}"
-                group = rules.group(key, _TRACE_GROUPS.get(event.kind, {}).get(name, "other"))
-                inexact = name == "digest" and "weights" in rules.tolerances  # No digest is nearly equal to another.
+                group = (policy.planned(key) or Role(_TRACE_GROUPS.get(event.kind, {}).get(name, "other"))).group
+                inexact = name == "digest" and "weights" in policy.tolerances  # No digest is nearly equal to another.
                 repeated = key in values and values[key][2] == value
                 if not (group in UNCOMPARED or name in _TRACE_TIMINGS or inexact or repeated):
                     values[key] = (max(update, phase.start + 1) if phase.start else update, group, value)

@@ -1,29 +1,21 @@
 """A `[[resume]]` entry."""
 
 import itertools
-import math
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal
 
 import msgspec
 
+from qualification.checkpoints.policy import Tolerance
 from qualification.core.stage import Entry, Module, Text
 from qualification.io import placeholders, tables
+from qualification.reference.trainable import SYNCHRONOUS, TRAINABLE, Objective
 
-Synchronous = Literal["ppo", "grpo", "dppo", "flow-dppo"]
-Objective = Literal[Synchronous, "async-grpo"]
 Ranks = Annotated[int, msgspec.Meta(ge=1, le=100_000)]
 GROUPS = (
-    "weights",
-    "critic",
-    "optimizer",
-    "scheduler",
-    "rng",
-    "cursor",
-    "tokens",
-    "rewards",
-    "logprobs",
-    "publication",
+    *("weights", "critic", "optimizer", "scheduler", "rng"),
+    *("cursor", "tokens", "rewards", "logprobs", "publication"),
 )
+NAMES = {"rng": "RNG", "cursor": "data cursor", "logprobs": "log-probabilities"}
 _ALIASES = {"data cursor": "cursor", "data": "cursor", "actor": "weights", "publications": "publication"}
 MAX_SPLITS = 64
 MAX_REFERENCE_RANKS = 4
@@ -37,20 +29,6 @@ def group_named(word: str, *extra: str) -> str:
     if (group := _ALIASES.get(word, word)) not in (*GROUPS, *extra):
         raise ValueError(f"`{word}` is not a state group; {tables.suggestion(word, [*GROUPS, *extra])}")
     return group
-
-
-class Tolerance(msgspec.Struct, frozen=True):
-    abs: float = 0.0
-    rel: float = 0.0
-
-    def __post_init__(self) -> None:
-        if not (0 <= self.abs < math.inf and 0 <= self.rel < 1):
-            raise ValueError("a tolerance needs a finite `abs` of at least 0, and a `rel` from 0 to below 1")
-
-    def __str__(self) -> str:
-        return " or ".join(
-            f"{name} {size:g}" for name, size in (("absolute", self.abs), ("relative", self.rel)) if size
-        )
 
 
 class Config(Entry, frozen=True, kw_only=True):
@@ -105,8 +83,8 @@ class Config(Entry, frozen=True, kw_only=True):
             raise ValueError(
                 f"`reference` runs on at most {MAX_REFERENCE_RANKS} ranks, and resumes on a multiple or a divisor"
             )
-        if counts[1] > 1 and self.reference == "async-grpo":
-            raise ValueError("async-grpo runs on one rank")
+        if counts[1] > 1 and self.asynchronous:
+            raise ValueError(f"{self.reference} runs on one rank")
 
     def _check_commands(self) -> None:
         if missing := [key for key in ("train", "resume", "checkpoint") if not getattr(self, key)]:
@@ -134,12 +112,16 @@ class Config(Entry, frozen=True, kw_only=True):
         return self.reference or ""
 
     @property
+    def asynchronous(self) -> bool:
+        return bool(self.reference and TRAINABLE[self.reference].asynchronous)
+
+    @property
     def resharded(self) -> bool:
         return self.resume_ranks not in (None, self.ranks)
 
     @property
     def allowed_lag(self) -> int:
-        return int(self.reference == "async-grpo") if self.max_policy_lag is None else self.max_policy_lag
+        return int(self.asynchronous) if self.max_policy_lag is None else self.max_policy_lag
 
     @property
     def checkpoints(self) -> tuple[str, ...]:
@@ -156,7 +138,9 @@ class Config(Entry, frozen=True, kw_only=True):
     @property
     def required(self) -> tuple[str, ...]:
         """The reference trainer is held to everything that it is known to have."""
-        known = [group for group in GROUPS if self.reference and (group != "critic" or "grpo" not in self.reference)]
+        known = [
+            group for group in GROUPS if self.reference and (group != "critic" or TRAINABLE[self.reference].critic)
+        ]
         return tuple(dict.fromkeys([*map(group_named, self.require), *known]))
 
     @property
@@ -169,4 +153,4 @@ class Config(Entry, frozen=True, kw_only=True):
         return {group_named(word, "other", "logs"): patterns for word, patterns in self.groups.items()}
 
 
-DEFAULTS = tuple(Config(reference=objective) for objective in get_args(Synchronous))
+DEFAULTS = tuple(Config(reference=objective) for objective in SYNCHRONOUS)

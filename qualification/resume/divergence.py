@@ -1,16 +1,19 @@
 """Words a difference between two arms: where it starts, how large it is, why, and how to see it again."""
 
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 
-from qualification.core.findings import Finding, fail, incomplete
-from qualification.io.words import count, some
-from qualification.resume import causes
-from qualification.resume.causes import NAMES, Divergence
+from qualification.core import diagnosis
+from qualification.core.diagnosis import Basis
+from qualification.core.findings import Finding
+from qualification.io.messages import count, some
+from qualification.resume import rules
+from qualification.resume.arm_policy import ArmPolicy
+from qualification.resume.causes import DIAGNOSES, Divergence
 from qualification.resume.compare import Comparison, Difference
-from qualification.resume.config import GROUPS, Chain
+from qualification.resume.config import GROUPS, NAMES, Chain
 from qualification.resume.records import Arm
-from qualification.resume.roles import Rules
 
 
 def after(chain: Chain) -> str:
@@ -51,12 +54,11 @@ def repeat(*arms: Arm) -> tuple[str, ...]:
 
 def not_repeatable(truth: Arm, control: Arm, comparison: Comparison) -> Finding:
     first = comparison.first
-    hint = "Seed every generator, avoid iterating over sets, and use deterministic kernels; or state a `tolerance`."
+    hint = ""
     if all(difference.group == "other" for difference in comparison.decisive):
         keys = ", ".join(f'"{key}"' for key in list(dict.fromkeys(d.key for d in comparison.decisive))[:8])
-        hint = f"All training state is equal. If these are timings or ids, set ignore = [{keys}]."
-    return incomplete(
-        "resume.not-repeatable",
+        hint = f"If these are timings or ids, set ignore = [{keys}]."
+    return rules.NOT_REPEATABLE(
         _telling(first, "weights").key,
         f"the trainer is not repeatable: two unbroken runs differ at update {first[0].update}, so resume is not blamed",
         expected="the control arm equal to the continuous arm",
@@ -66,35 +68,37 @@ def not_repeatable(truth: Arm, control: Arm, comparison: Comparison) -> Finding:
     )
 
 
-def diverged(rules: Rules, truth: Arm, arm: Arm, comparison: Comparison, others: Mapping[Chain, bool]) -> Finding:
+def _ends_epoch(arm: Arm, step: int) -> bool:
+    """For the wording alone: a saved `epoch` has just reached a whole number that it did not have before."""
+    now, before = (arm.snapshots[at].values if at in arm.snapshots else {} for at in (step, step - 1))
+    epochs = {key: own.number for key, own in now.items() if re.search(r"(?:^|/)epoch(?:_id)?$", key)}
+    return any(n and n.is_integer() and key in before and before[key].number != n for key, n in epochs.items())
+
+
+def diverged(
+    policy: ArmPolicy, truth: Arm, arm: Arm, comparison: Comparison, others: Mapping[Chain, bool], seen: Sequence[str]
+) -> Finding:
     """`others` says of every other split that ran whether it was exact."""
     first = comparison.first
     update = first[0].update
     phase = next((phase for phase in arm.phases if update <= phase.stop), arm.phases[-1])
-    divergence = Divergence(rules, arm, phase, first, len(others) > 1 and not any(others.values()))
-    found = causes.explain(divergence)
-    reasons = "; ".join(cause.text for cause in found)
-
-    exact = [chain for chain, equal in others.items() if equal]
-    context = ""
-    if phase.start and exact:
-        alone = (phase.start,) in exact or arm.phases.index(phase) > 1
-        condition = "on a second resume" if alone else "at some splits"
-        condition = "when the split ends an epoch" if divergence.ends_epoch and not alone else condition
-        context = f" It happens only {condition}: a split {after(exact[0])} is exact."
-    elif phase.start and divergence.ends_epoch:
-        context = " This split ends an epoch."
-
+    causes = diagnosis.diagnose(DIAGNOSES, Divergence(policy, truth, arm, phase, first))
+    context = " This split ends an epoch." if _ends_epoch(truth, phase.start) else ""
+    if phase.start and (exact := [chain for chain, equal in others.items() if equal]):
+        condition = "when the split ends an epoch" if context else "at some splits"
+        if (phase.start,) in exact or arm.phases.index(phase) > 1:
+            condition = "on a second resume"
+        context = f" Of the splits tried, it happens only {condition}: a split {after(exact[0])} is exact."
     known = max((step for step in comparison.compared if phase.start < step < update), default=phase.start)
     when = f"update {update}" if update - known <= 1 else f"one of updates {known + 1} to {update}"
-    equal = [NAMES.get(g, g) for g in GROUPS if g in comparison.compared[update] and all(d.group != g for d in first)]
-    key = _telling(first, found[0].group)
-    return fail(
-        "resume.diverged",
+    equal = [NAMES.get(g, g) for g in seen if g in comparison.compared[update] and all(d.group != g for d in first)]
+    blamed = next((cause.about for cause in causes if cause.basis is not Basis.KNOWN_ISSUE), "")
+    key = _telling(first, blamed if any(d.group == blamed for d in first) else "weights")
+    return rules.DIVERGED(
         key.key,
-        f"split {after(arm.chain)}: {when} is the first to differ. Likely cause: {reasons}.{context}",
+        f"split {after(arm.chain)}: {when} is the first to differ. {diagnosis.wording(causes)}{context}",
         expected=key.expected,
         actual="\n".join([key.actual, by_group(first), *([f"still equal: {', '.join(equal)}"] if equal else [])]),
-        hint=" ".join(cause.advice for cause in found),
+        hint=" ".join(cause.advice for cause in causes).strip(),
         repeat=repeat(truth, arm),
     )

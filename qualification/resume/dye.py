@@ -4,6 +4,7 @@ One mantissa bit is flipped, about a hundredth of the value: small enough to tra
 bfloat16. Nothing outside the given folder is ever written, wherever a link may point.
 """
 
+import functools
 import hashlib
 import math
 import re
@@ -146,12 +147,13 @@ class Dye:
                 path.write_bytes(data)
 
 
+def _crc(span: Span) -> int:
+    return functools.reduce(lambda crc, block: zlib.crc32(block.array().data, crc), span.blocks(), 0)
+
+
 def _checksum(name: str, algorithm: str) -> bytes:
     if algorithm in _CRC_SPELLINGS:
-        crc = 0
-        for block in Span(name, 0, Path(name).stat().st_size).blocks():
-            crc = zlib.crc32(block.array().data, crc)
-        return _CRC_SPELLINGS[algorithm] % crc
+        return _CRC_SPELLINGS[algorithm] % _crc(Span(name, 0, Path(name).stat().st_size))
     with open(name, "rb") as file:
         return hashlib.file_digest(file, algorithm).hexdigest().encode()
 
@@ -189,9 +191,8 @@ def _repair_crcs(archive: Span) -> None:
         zipped = zipfile.ZipFile(file)
     entry = zipped.start_dir
     for member in zipped.infolist():
-        start, crc = zips.data_offset(archive, member), 0
-        for block in archive.part(start, member.compress_size).blocks():
-            crc = zlib.crc32(block.array().data, crc)
+        start = zips.data_offset(archive, member)
+        crc = _crc(archive.part(start, member.compress_size))
         own = member.header_offset + 14
         if member.flag_bits & 8:
             own = start + member.compress_size

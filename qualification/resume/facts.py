@@ -1,17 +1,35 @@
-"""What reports draw from a resume check: a grid of state group against update, and both arms' curves."""
+"""The facts of a resume check, and the section that reports draw from them."""
 
 import math
-import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
 
+import msgspec
+
+from qualification.core.facts import OBJECTIVE, UPDATES, Entries, Fact
+from qualification.core.findings import Facts
+from qualification.core.sections import Section
+from qualification.frameworks import FRAMEWORKS
 from qualification.resume import rollouts
 from qualification.resume.compare import Comparison
 from qualification.resume.config import GROUPS
 from qualification.resume.records import Arm
 from qualification.resume.trace import Update
 
-_LOGGED = re.compile(r"(.*log_history/\d+/)(loss|reward|grad_norm)$")
+Curves = dict[str, dict[str, float]]
+"""By metric and update."""
+
+
+class SplitFacts(msgspec.Struct, frozen=True):
+    after: list[int]
+    exact: bool
+    grid: dict[str, dict[str, str]]
+    curves: Curves
+
+
+START, BACKEND = Fact("start", str), Fact("backend", str)
+SEEN, NAMED, NOT_SEEN, LAYOUTS = (Fact(name, list[str]) for name in ("seen", "named", "not_seen", "layouts"))
+BRANCHES, CURVES, SPLITS = Fact("branches", dict[str, int]), Fact("curves", Curves), Fact("splits", list[SplitFacts])
+PUBLIC = (OBJECTIVE, BACKEND, START, UPDATES, SEEN, NOT_SEEN)
 
 
 def grid(comparison: Comparison) -> dict[str, dict[str, str]]:
@@ -26,27 +44,34 @@ def grid(comparison: Comparison) -> dict[str, dict[str, str]]:
     return cells
 
 
-def curves(arm: Arm) -> dict[str, dict[str, float]]:
-    """By metric and update, from the trace or else from a log that the checkpoint holds."""
+def curves(arm: Arm) -> Curves:
+    """From the trace or else from a log that the checkpoint holds."""
     points = [
         (name, update.update, value)
         for update in rollouts.events(arm, Update)
         for name, value in (("loss", update.loss), ("reward", update.mean_reward), ("grad_norm", update.grad_norm))
     ]
     values = arm.snapshots[arm.phases[-1].stop].values
-    for key, summary in values.items() if not points else ():
-        if (match := _LOGGED.match(key)) and (step := values.get(match[1] + "step")) and step.number:
-            points.append((match[2], int(step.number), summary.number))
-    found: dict[str, dict[str, float]] = {}
+    points = points or [point for framework in FRAMEWORKS for point in framework.logged(values)]
+    found: Curves = {}
     for name, update, value in points:
         if value is not None and math.isfinite(value):
             found.setdefault(name, {})[str(update)] = value
     return found
 
 
-def of_splits(truth: Arm, comparisons: Mapping[Arm, Comparison]) -> dict[str, Any]:
-    splits = [
-        {"after": list(arm.chain), "exact": not result.decisive, "grid": grid(result), "curves": curves(arm)}
-        for arm, result in comparisons.items()
-    ]
-    return {"curves": curves(truth), "splits": splits}
+def of_splits(truth: Arm, comparisons: Mapping[Arm, Comparison]) -> Facts:
+    splits = [SplitFacts(list(arm.chain), not c.decisive, grid(c), curves(arm)) for arm, c in comparisons.items()]
+    return CURVES(curves(truth)) | SPLITS(splits)
+
+
+def sections(entries: Entries) -> Iterator[Section]:
+    for name, entry in entries.items():
+        for split in (split for split in SPLITS.of(entry.facts) or () if not split.exact):
+            charts = {
+                metric.replace("_", " "): [("continuous", points), ("split", split.curves.get(metric, {}))]
+                for metric, points in (CURVES.of(entry.facts) or {}).items()
+            }
+            legend = {"continuous": "● continuous", "split": "○ resumed"} if charts else {}
+            title = f"Where {name} diverges, split after {' and '.join(map(str, split.after))}"
+            yield Section(title, "A bar marks each resume.", legend, split.grid, split.after, charts)

@@ -6,54 +6,59 @@ finite and moved after each split; and each dye left a mark. Without a repeatabl
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import msgspec
 
 from qualification.checkpoints import layouts
+from qualification.checkpoints.policy import IGNORED
 from qualification.core import exits, reference
-from qualification.core.findings import Finding, Outcome, Verdict, fail, incomplete, note, warn
+from qualification.core import rules as common
+from qualification.core.facts import NOT_SHOWN, OBJECTIVE, UPDATES
+from qualification.core.findings import FAIL, INCOMPLETE, Facts, Finding, Outcome, Verdict
 from qualification.core.folder import Folder
 from qualification.core.session import LOG_FILE
 from qualification.io import globs
-from qualification.io.errors import InputError
-from qualification.io.words import count, some
-from qualification.resume import divergence, facts, kill_judge, prompts, rollouts, saving, sensitivity
-from qualification.resume.causes import NAMES
-from qualification.resume.compare import Comparison, Difference, compare
-from qualification.resume.config import GROUPS, Config
-from qualification.resume.records import (
-    CONTINUOUS,
-    CONTROL,
-    PHASE_FILE,
-    START_FILE,
-    UNSAVED,
-    Arm,
-    Phase,
-    Start,
-    arm_name,
+from qualification.io.messages import InputError, count, some
+from qualification.resume import (
+    coverage,
+    divergence,
+    facts,
+    finite,
+    kill_judge,
+    prompts,
+    records,
+    rollouts,
+    rules,
+    saving,
+    sensitivity,
 )
-from qualification.resume.roles import IGNORED, LAUNCH, Rules
+from qualification.resume.arm_policy import LAUNCH, ArmPolicy
+from qualification.resume.compare import Comparison, Difference, compare
+from qualification.resume.config import GROUPS, NAMES, Config
+from qualification.resume.records import CONTINUOUS, CONTROL, UNSAVED, Arm, Phase, Start, arm_name
 
 _SHIM = re.compile(r"^qualify: (the CPU shim for Megatron .*)$", re.MULTILINE)
 
 
 def judge(config: Config, folder: Folder) -> Outcome:
-    rules, start = Rules(config), folder.read(START_FILE, Start)
+    policy, start = ArmPolicy(config), folder.read(records.START_FILE, Start)
     truth, control = (Arm(folder, name, (), config.updates) for name in (CONTINUOUS, CONTROL))
     splits = [Arm(folder, arm_name(chain), chain, config.updates) for chain in config.chains]
-    known: dict[str, Any] = {"objective": config.reference or "", "start": "warm" if start.warm else "cold"}
-    known |= {"updates": config.updates, "backend": config.backend if config.reference else ""}
+    known = OBJECTIVE(config.reference or "") | facts.START("warm" if start.warm else "cold") | UPDATES(config.updates)
+    known |= facts.BACKEND(config.backend if config.reference else "")
     if not truth.usable:
         return Outcome(_once(_unusable(config, truth, False)), facts=known)
     findings = [finding for arm in (control, *splits) if not arm.usable for finding in _unusable(config, arm, True)]
     arms = [arm for arm in (truth, control, *splits) if arm.usable]
     try:
-        comparisons = {arm: compare(rules, truth, arm) for arm in arms[1:]}
+        comparisons = {arm: compare(policy, truth, arm) for arm in arms[1:]}
     except InputError as error:
-        return Outcome([*findings, incomplete("resume.bad-trace", folder.name, str(error))], facts=known)
+        return Outcome([*findings, rules.BAD_TRACE(folder.name, str(error))], facts=known)
 
-    findings += _once(finding for arm in arms for finding in sensitivity.finite(rules, arm))
+    # An arm that saved only once borrows the others' checkpoints, to show what changes.
+    by_step = {step: snapshot for arm in reversed(arms) for step, snapshot in arm.snapshots.items()}
+    findings += _once(f for arm in arms for f in finite.check(policy, arm.name, by_step | arm.snapshots))
+    seen, named = coverage.groups(policy, truth, by_step)
     if config.trace or config.reference:
         findings += _once(finding for arm in arms for finding in rollouts.check(config, arm))
         findings += _once(finding for arm in arms for finding in prompts.check(config, arm))
@@ -62,43 +67,38 @@ def judge(config: Config, folder: Folder) -> Outcome:
     if noise and noise.decisive:
         findings.append(divergence.not_repeatable(truth, control, noise))
     elif noise:
-        findings += _splits(config, rules, folder, truth, comparisons)
-        findings += _allowances(config, rules, truth, noise, comparisons)
-        findings += _scenarios(config, rules, folder, truth, scenarios)
+        findings += _splits(config, policy, folder, truth, comparisons, seen)
+        findings += _allowances(config, policy, truth, noise, comparisons)
+        findings += _scenarios(config, policy, folder, truth, scenarios)
 
-    compared = noise.compared if noise else {}
-    seen = [group for group in GROUPS if any(group in groups for groups in compared.values())]
-    unseen = [group for group in GROUPS if group not in seen]
     if noise:
-        findings += _sight(config, rules, truth, seen)
+        findings += _sight(config, policy, truth, seen, named)
     findings += _circumstances(start, truth, known)
-    known |= {
-        "seen": seen,
-        "not_seen": unseen,
-        "branches": rollouts.branches(truth),
-        **facts.of_splits(truth, comparisons),
-    }
-    known["layouts"] = [layout.name for layout in layouts.recognise(truth.snapshots[config.updates].values)]
+    known |= facts.SEEN(seen) | facts.NAMED(named) | facts.NOT_SEEN([g for g in GROUPS if g not in (*seen, *named)])
+    known |= facts.BRANCHES(rollouts.branches(truth)) | facts.of_splits(truth, comparisons)
+    known |= facts.LAYOUTS([own.name for own in policy.layouts if own.is_in(truth.snapshots[config.updates].values)])
     if not noise or len(comparisons) < len(splits) or not all(scenarios):
         return Outcome(findings, facts=known)
     return Outcome(findings, _coverage(config, truth, comparisons, known, scenarios), known)
 
 
-def _scenarios(config: Config, rules: Rules, folder: Folder, truth: Arm, covered: list[str]) -> Iterator[Finding]:
+def _scenarios(config: Config, policy: ArmPolicy, folder: Folder, truth: Arm, covered: list[str]) -> Iterator[Finding]:
     """Each adds what it covered, or an empty text if it could not run."""
     if "save" in config.scenarios:
         unsaved = Arm(folder, UNSAVED, (), config.updates)
-        yield from saving.check(rules, truth, unsaved) if unsaved.usable else _unusable(config, unsaved, True)
-        covered.append("saved against never saved" * unsaved.usable)
+        yield from saving.check(policy, truth, unsaved) if unsaved.usable else _unusable(config, unsaved, True)
+        covered.append("saved against never saved" if unsaved.usable else "")
     if "kill" in config.scenarios:
-        findings, coverage = kill_judge.check(rules, folder, truth)
+        findings, killed = kill_judge.check(policy, folder, truth)
         yield from _once(iter(findings))
-        covered.append(coverage)
+        covered.append(killed)
     if config.resharded:
-        message = "on another number of ranks, saved RNG, cursors and keys of no group are not compared"
-        yield note("resume.resharded", "", message)
+        message = "on another number of ranks, state that each rank has its own of is not compared"
+        yield rules.RESHARDED("", message)
     if config.ranks > 1 or config.resharded:
-        covered.append(count(config.ranks, "rank") + f", resumed on {config.resume_ranks}" * config.resharded)
+        covered.append(
+            count(config.ranks, "rank") + (f", resumed on {config.resume_ranks}" if config.resharded else "")
+        )
 
 
 def _once(findings: Iterator[Finding]) -> list[Finding]:
@@ -112,23 +112,22 @@ def _once(findings: Iterator[Finding]) -> list[Finding]:
 def _unusable(config: Config, arm: Arm, truth_saved: bool) -> Iterator[Finding]:
     for phase in arm.phases:
         what = f"the {'resumed run' if phase.start else 'run'} to update {phase.stop} in the {arm.name} arm"
-        if not phase.folder.has(PHASE_FILE):
-            yield incomplete("resume.not-run", phase.folder.name, f"{what} has no record")
+        if not phase.folder.has(records.PHASE_FILE):
+            yield common.NOT_RUN.of("resume")(phase.folder.name, f"{what} has no record")
             return
         if crash := exits.problem(phase.folder, "resume", what):
             yield _crash(config, phase, crash)
             return
         if phase.record.missing:
-            verdict = fail if truth_saved and phase.stop == config.updates else incomplete
-            hint = "Check `checkpoint`, and that the trainer saves when it reaches {stop}. {step0} counts from zero."
+            verdict = FAIL if truth_saved and phase.stop == config.updates else INCOMPLETE
             message = f"{what} exited 0 without saving its checkpoint"
-            yield verdict("resume.no-checkpoint", phase.folder.name, message, expected=phase.record.missing, hint=hint)
+            yield rules.NO_CHECKPOINT(phase.folder.name, message, verdict, expected=phase.record.missing)
         elif phase.record.unreadable:
             message = f"the checkpoint of {what} cannot be read"
-            yield incomplete("resume.unreadable", phase.folder.name, message, actual=phase.record.unreadable)
+            yield rules.UNREADABLE(phase.folder.name, message, actual=phase.record.unreadable)
         elif phase.record.overran:
             message = f"{what} went on to save update {phase.record.overran}, so the resume had less to do, or nothing"
-            yield incomplete("resume.ignored-stop", phase.folder.name, message, hint="The trainer must exit at {stop}.")
+            yield rules.IGNORED_STOP(phase.folder.name, message)
 
 
 def _crash(config: Config, phase: Phase, crash: Finding) -> Finding:
@@ -142,74 +141,72 @@ def _crash(config: Config, phase: Phase, crash: Finding) -> Finding:
 
 
 def _splits(
-    config: Config, rules: Rules, folder: Folder, truth: Arm, comparisons: Mapping[Arm, Comparison]
+    config: Config,
+    policy: ArmPolicy,
+    folder: Folder,
+    truth: Arm,
+    comparisons: Mapping[Arm, Comparison],
+    seen: list[str],
 ) -> Iterator[Finding]:
     exact = {arm.chain: not comparison.decisive for arm, comparison in comparisons.items()}
     for name in folder.children():
         chain = tuple(map(int, name.split("-")[1:])) if re.fullmatch(r"split(-\d+)+", name) else ()
         if chain and chain not in config.chains and (probe := Arm(folder, name, chain, config.updates)).usable:
-            exact[chain] = not compare(rules, truth, probe).decisive
-    has_weights = bool(rules.weights(truth.snapshots[config.updates].values))
+            exact[chain] = not compare(policy, truth, probe).decisive
+    has_weights = bool(policy.weights(truth.snapshots[config.updates].values))
     for arm, comparison in comparisons.items():
         if comparison.decisive:
-            yield divergence.diverged(rules, truth, arm, comparison, exact)
+            yield divergence.diverged(policy, truth, arm, comparison, exact, seen)
         elif logs := [d for d in comparison.differences if d.group == "logs" and d.update == config.updates]:
             message = f"split {divergence.after(arm.chain)}: all training state is equal, but logged values differ"
-            yield warn("resume.log-differs", logs[0].key, message, expected=logs[0].expected, actual=some(logs, 3))
+            yield rules.LOG_DIFFERS(logs[0].key, message, expected=logs[0].expected, actual=some(logs, 3))
         # Also after a divergence, so that waiving it cannot leave a pass that shows nothing.
         for phase in arm.phases[1:] if has_weights else ():
-            yield from (idle := list(sensitivity.learning(rules, arm, phase)))
-            yield from sensitivity.dye(config, rules, phase, learnt=not idle)
+            yield from (idle := list(sensitivity.learning(policy, arm, phase)))
+            yield from sensitivity.dye(config, policy, phase, learnt=not idle)
 
 
-def _sight(config: Config, rules: Rules, truth: Arm, seen: list[str]) -> Iterator[Finding]:
+def _sight(config: Config, policy: ArmPolicy, truth: Arm, seen: list[str], named: list[str]) -> Iterator[Finding]:
     final = truth.snapshots[config.updates]
-    if not rules.weights(final.values):
-        hint = 'Point `checkpoint` at them, or say which keys they are: groups = { weights = ["GLOB"] }.'
-        yield incomplete(
-            "resume.no-weights", "", "no weights were found in the checkpoint", actual=some(final.values), hint=hint
-        )
+    if not policy.weights(final.values):
+        yield rules.NO_WEIGHTS("", "no weights were found in the checkpoint", actual=some(final.values))
     for group in config.required:
-        if group not in seen:
-            hint = "If it is saved under a name that was not recognised, assign it with `groups`."
-            yield incomplete(
-                "resume.group-unseen",
-                group,
-                f"the plan requires {NAMES.get(group, group)}, which was not seen",
-                hint=hint,
-            )
+        if group in named:
+            keys = [key for key, own in policy.groups(final.values).items() if own == group]
+            message = f"{NAMES.get(group, group)} is required, and rests on the names of: {some(keys, 3)}"
+            yield rules.NAMED_ONLY(group, message)
+        elif group not in seen:
+            yield rules.GROUP_UNSEEN(group, f"the plan requires {NAMES.get(group, group)}, which was not seen")
     if final.opaque:
-        yield note(
-            "resume.compared-as-bytes",
-            final.opaque[0],
-            f"of unknown format, compared by their bytes: {some(final.opaque)}",
-        )
+        message = f"of unknown format, compared by their bytes: {some(final.opaque)}"
+        yield rules.COMPARED_AS_BYTES(final.opaque[0], message)
     if idle := [name for name, taken in rollouts.branches(truth).items() if not taken]:
-        yield warn("resume.branch-unreached", "trace", f"never acted in this run, so not exercised: {', '.join(idle)}")
+        yield rules.BRANCH_UNREACHED("trace", f"never acted in this run, so not exercised: {', '.join(idle)}")
 
 
 def _allowances(
-    config: Config, rules: Rules, truth: Arm, noise: Comparison, comparisons: Mapping[Arm, Comparison]
+    config: Config, policy: ArmPolicy, truth: Arm, noise: Comparison, comparisons: Mapping[Arm, Comparison]
 ) -> Iterator[Finding]:
     """Everything that made the comparison less than exact."""
-    groups = rules.groups(truth.snapshots[config.updates].values)
+    last = next(iter(comparisons), truth).phases[-1]
+    groups = {key: role.group for key, role in policy.between_phases(truth.phases[0], last, config.updates).items()}
     for pattern in config.ignore:
         keys = [key for key in groups if groups[key] == IGNORED and globs.covers(key, pattern)]
         if keys or pattern.startswith("trace/"):
-            yield note("resume.ignored", pattern, f"ignored, as the plan says: {some(keys) or pattern}")
+            yield rules.IGNORED(pattern, f"ignored, as the plan says: {some(keys) or pattern}")
         else:
-            yield warn("resume.unused-ignore", pattern, "this `ignore` matches no key of the checkpoint")
+            yield rules.UNUSED_IGNORE(pattern, "this `ignore` matches no key of the checkpoint")
     for group, patterns in config.assigned.items():
-        yield note("resume.assigned", group, f"taken as {group}, as the plan says: {', '.join(patterns)}")
+        yield rules.ASSIGNED(group, f"taken as {group}, as the plan says: {', '.join(patterns)}")
     for kind, reason in ((layouts.STAMP, "timings, paths and stamps"), (LAUNCH, "the commands' own flags")):
         if keys := [key for key in groups if groups[key] == kind]:
-            yield note("resume.not-state", keys[0], f"not compared, being {reason}: {some(keys, 3)}")
+            yield rules.NOT_STATE(keys[0], f"not compared, being {reason}: {some(keys, 3)}")
     resumed = [difference for comparison in comparisons.values() for difference in comparison.differences]
-    for group, tolerance in rules.tolerances.items():
+    for group, tolerance in policy.tolerances.items():
         sizes = (
             f"resumed: {_largest(resumed, group)}; the control arm's own noise: {_largest(noise.differences, group)}"
         )
-        yield note("resume.tolerance", group, f"{group} may differ by {tolerance}. Largest gap {sizes}")
+        yield rules.TOLERANCE(group, f"{group} may differ by {tolerance}. Largest gap {sizes}")
 
 
 def _largest(differences: list[Difference], group: str) -> str:
@@ -219,16 +216,16 @@ def _largest(differences: list[Difference], group: str) -> str:
     )
 
 
-def _circumstances(start: Start, truth: Arm, known: dict[str, Any]) -> Iterator[Finding]:
+def _circumstances(start: Start, truth: Arm, known: Facts) -> Iterator[Finding]:
     if start.why_cold:
-        yield note("resume.cold-start", "", f"every phase started cold, because {start.why_cold}")
+        yield rules.COLD_START("", f"every phase started cold, because {start.why_cold}")
     if shim := _SHIM.search(truth.phases[0].folder.text(LOG_FILE)):
-        known["not_shown"] = ["Megatron ran on the CPU through a shim: its logic was qualified, not its CUDA kernels."]
-        yield note("resume.cpu-shim", "", shim[1])
+        known |= NOT_SHOWN(["Megatron ran on the CPU through a shim: its logic was qualified, not its CUDA kernels."])
+        yield rules.CPU_SHIM("", shim[1])
 
 
 def _coverage(
-    config: Config, truth: Arm, comparisons: Mapping[Arm, Comparison], known: Mapping[str, Any], scenarios: list[str]
+    config: Config, truth: Arm, comparisons: Mapping[Arm, Comparison], known: Facts, scenarios: list[str]
 ) -> str:
     values = sum(sum(groups.values()) for comparison in comparisons.values() for groups in comparison.compared.values())
     exact = sum(not comparison.decisive for comparison in comparisons.values())
@@ -236,12 +233,12 @@ def _coverage(
     subject = f"reference {config.reference}: " if config.reference else ""
     parts = [
         f"{subject}{exact} of {count(len(comparisons), 'split')} {equal} over {config.updates} updates"
-        f" ({values:,} values, {known['start']} start)",
+        f" ({values:,} values, {facts.START.of(known)} start)",
         *scenarios,
-        "seen: " + (", ".join(NAMES.get(group, group) for group in known["seen"]) or "no state group"),
     ]
-    if known["not_seen"]:
-        parts.append("not seen: " + ", ".join(NAMES.get(group, group) for group in known["not_seen"]))
+    for label, fact in (("seen", facts.SEEN), ("by name only", facts.NAMED), ("not seen", facts.NOT_SEEN)):
+        if groups := fact.of(known):
+            parts.append(f"{label}: {', '.join(NAMES.get(group, group) for group in groups)}")
     if gaps := [gap for gap, _ in rollouts.logprob_gaps(truth)]:
         parts.append(f"log-probability gap at most {max(gaps):.2g}, mean {sum(gaps) / len(gaps):.2g}")
     if trained := prompts.updates_by_prompt(truth):

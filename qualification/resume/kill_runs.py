@@ -15,11 +15,11 @@ import msgspec
 
 from qualification.core.command import Watch
 from qualification.core.folder import Recorder
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.resume import arms
+from qualification.resume.arm_policy import ArmPolicy
 from qualification.resume.phases import FIRST_SEED, SECOND_SEED, PhaseRunner, snapshot
 from qualification.resume.records import Gaps, Snapshot, phase_name
-from qualification.resume.roles import Rules
 
 ARM, KILLS_FILE = "kill", "kills.json"
 _LOG = re.compile(r"\.(?:log|jsonl|csv|tsv|out)$|tfevents|(?:^|[/_.-])logs?(?:[/_.-]|$)")
@@ -91,8 +91,10 @@ def run(runner: PhaseRunner, out: Recorder) -> None:
     older, newer, last = config.updates - 2, config.updates - 1, config.updates
     if not runner.run(folder, 0, older, FIRST_SEED, out / phase_name(0, older)) or runner.absent(folder, older):
         return
-    rules = Rules(config)
-    dyed = not config.accept_dye_refusal and arms.dye_checkpoint(runner, rules, folder, older, ("weights",)).weights > 0
+    policy = ArmPolicy(config)
+    dyed = (
+        not config.accept_dye_refusal and arms.dye_checkpoint(runner, policy, folder, older, ("weights",)).weights > 0
+    )
     whole = {older: _snapshot(runner, folder, older)}
     arms.copy_folder(folder, before := runner.folder(f"{ARM}.before"))
     if not (counted := _watched(runner, out / phase_name(older, newer), older, ())):
@@ -112,7 +114,7 @@ def run(runner: PhaseRunner, out: Recorder) -> None:
         _restore(images / str(number), folder)
         intact = [step for step, stored in whole.items() if stored and _snapshot(runner, folder, step) == stored]
         start, gaps = older if runner.absent(folder, newer) else newer, {}
-        if runner.run(folder, start, last, FIRST_SEED, out / f"point-{number}") and rules.tolerances:
+        if runner.run(folder, start, last, FIRST_SEED, out / f"point-{number}") and policy.tolerances:
             with contextlib.suppress(InputError):
                 folder.rename(moved := runner.folder(f"{ARM}.point-{number}"))
                 gaps = arms.gaps_between(runner.read(finished, last), runner.read(moved, last))

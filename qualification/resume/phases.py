@@ -16,7 +16,7 @@ from qualification.core import secrets
 from qualification.core.command import Watch
 from qualification.core.folder import Recorder
 from qualification.core.session import Session, keep
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.io.text import read_bytes
 from qualification.resume.config import Config
 from qualification.resume.contract import Contract

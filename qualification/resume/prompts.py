@@ -6,8 +6,9 @@ A prompt is known by its epoch and its id. Both arms can share these faults, so 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from qualification.core.findings import Finding, fail, incomplete
-from qualification.io.words import count, some
+from qualification.core.findings import Finding
+from qualification.io.messages import count, some
+from qualification.resume import rules
 from qualification.resume.config import Config
 from qualification.resume.records import Arm
 from qualification.resume.rollouts import events
@@ -32,24 +33,18 @@ def updates_by_prompt(arm: Arm, kind: type[Sample | Draw | Drop] = Sample) -> di
 def check(config: Config, arm: Arm) -> Iterator[Finding]:
     trained, drawn, dropped = (updates_by_prompt(arm, kind) for kind in (Sample, Draw, Drop))
     if twice := [prompt for prompt, updates in trained.items() if len(updates) > 1]:
-        yield fail(
-            "resume.prompt-repeated",
-            f"trace/sample/{trained[twice[0]][1]}",
-            f"{count(len(twice), 'prompt')} went into more than one update within an epoch, in the {arm.name} arm",
-            actual=_named(twice),
-            hint="Look for a cursor that goes back, ranks that share a shard, or a buffer that keeps what it gave.",
-        )
+        message = f"{count(len(twice), 'prompt')} went into more than one update within an epoch, in the {arm.name} arm"
+        yield rules.PROMPT_REPEATED(f"trace/sample/{trained[twice[0]][1]}", message, actual=_named(twice))
     elif again := [p for p, times in Counter((e.epoch, e.prompt_id) for e in events(arm, Draw)).items() if times > 1]:
         message = (
             f"{count(len(again), 'prompt')} left the dataset more than once within an epoch, in the {arm.name} arm"
         )
-        yield fail("resume.prompt-repeated", "trace/draw", message, actual=_named(again))
+        yield rules.PROMPT_REPEATED("trace/draw", message, actual=_named(again))
     for update in events(arm, Update) if drawn else ():
         settled = {p for ledger in (trained, dropped) for p, updates in ledger.items() if updates[0] <= update.update}
         waiting = [prompt for prompt, updates in drawn.items() if updates[0] <= update.update and prompt not in settled]
         if len(waiting) > update.pending:
-            yield fail(
-                "resume.prompt-lost",
+            yield rules.PROMPT_LOST(
                 f"trace/update/{update.update}",
                 f"by update {update.update} the {arm.name} arm has lost {count(len(waiting) - update.pending, 'prompt')}:"
                 " drawn, but not trained on, dropped or pending",
@@ -65,10 +60,7 @@ def check(config: Config, arm: Arm) -> Iterator[Finding]:
 def _epochs(size: int, arm: Arm, reached: Iterable[Prompt]) -> Iterator[Finding]:
     epochs = [epoch for epoch, _ in reached]
     if len(set(epochs)) < 2:
-        hint = "Give samples their `epoch` and `prompt_id`, and use a dataset that the run gets through."
-        yield incomplete(
-            "resume.no-epoch", "trace", "the plan sets `epoch_size`, but no epoch is seen to end", hint=hint
-        )
+        yield rules.NO_EPOCH("trace", "the plan sets `epoch_size`, but no epoch is seen to end")
     elif (short := next((e for e in range(min(epochs), max(epochs)) if epochs.count(e) < size), None)) is not None:
         message = f"the {arm.name} arm left epoch {short} before it had drawn every prompt"
-        yield fail("resume.prompt-lost", "trace", message, expected=f"{size} prompts", actual=str(epochs.count(short)))
+        yield rules.PROMPT_LOST("trace", message, expected=f"{size} prompts", actual=str(epochs.count(short)))

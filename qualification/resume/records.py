@@ -107,11 +107,15 @@ class Arm:
         return all(phase.usable and not phase.record.overran for phase in self.phases)
 
     @functools.cached_property
-    def snapshots(self) -> dict[int, Snapshot]:
-        """By step. Probes, which stop between two saves, fill in steps that the arm's own phases lack."""
+    def savers(self) -> dict[int, Phase]:
+        """By step, the phase that has its snapshot. Probes fill in steps that the arm's own phases lack."""
         probes = [re.fullmatch(rf"(\d+)-(\d+)-{PROBE}", name) for name in self.folder.children()]
         phases = [*(Phase(self.folder / m[0], int(m[1]), int(m[2])) for m in probes if m), *self.phases]
-        return {step: snapshot for phase in phases if phase.usable for step, snapshot in phase.snapshots.items()}
+        return {step: phase for phase in phases if phase.usable for step in phase.snapshots}
+
+    @functools.cached_property
+    def snapshots(self) -> dict[int, Snapshot]:
+        return {step: phase.snapshots[step] for step, phase in self.savers.items()}
 
     @functools.cached_property
     def gaps(self) -> dict[int, Gaps]:

@@ -8,8 +8,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TypeVar
 
-from qualification.core.findings import Finding, fail, incomplete, warn
-from qualification.io.words import count, some
+from qualification.core.findings import INCOMPLETE, WARN, Finding
+from qualification.io.messages import count, some
+from qualification.resume import rules
 from qualification.resume.config import Config
 from qualification.resume.records import TRACE_FILE, Arm
 from qualification.resume.trace import Publication, Sample, Update
@@ -57,17 +58,15 @@ def _extent(config: Config, arm: Arm) -> Iterator[Finding]:
         place = phase.folder.place(TRACE_FILE)
         if not phase.events:
             reason = phase.record.trace_error or "it has no events"
-            yield incomplete(
-                "resume.no-trace", place, f"the plan names a trace, but {reason}", hint="See docs/trace.md."
-            )
+            yield rules.NO_TRACE(place, f"the plan names a trace, but {reason}")
         worked = {event.typed.update for event in phase.events if isinstance(event.typed, Sample | Update)}
         if phase.start and worked and min(worked) <= phase.start:
             message = f"the run resumed after update {phase.start}, and did update {min(worked)} again"
-            yield fail("resume.restarted", place, message, hint="It starts from zero, or from an older checkpoint.")
+            yield rules.RESTARTED(place, message)
         elif worked and worked != set(range(phase.start + 1, phase.stop + 1)):
             wanted = f"updates {phase.start + 1} to {phase.stop}"
             message = "the trace does not cover the updates that this phase was asked for"
-            yield incomplete("resume.trace-gap", place, message, expected=wanted, actual=some(sorted(worked)))
+            yield rules.TRACE_GAP(place, message, expected=wanted, actual=some(sorted(worked)))
 
 
 def altered_on_load(arm: Arm) -> Publication | None:
@@ -90,52 +89,41 @@ def _publications(arm: Arm) -> Iterator[Finding]:
         expected = trained.get(publication.update) or versions.get(publication.version, publication.digest)
         versions.setdefault(publication.version, publication.digest)
         if publication is altered and publication.digest != expected:
-            yield fail(
-                "resume.altered-weights",
+            yield rules.ALTERED_WEIGHTS(
                 f"trace/publication/{publication.version}/digest",
                 f"the weights that the {arm.name} arm loaded are not those that it had after update {publication.update}",
                 expected=expected,
                 actual=publication.digest,
-                hint="Look for tying, a cast, a fused layout or a new initialisation in the save or the load.",
             )
         elif publication.digest != expected:
             message = f"stale weights were published: version {publication.version} in the {arm.name} arm"
-            yield fail(
-                "resume.stale-publication",
+            yield rules.STALE_PUBLICATION(
                 f"trace/publication/{publication.version}/digest",
                 f"{message} is not what the trainer held after update {publication.update}",
                 expected=expected,
                 actual=publication.digest,
-                hint="Publish after loading a checkpoint and after every update, from the live weights.",
             )
 
 
 def _rollouts(config: Config, arm: Arm) -> Iterator[Finding]:
     published = {publication.version: publication for publication in events(arm, Publication)}
     if not published and any(sample.version is not None for sample in events(arm, Sample)):
-        yield (warn if config.max_policy_lag is None else incomplete)(
-            "resume.no-publication",
-            "trace/publication",
-            "samples claim policy versions, but the trace has no publication to hold them to",
-            hint="Write a `publication` event whenever the engine gets weights. See docs/trace.md.",
-        )
+        message = "samples claim policy versions, but the trace has no publication to hold them to"
+        yield rules.NO_PUBLICATION("trace/publication", message, WARN if config.max_policy_lag is None else INCOMPLETE)
     for sample in events(arm, Sample):
         if sample.version is None or not published:
             continue
         place, claim = f"trace/sample/{sample.update}", f"a rollout for update {sample.update} in the {arm.name} arm"
         source = published.get(sample.version)
         if source is None:
-            yield fail(
-                "resume.wrong-policy", place, f"{claim} claims version {sample.version}, which was never published"
-            )
+            yield rules.WRONG_POLICY(place, f"{claim} claims version {sample.version}, which was never published")
         elif sample.digest not in (None, source.digest):
             message = f"{claim} claims version {sample.version}, but the engine held other, stale weights"
-            yield fail("resume.wrong-policy", place, message, expected=source.digest, actual=sample.digest)
+            yield rules.WRONG_POLICY(place, message, expected=source.digest, actual=sample.digest)
         elif not 0 <= (lag := sample.update - 1 - source.update) <= config.allowed_lag:
-            hint = "If the trainer is asynchronous by design, state its `max_policy_lag`."
             limit = f"at most {config.allowed_lag}"
             message = f"{claim} used weights that were {count(lag, 'update')} old"
-            yield fail("resume.stale-rollout", place, message, expected=limit, actual=str(lag), hint=hint)
+            yield rules.STALE_ROLLOUT(place, message, expected=limit, actual=str(lag))
 
 
 def _agreement(config: Config, arm: Arm) -> Iterator[Finding]:
@@ -143,13 +131,10 @@ def _agreement(config: Config, arm: Arm) -> Iterator[Finding]:
     largest, sample = max(gaps, key=lambda pair: pair[0], default=(0.0, None))
     if sample and largest > config.logprob_bound:
         mean = sum(gap for gap, _ in gaps) / len(gaps)
-        yield fail(
-            "resume.logprob-gap",
+        sizes = f"largest {largest:.4g}, mean {mean:.4g}" if math.isfinite(largest) else "other lengths, or not finite"
+        yield rules.LOGPROB_GAP(
             f"trace/sample/{sample.update}",
             f"the engine and the trainer disagree on the log-probabilities of update {sample.update} in the {arm.name} arm",
             expected=f"a gap of at most {config.logprob_bound:g}",
-            actual=(
-                f"largest {largest:.4g}, mean {mean:.4g}" if math.isfinite(largest) else "other lengths, or not finite"
-            ),
-            hint="Look for stale weights in the engine, another temperature, top-p or top-k, dropout, or low precision.",
+            actual=sizes,
         )

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.io.text import decode, json_lines
 
 FORMAT = 1

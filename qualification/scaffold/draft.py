@@ -4,7 +4,8 @@ import json
 import re
 from pathlib import PurePosixPath
 
-from qualification.scaffold.survey import FRAMEWORKS, Survey, Trainer
+from qualification.frameworks import FRAMEWORKS
+from qualification.scaffold.survey import Survey, Trainer
 
 
 def _toml(value: object) -> str:
@@ -57,12 +58,10 @@ def write(found: Survey) -> str:
 
 
 def _resume(found: Survey) -> list[str]:
-    usual = next(
-        (path for name, path in FRAMEWORKS.values() if name == found.framework and path), "{out}/checkpoint-{step}"
-    )
+    usual = next((own.checkpoint for own in FRAMEWORKS if own.name == found.framework), "")
     trainer = found.trainer or Trainer("train.py", {}, False, "", [])
     flags = {"out": "--out", "stop": "--stop", "resume": "--resume", **trainer.options}
-    checkpoint = trainer.checkpoint or usual
+    checkpoint = trainer.checkpoint or usual or "{out}/checkpoint-{step}"
     train = ["{python}", trainer.script, flags["out"], "{out}", flags["stop"], "{stop}"]
     entry = [
         "[[resume]]",

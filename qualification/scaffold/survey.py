@@ -10,29 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from qualification.core.subject import find_python
-from qualification.io.errors import InputError
+from qualification.frameworks import FRAMEWORKS
+from qualification.frameworks.framework import Framework
+from qualification.io.messages import InputError
 from qualification.io.text import MIB, read_text
 
 MAX_SCRIPTS = 500
 _LOCKS = (
-    "pylock.toml",
-    "pylock.*.toml",
-    "uv.lock",
-    "poetry.lock",
-    "requirements*.lock",
-    "requirements.txt",
-    "requirements*.txt",
+    *("pylock.toml", "pylock.*.toml", "uv.lock", "poetry.lock"),
+    *("requirements*.lock", "requirements.txt", "requirements*.txt"),
 )
-# By the module that gives it away, the most specific first: its name, and where it keeps a step's checkpoint.
-FRAMEWORKS = {
-    "trl": ("TRL", "{out}/checkpoint-{step}"),
-    "verl": ("verl", "{out}/global_step_{step}"),
-    "slime": ("slime", "{out}/iter_{step0:07d}"),
-    "nemo_rl": ("NeMo RL", "{out}/step_{step}"),
-    "megatron": ("Megatron", "{out}/iter_{step:07d}"),
-    "transformers": ("Hugging Face Trainer", "{out}/checkpoint-{step}"),
-    "torch": ("PyTorch", ""),
-}
 _OPTIONS = {
     "out": r"out|out(?:put)?[-_]?dir|output|(?:save|checkpoint|ckpt|run)[-_]dir|save",
     "stop": r"stop(?:[-_](?:at|after))?(?:[-_](?:step|steps|update|rollout))?|until|exit[-_]after",
@@ -77,29 +64,16 @@ def look(folder: Path, python: str | None) -> Survey:
 
     scripts = dict(_scripts(folder))
     imported = {module.partition(".")[0] for text in scripts.values() for module in _imports(text)}
-    framework = next(
-        (key for pool in (imported, installed if interpreter else ()) for key in FRAMEWORKS if key in pool), ""
-    )
+    pools = (imported, installed if interpreter else ())
+    framework = next((own.name for pool in pools for own in FRAMEWORKS if own.module in pool), "")
     trainers = [trainer for name, text in scripts.items() if (trainer := _trainer(name, text))]
     tests = next(
         (name for name in ("tests", "test") if (folder / name).is_dir()), "." if any(folder.glob("test_*.py")) else ""
     )
-    return Survey(
-        python=(
-            str(interpreter.relative_to(folder) if interpreter.is_relative_to(folder) else interpreter)
-            if interpreter
-            else ""
-        ),
-        lock=next((path.name for pattern in _LOCKS for path in sorted(folder.glob(pattern))), ""),
-        tests=tests,
-        has_pytest="pytest" in installed,
-        framework=FRAMEWORKS[framework][0] if framework else "",
-        trainer=max(
-            trainers,
-            key=lambda trainer: (trainer.complete, len(trainer.options), "train" in trainer.script),
-            default=None,
-        ),
-    )
+    shown = interpreter.relative_to(folder) if interpreter and interpreter.is_relative_to(folder) else interpreter
+    lock = next((path.name for pattern in _LOCKS for path in sorted(folder.glob(pattern))), "")
+    trainer = max(trainers, key=lambda own: (own.complete, len(own.options), "train" in own.script), default=None)
+    return Survey(str(shown or ""), lock, tests, "pytest" in installed, framework, trainer)
 
 
 def _scripts(folder: Path) -> Iterator[tuple[str, str]]:
@@ -139,16 +113,9 @@ def _trainer(script: str, text: str) -> Trainer | None:
                 options.setdefault(role, flag)
                 takes_path |= role == "resume" and not any(k.arg in ("action", "is_flag") for k in call.keywords)
     modules = {module.partition(".")[0] for module in _imports(text)}
-    framework = next((key for key in FRAMEWORKS if key in modules and (key != "transformers" or "Trainer" in text)), "")
-    if len(options) < 2 and not (framework and "train" in f"{script} {text}".lower() and framework != "torch"):
+    framework = next((own for own in FRAMEWORKS if own.module in modules and own.hallmark in text), Framework(""))
+    if len(options) < 2 and not (framework.checkpoint and "train" in f"{script} {text}".lower()):
         return None
     own = _STEP_PATH.search(text)
-    checkpoint = (FRAMEWORKS[framework][1] if framework else "") or (
-        f"{{out}}/{own[1]}{{step{own[2] or ''}}}{own[3]}" if own else ""
-    )
-    preload = {"torch": ["torch", "torch._dynamo"], "transformers": ["transformers.trainer"]}.get(framework, [])
-    if framework == "trl":  # Its top level is lazy, so the trainer's own module is named.
-        preload = [
-            f"trl.trainer.{kind.lower()}_trainer" for kind in ("GRPO", "RLOO", "DPO", "SFT") if f"{kind}Trainer" in text
-        ]
-    return Trainer(script, options, takes_path, checkpoint, preload)
+    checkpoint = framework.checkpoint or (f"{{out}}/{own[1]}{{step{own[2] or ''}}}{own[3]}" if own else "")
+    return Trainer(script, options, takes_path, checkpoint, list(framework.preload(text)))

@@ -32,6 +32,7 @@ def source(project):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("framework", ["verifiers", "harbor", "openenv", "nemo", "agentenv"])
 def test_rewards_are_the_plain_graders_and_the_reference_stays_hidden(project, source, framework):
     examples, python = list(load(Selection(str(source)))), ROOT / f".venv-sdk-{framework}/bin/python"

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from qualification.checkpoints import dtypes, gaps, reader, values
 from qualification.checkpoints.diff import diff
 from qualification.checkpoints.summary import summarise_all
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.resume import dye
 
 FLOATS = [torch.float64, torch.float32, torch.float16, torch.bfloat16]

@@ -11,12 +11,17 @@ import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 
+from qualification import frameworks
+from qualification.checkpoints import diff as differ
 from qualification.checkpoints import reader
-from qualification.checkpoints.diff import diff
 from qualification.checkpoints.groups import classify
 from qualification.checkpoints.summary import summarise_all
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
+
+
+def diff(first, second):
+    return differ.diff(first, second, frameworks.layouts())
 
 
 def trained():
@@ -126,8 +131,8 @@ def test_a_known_layout_drops_its_stamps_and_keeps_its_state(tmp_path, layout, n
 
 def test_in_an_unknown_layout_structure_tells_the_groups_apart(tmp_path):
     torch.save(dict(zip(("p", "q", "r", "s"), trained(), strict=True)), tmp_path / "x")
-    groups = classify(summarise_all(reader.read(tmp_path / "x").leaves))
-    by_part = {part: {group for key, group in groups.items() if key[0] == part} for part in "pqrs"}
+    groups = classify(summarise_all(reader.read(tmp_path / "x").leaves), [])
+    by_part = {part: {role.group for key, role in groups.items() if key[0] == part} for part in "pqrs"}
     assert by_part == {"p": {"weights"}, "q": {"optimizer"}, "r": {"scheduler"}, "s": {"rng"}}
 
 
@@ -166,16 +171,28 @@ def test_reading_imports_no_torch(tmp_path):
     )
 
 
+@pytest.mark.parametrize("name", ["saved_at", "kl_pid_integral", "lora_alpha", "format"])
 @pytest.mark.parametrize(
-    ("name", "equal"), [("saved_at", True), ("wall_time", True), ("num_timesteps", False), ("update", False)]
+    ("values", "equal"),
+    [
+        (("2026-01-02T03:04:05Z", "2026-01-02 03:04:06.5"), True),
+        (("1767323045.125", "1767323046.875"), True),
+        (("8", "64"), False),
+        (("1767323045", "1767323046"), False),
+        (("pt", "0.25"), False),
+    ],
 )
-def test_a_safetensors_header_holds_stamps_but_also_state(tmp_path, name, equal):
-    for side in "12":
-        header = json.dumps({"__metadata__": {name: side}}).encode()
+def test_a_safetensors_header_holds_a_stamp_only_where_the_value_is_one(tmp_path, name, values, equal):
+    for side, value in zip("12", values, strict=True):
+        header = json.dumps({"__metadata__": {name: value}}).encode()
         (tmp_path / f"{side}.safetensors").write_bytes(len(header).to_bytes(8, "little") + header)
-        (tmp_path / f"{side}.json").write_text(json.dumps({"__metadata__": {"shape": side}}))
     assert diff(tmp_path / "1.safetensors", tmp_path / "2.safetensors").equal == equal
-    assert not diff(tmp_path / "1.json", tmp_path / "2.json").equal
+
+
+@pytest.mark.parametrize(("option", "equal"), [("data_path", False), ("ref_load", False), ("tensorboard_dir", True)])
+def test_what_megatron_reads_is_compared_and_where_it_writes_is_not(tmp_path, option, equal):
+    sides = [{"common.pt": {"args": argparse.Namespace(**{option: run}), "iteration": 2}} for run in "ab"]
+    assert diff(write(tmp_path / "a", sides[0]), write(tmp_path / "b", sides[1])).equal == equal
 
 
 def test_a_numpy_string_is_read_as_text(tmp_path):

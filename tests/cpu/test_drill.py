@@ -6,7 +6,7 @@ import re
 import msgspec
 import pytest
 
-from qualification.core.findings import fail
+from qualification.core.rules import CRASHED
 from qualification.engine import drill
 from qualification.evidence.manifest import Manifest
 from qualification.reference import faults
@@ -43,6 +43,7 @@ def test_only_the_faults_know_of_faults():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_whole_drill_is_clean(project):
     ran = project.qualify("drill", "--json", "--out", "bundle")
     assert (ran.status, ran.json["missed"], ran.json["false_alarms"]) == (0, [], []), ran
@@ -61,7 +62,9 @@ def test_one_fault_shows_its_report_and_the_judge_does_not_need_to_be_told(proje
     assert project.qualify("verify", "bundle").status == 1
 
     manifest = msgspec.json.decode((plan.parent / "manifest.json").read_bytes(), type=Manifest)
-    swapped = [fail("objectives.crashed", "", "", name=name) for name in ("no-clip", "clean-ppo")]
+    swapped = [
+        msgspec.structs.replace(CRASHED.of("objectives")("", ""), name=name) for name in ("no-clip", "clean-ppo")
+    ]
     manifest.stages["objectives"] = msgspec.structs.replace(manifest.stages["objectives"], findings=swapped)
     score = drill.score(drill.select(["no-clip"]), manifest)
     assert (score.verdict, score.caught, len(score.missed), len(score.false_alarms)) == ("fail", [], 1, 1)

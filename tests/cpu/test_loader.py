@@ -11,7 +11,7 @@ from elftools.elf.elffile import ELFFile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.stages.native.linker import fatbin, system
 from qualification.stages.native.linker.elf import Elf
 from qualification.stages.native.linker.loader import Disk, Process

@@ -24,7 +24,7 @@ TRACE = "{out}/trace.jsonl"
         "crc",
         "args",
         "opts",
-        "ema,causal,normaliser",
+        "ema,normaliser",
         "initial-weights-file",
     ],
 )
@@ -40,14 +40,18 @@ def test_a_healthy_trainer_passes_whatever_its_habits(project, traits):
     [
         ("unloaded-optimizer", "optimizer state is saved but not restored", "state/optimizer/momentum"),
         ("pickle,unloaded-optimizer", "optimizer state is saved but not restored", "state/optimizer/momentum"),
-        ("unsaved-optimizer", "optimizer state is not in the checkpoint", "state/model/w"),
-        ("unloaded-rng", "RNG is saved but not restored", "state/rng/1"),
-        ("unsaved-rng", "RNG is not in the checkpoint", "state/model/w"),
-        ("unloaded-scheduler", "the scheduler is saved but not restored", "state/scheduler/ticks"),
-        ("unloaded-cursor", "the data cursor is saved but not restored", "state/cursor/epoch"),
+        ("unsaved-optimizer", "Cause unknown", "state/model/w"),
+        ("unloaded-rng", "RNG (state/rng/1) is saved but not restored", "state/rng/1"),
+        ("unsaved-rng", "Cause unknown", "state/model/w"),
+        (
+            "unloaded-scheduler",
+            "the scheduler (state/scheduler/ticks) is saved but not restored",
+            "state/scheduler/ticks",
+        ),
+        ("unloaded-cursor", "the data cursor (state/cursor/epoch) is saved but not restored", "state/cursor/epoch"),
         ("unloaded-model", "the weights are saved but not restored", "state/model/w"),
         ("unloaded-kl_coefficient", "kl_coefficient is saved but not restored", "state/kl_coefficient"),
-        ("unsaved-kl_coefficient", "is not in the checkpoint", "state/model/w"),
+        ("unsaved-kl_coefficient", "Cause unknown", "state/model/w"),
         ("last-bits", "", "state/model/w"),
         ("epoch-end", "only when the split ends an epoch", "state/rng/1"),
         ("schedule-by-stop", "before any resume", "state/model/w"),
@@ -57,6 +61,8 @@ def test_a_divergence_names_its_cause(project, traits, cause, where):
     ran = project.run(toy(traits))
     finding = ran.only("resume.diverged")
     assert ran.status == 1 and cause in finding["message"] and finding["where"] == where, finding
+    blamed = {word for word in ("RNG", "optimizer", "scheduler", "cursor") if word in finding["message"]}
+    assert blamed <= {word for word in blamed if word in cause}, finding
     assert project.verify().status == 1
 
 
@@ -87,7 +93,8 @@ def test_dye_left_in_an_old_file_is_no_mark(project):
         ("frozen", {}, 3, "resume.no-learning"),
         ("frozen,normaliser", {}, 3, "resume.no-learning"),
         ("log-std", {}, 1, "resume.not-finite"),
-        ("ema,nan-ema", {}, 0, "resume.not-finite"),
+        ("causal", {}, 0, "resume.not-finite"),
+        ("ema,nan-ema", {}, 1, "resume.not-finite"),
         ("never-publishes", {"trace": TRACE}, 0, "resume.no-publication"),
         ("never-publishes", {"trace": TRACE, "max_policy_lag": 0}, 3, "resume.no-publication"),
         ("ignores-stop", {}, 3, "resume.ignored-stop"),

@@ -11,6 +11,8 @@ import venv
 from dataclasses import dataclass
 from pathlib import Path
 
+from support import forked
+
 ROOT = Path(__file__).parents[2]
 FRAMEWORKS = ROOT / ".venv-frameworks" / "bin" / "python"
 SMOLLM = ("HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac")
@@ -81,14 +83,12 @@ class Project:
         return path
 
     def qualify(self, *arguments, **env):
-        done = subprocess.run(
-            [*self.prefix, *QUALIFY, *map(str, arguments)],
-            cwd=self.root,
-            env=self.env | env,
-            capture_output=True,
-            text=True,
-            timeout=500,
-        )
+        words, env = list(map(str, arguments)), self.env | env
+        if self.prefix:
+            command = [*self.prefix, *QUALIFY, *words]
+            done = subprocess.run(command, cwd=self.root, env=env, capture_output=True, text=True, timeout=500)
+        else:
+            done = forked.run(words, self.root, env)
         assert "Traceback" not in done.stderr and "internal error" not in done.stderr, done.stderr
         return Ran(done.returncode, done.stdout, done.stderr)
 

@@ -6,6 +6,9 @@ from pathlib import Path
 
 import jinja2
 
+from qualification.core.facts import PACKAGES, TOOLCHAIN
+from qualification.core.sections import Column, Section
+from qualification.core.stage import Stages
 from qualification.evidence.manifest import Manifest
 from qualification.evidence.reports import charts, junit, view
 from qualification.evidence.summary import Summary
@@ -37,8 +40,15 @@ def _template(name: str) -> jinja2.Template:
     return environment.get_template(name)
 
 
-def render(manifest: Manifest) -> dict[str, bytes]:
-    pages = {name: _template(f"{name}.j2").render(run=manifest).encode(errors="replace") for name in FILES[:2]}
+def render(manifest: Manifest, registry: Stages) -> dict[str, bytes]:
+    parts = [part for name, stage in registry.items() for part in stage.report(manifest.entries(name))]
+    values = {
+        "run": manifest,
+        "columns": sorted((part for part in parts if isinstance(part, Column)), key=lambda column: column.position),
+        "sections": [part for part in parts if isinstance(part, Section)],
+        "tables": {"Toolchain": manifest.table(TOOLCHAIN), "Packages": manifest.table(PACKAGES)},
+    }
+    pages = {name: _template(f"{name}.j2").render(values).encode(errors="replace") for name in FILES[:2]}
     return pages | {JUNIT_FILE: junit.render(manifest)}
 
 

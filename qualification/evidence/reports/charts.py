@@ -40,14 +40,3 @@ def line_chart(*series: Mapping[str, float]) -> Chart:
 
 def updates_of(grid: Mapping[str, Mapping[str, str]]) -> list[str]:
     return sorted({update for cells in grid.values() for update in cells}, key=int)
-
-
-def learning_lines(rewards: Mapping[str, list[list[float]]], chance: float) -> list[tuple[str, dict[str, float]]]:
-    """Each with its style."""
-    styles = {"plain": "continuous", "flipped": "split"}
-    lines = [
-        (styles[arm], {str(update): reward for update, reward in enumerate(curve, 1)})
-        for arm, curves in rewards.items()
-        for curve in curves
-    ]
-    return [("chance", dict.fromkeys(lines[0][1], chance)), *lines]

@@ -2,11 +2,11 @@
 
 from xml.etree import ElementTree
 
-from qualification.core.findings import Finding, Verdict, overall
+from qualification.core.findings import FAIL, INCOMPLETE, Finding, overall
 from qualification.evidence.manifest import Manifest
 from qualification.evidence.reports import view
 
-_TAGS = {Verdict.FAIL: "failure", Verdict.INCOMPLETE: "error"}
+_TAGS = {FAIL: "failure", INCOMPLETE: "error"}
 
 
 def _text(findings: list[Finding]) -> str:

@@ -1,61 +1,42 @@
 """What every report says, worked out once."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 
-from qualification.core.findings import Finding, Verdict
+from qualification.core.facts import OBJECTIVE, REHEARSAL
+from qualification.core.findings import FAIL, INCOMPLETE, PASS, Finding, Verdict
+from qualification.core.sections import Column
 from qualification.evidence.manifest import Manifest, SubjectRecord
 from qualification.evidence.summary import Summary
 
-OBJECTIVES = ("ppo", "grpo", "dppo", "flow-dppo")
-COLUMNS = ("CPU resume", "Recipe", "GPU end to end", "Matched speed")
-NOT_RUN, NOT_MEASURED = "not run", "not measured"
 MAX_FINDINGS = 200
 MEANINGS = {
-    Verdict.PASS: "Every check that ran passed.",
-    Verdict.FAIL: "At least one check found a fault. Do not train on this.",
-    Verdict.INCOMPLETE: "No fault was found, but not everything could be checked. This is not a pass.",
+    PASS: "Every check that ran passed.",
+    FAIL: "At least one check found a fault. Do not train on this.",
+    INCOMPLETE: "No fault was found, but not everything could be checked. This is not a pass.",
 }
 
 
-@dataclass(frozen=True)
-class Row:
-    name: str
-    cells: tuple[str, ...]
-
-
-def matrix(run: Manifest) -> list[Row]:
-    """Entries of the same name share a row."""
-    resumes, recipes = run.entries("resume"), run.entries("recipe")
-    campaign = run.campaign_objectives()
-    trainers, rows = campaign | resumes, []
-    for name in dict.fromkeys([*resumes, *recipes, *campaign, *OBJECTIVES]):
-        reference = name in trainers and trainers[name].facts.get("objective")
-        if name in trainers | recipes or all(entry.facts.get("objective") != name for entry in resumes.values()):
-            label = name if not reference else f"{name} (reference{'' if reference == name else f' {reference}'})"
-            cells = [
-                str(entries[name].verdict) if name in entries else NOT_RUN for entries in (resumes, recipes, campaign)
-            ]
-            if name in campaign and campaign[name].facts["rehearsal"]:
-                cells[2] = f"{NOT_RUN} (CPU rehearsal: {cells[2]})"
-            rows.append(Row(label, (*cells, NOT_MEASURED)))
-    return rows
+def matrix(run: Manifest, columns: Sequence[Column]) -> dict[str, list[str]]:
+    """By label, the cells of a row."""
+    objectives = run.values(OBJECTIVE)
+    rows = {}
+    for name in dict.fromkeys(name for column in columns for name in column.cells):
+        cells = [column.cells.get(name, column.absent) for column in columns]
+        objective = objectives.get(name) if cells != [column.absent for column in columns] else None
+        rows[f"{name} (reference{'' if objective == name else f' {objective}'})" if objective else name] = cells
+    return dict(sorted(rows.items(), key=lambda row: row[1] == [column.absent for column in columns]))
 
 
 def meaning(run: Manifest | Summary) -> str:
-    entries = run.stages["campaign"].entries if "campaign" in run.stages else []
-    rehearsed = any(
-        entry.facts.get("rehearsal") for entry in (entries.values() if isinstance(entries, dict) else entries)
-    )
-    return MEANINGS[run.verdict] + " The campaign was a CPU rehearsal." * rehearsed
+    stages = [stage.entries for stage in run.stages.values()]
+    facts = (entry.facts for own in stages for entry in (own.values() if isinstance(own, dict) else own))
+    return MEANINGS[run.verdict] + (" The campaign was a CPU rehearsal." if any(map(REHEARSAL.of, facts)) else "")
 
 
 def ranked(findings: Iterable[Finding]) -> list[Finding]:
     """What needs attention, the worst first; then what was waived."""
     order = list(Verdict)[::-1]
-    return sorted(
-        (f for f in findings if f.verdict is not Verdict.PASS or f.waived), key=lambda f: order.index(f.verdict)
-    )
+    return sorted((f for f in findings if f.verdict is not PASS or f.waived), key=lambda f: order.index(f.verdict))
 
 
 def attention(run: Manifest) -> list[Finding]:
@@ -63,7 +44,7 @@ def attention(run: Manifest) -> list[Finding]:
 
 
 def notes(run: Manifest) -> list[Finding]:
-    return [f for _, f in run.findings() if f.verdict is Verdict.PASS and not f.waived and not f.rule.endswith(".ok")]
+    return [f for _, f in run.findings() if f.verdict is PASS and not f.waived and not f.rule.endswith(".ok")]
 
 
 def label(finding: Finding) -> str:

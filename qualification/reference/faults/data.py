@@ -1,7 +1,5 @@
 """Cursors, samplers and buffers that lose, repeat or reorder prompts."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from qualification.reference.faults.planting import Original, after, fault, replace, skip

@@ -1,7 +1,5 @@
 """Models that are not the one their config describes."""
 
-from __future__ import annotations
-
 import dataclasses
 from typing import Any
 

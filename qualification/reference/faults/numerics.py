@@ -1,7 +1,5 @@
 """Losses and advantages that are wrong in the same way in every arm."""
 
-from __future__ import annotations
-
 import dataclasses
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The list of faults, and the ways to put one in."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A rollout engine that does not sample from the policy that the trainer scores."""
 
-from __future__ import annotations
-
 import dataclasses
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Saves that change the run, store the wrong moment, or do not survive a kill."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import dataclasses

@@ -1,7 +1,5 @@
 """Weights, optimizers, schedules and controllers that do not come back as they were."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 import shutil

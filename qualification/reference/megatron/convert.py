@@ -1,7 +1,5 @@
 """Parameter names and layouts, between Hugging Face and Megatron's local layers. Both ways are exact."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import torch

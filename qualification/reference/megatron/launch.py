@@ -1,7 +1,5 @@
 """Sets up Megatron's parallel state in each rank, and runs the trainer there."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 from collections.abc import Iterator

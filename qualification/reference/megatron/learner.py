@@ -1,7 +1,5 @@
 """A learner made of Megatron's DDP, optimizer, scheduler and distributed checkpoint."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any

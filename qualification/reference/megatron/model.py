@@ -1,7 +1,5 @@
 """The looped actor and critic, from Megatron's embedding, transformer block and output layer."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

@@ -1,7 +1,5 @@
 """Lets Megatron Core run where there is no CUDA, by answering its requests for a GPU with the CPU."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """Exports the states that enter the LM head, for training a draft model elsewhere. docs/model.md has the contract."""
 
-from __future__ import annotations
-
 import dataclasses
 import hashlib
 import itertools

@@ -1,7 +1,5 @@
 """Sequence packing, by modified first-fit decreasing."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 

@@ -3,8 +3,6 @@
 Parameter names are Hugging Face's. Shapes: B sequences, S positions, H hidden, V vocabulary.
 """
 
-from __future__ import annotations
-
 from typing import Any, TypeVar, cast
 
 import torch

@@ -1,7 +1,5 @@
 """Numbers that adapt from step to step, and the measures that they follow."""
 
-from __future__ import annotations
-
 import math
 
 import torch

@@ -1,7 +1,5 @@
 """Real prompts: JSON Lines of prompts and labels, the model's tokenizer, and a reward on the response's text."""
 
-from __future__ import annotations
-
 import codecs
 import datetime
 import functools

@@ -1,7 +1,5 @@
 """One model with its optimizer and schedule: what the training loop needs of a back end, and the plain torch one."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Protocol

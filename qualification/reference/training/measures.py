@@ -1,7 +1,5 @@
 """What a worker tells a campaign about itself: where it ran, and how long each activity took."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import runpy

@@ -1,7 +1,5 @@
 """Mixed precision: float16 weights compute, float32 masters learn, and a moving loss scale keeps gradients in range."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterable
 from typing import Any

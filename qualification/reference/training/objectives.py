@@ -4,14 +4,14 @@ A batch holds `logits` and `old_logits` [B,T,V]; `rollout_logprobs`, `tokens`, `
 float `temperature`. pi is the policy being trained, pi_0 the same before this rollout's first step, and mu the engine's.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from qualification.reference.trainable import SYNCHRONOUS
 
 Batch = Mapping[str, Any]
 
@@ -174,4 +174,4 @@ def value_loss(values: Tensor, old_values: Tensor, returns: Tensor, mask: Tensor
     return _reduce(torch.maximum(clipped, plain), mask, value_clip=binding)
 
 
-OBJECTIVES: dict[str, Callable[[Batch], Loss]] = {"ppo": ppo, "grpo": grpo, "dppo": dppo, "flow-dppo": flow_dppo}
+OBJECTIVES: dict[str, Callable[[Batch], Loss]] = {name: globals()[name.replace("-", "_")] for name in SYNCHRONOUS}

@@ -1,7 +1,5 @@
 """Gives the models' GPU memory back while the engine samples, through torch_memory_saver, and measures that it did."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """Data parallelism on one host: starting the ranks, and what the training loop asks of them."""
 
-from __future__ import annotations
-
 import datetime
 import multiprocessing
 import os

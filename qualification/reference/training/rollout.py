@@ -1,7 +1,5 @@
 """The rollout engine. It has its own copy of the weights, and a publication is the only way to change them."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

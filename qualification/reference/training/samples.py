@@ -1,7 +1,5 @@
 """Samples, and the padded or packed tensors that the models and losses take."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """The trainer's settings and its command line. The defaults are the fixture, in which all state matters."""
 
-from __future__ import annotations
-
 import argparse
 import dataclasses
 from collections.abc import Sequence
@@ -9,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from qualification.reference.config import TINY
+from qualification.reference.trainable import TRAINABLE
 
 CHOICES = {
-    "objective": ("ppo", "grpo", "dppo", "flow-dppo", "async-grpo"),
+    "objective": tuple(TRAINABLE),
     "task": ("fixture", "copy"),
     "backend": ("torch", "megatron"),
     "dtype": ("float32", "float64", "bfloat16"),
@@ -119,7 +118,7 @@ class Settings:
 
     @property
     def asynchronous(self) -> bool:
-        return self.objective == "async-grpo"
+        return TRAINABLE[self.objective].asynchronous
 
     @property
     def config_file(self) -> Path:
@@ -132,7 +131,7 @@ class Settings:
     @property
     def grouped(self) -> bool:
         """Whether advantages come from groups, with no critic."""
-        return self.objective.endswith("grpo")
+        return not TRAINABLE[self.objective].critic
 
     @property
     def stream_count(self) -> int:

@@ -1,7 +1,5 @@
 """Where an update's samples come from. This is the synchronous way; asynchronous.py has the other."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """What the trainer writes: atomic checkpoints and the trace (docs/trace.md). Rank 0 does the shared parts."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

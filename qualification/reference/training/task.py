@@ -1,7 +1,5 @@
 """The fixture's prompts, reward and data cursor."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Callable, Sequence
 

@@ -1,7 +1,5 @@
 """The one training loop: roll out, take the steps, publish, save."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any

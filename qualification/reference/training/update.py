@@ -1,7 +1,5 @@
 """One update: advantages from a rollout, then the optimizer steps of the critic and the actor."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field

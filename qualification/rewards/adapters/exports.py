@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from qualification.io import atomic
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.rewards.adapters import harbor
 from qualification.rewards.mathematics import examples, grading
 from qualification.rewards.mathematics.examples import Example, Selection

@@ -6,18 +6,8 @@ import re
 from dataclasses import dataclass
 
 KINDS = (
-    "number",
-    "roots",
-    "ordered",
-    "selection",
-    "boolean",
-    "clock",
-    "base",
-    "expression",
-    "factors",
-    "expanded",
-    "surd",
-    "power",
+    *("number", "roots", "ordered", "selection", "boolean", "clock"),
+    *("base", "expression", "factors", "expanded", "surd", "power"),
 )
 MODES = {
     "train": ("train-easy", "train-medium", "train-hard"),

@@ -12,7 +12,7 @@ from typing import Any
 
 from qualification.io import datasets, rows, tables
 from qualification.io.datasets import Source
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.rewards.mathematics import grading, prompts
 from qualification.rewards.mathematics.catalog import LANGUAGES, MODES, MODULES, kind_of
 

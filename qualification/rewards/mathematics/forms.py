@@ -48,7 +48,7 @@ def _term(node: Node) -> tuple[Rational, list[Node]]:
             coefficient = -coefficient
         elif isinstance(factor, Numeral):
             coefficient = divided(coefficient, factor.value) if inverted else coefficient * factor.value
-            sides += [inverted] * (factor.value != 1)
+            sides += [inverted] if factor.value != 1 else []
             if len(set(sides)) < len(sides):
                 raise WrongForm("a coefficient is not worked out")
         elif inverted:

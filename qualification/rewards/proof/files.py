@@ -1,7 +1,5 @@
 """Responses in files: their format, and their grades."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from qualification.io import rows
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.rewards.proof import gate
 from qualification.rewards.proof.reward import Grader, Record
 

@@ -1,7 +1,5 @@
 """The format that a response must have before any judge sees it, and how a score is read."""
 
-from __future__ import annotations
-
 import contextlib
 from dataclasses import dataclass
 from typing import Any

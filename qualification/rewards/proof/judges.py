@@ -1,7 +1,5 @@
 """OpenAI-compatible servers, taken in turn. By hand, since this also runs where there is only the standard library."""
 
-from __future__ import annotations
-
 import http.client
 import itertools
 import json

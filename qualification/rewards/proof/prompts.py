@@ -1,7 +1,5 @@
 """What the prover and the two judges are asked. Their texts are put in as they are, and never read as a template."""
 
-from __future__ import annotations
-
 _RUBRIC = """\
 Score 1 for a proof that is complete and has no error.
 Score 0.5 for one whose argument works, but which has a small gap or slip.

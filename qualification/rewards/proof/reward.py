@@ -1,7 +1,5 @@
 """R = well formed x (alpha x r_y + beta x (1 - |s' - r_y|) x r_meta), with a line of diagnostics for each response."""
 
-from __future__ import annotations
-
 import json
 import sys
 import threading

@@ -5,9 +5,23 @@ the nodes, which read the checkpoints there. Only their records come back.
 """
 
 from qualification.core.stage import Stage
-from qualification.stages.campaign import collect, judge, preflight
+from qualification.stages.campaign import collect, facts, judge, preflight, rules
 from qualification.stages.campaign.config import Config
 
 STAGE = Stage(
-    Config, collect.collect, judge.judge, collect.describe, preflight.check_inputs, single=True, defaults=(Config(),)
+    Config,
+    collect.collect,
+    judge.judge,
+    collect.describe,
+    rules,
+    preflight.check_inputs,
+    single=True,
+    defaults=(Config(),),
+    group="gpu",
+    after=("cpu",),
+    narrates=True,
+    commands=collect.first_commands,
+    public=facts.PUBLIC,
+    report=facts.report,
+    limits=facts.limits,
 )

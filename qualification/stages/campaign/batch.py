@@ -12,10 +12,10 @@ from qualification.core import exits
 from qualification.core.command import PROBES
 from qualification.core.session import Shell
 from qualification.io import atomic
-from qualification.io.words import count
+from qualification.io.messages import count
 from qualification.launch import slurm
 from qualification.launch.slurm import Component, SlurmError
-from qualification.stages.campaign import conductor, services, state
+from qualification.stages.campaign import conductor, rules, services, state
 from qualification.stages.campaign.config import Config
 from qualification.stages.campaign.services import Instance
 from qualification.stages.campaign.state import Blocked, Job, Reservation
@@ -32,16 +32,10 @@ def components(config: Config, name: str) -> list[Component]:
     site = config.slurm
     common = [f"--{key}={value}" for key, value in (("account", site.account), ("partition", site.partition)) if value]
     common += ["--exclusive", "--mem=0", *site.options]
-    first = Component(
-        name, site.nodes, site.gpus_per_node, [*common, *[f"--segment={site.segment}"] * bool(site.segment)]
-    )
-    return [
-        first,
-        *(
-            Component(f"{name}-{own.name}", own.service.nodes, own.service.gpus_per_node, common)
-            for own in services.instances(config)
-        ),
-    ]
+    segment = [f"--segment={site.segment}"] if site.segment else []
+    serving = [(f"{name}-{own.name}", own.service) for own in services.instances(config)]
+    first = Component(name, site.nodes, site.gpus_per_node, common + segment)
+    return [first, *(Component(label, own.nodes, own.gpus_per_node, common) for label, own in serving)]
 
 
 def total_gpus(config: Config) -> int:
@@ -71,29 +65,18 @@ def steps(job: Job, reservation: object, head: str, address: str, running: Seque
     names = [*job.secrets, *job.env, *masters, *services.environment(running)]
     model = Path(job.model)
     # A Hub snapshot's files are links into the folder two above it.
-    folders = [
-        job.folder,
-        job.cwd,
-        job.prompts,
-        str(model.parents[1]) if model.parent.name == "snapshots" else job.model,
-    ]
+    weights = str(model.parents[1]) if model.parent.name == "snapshots" else job.model
+    folders = [job.folder, job.cwd, job.prompts, weights]
     prefixes = [
         Path(own).parents[1] for python in (job.python, job.harness) for own in (python, os.path.realpath(python))
     ]
     folders += [str(path) for path in (*prefixes, PROBES.parent) if str(path) not in _SYSTEM_PREFIXES]
     mounts = [*(f"{folder}:{folder}" for folder in dict.fromkeys(folders) if folder), *site.mounts]
-    ray = [
-        job.python,
-        "-m",
-        "ray.scripts.scripts",
-        "start",
-        "--block",
-        "--disable-usage-stats",
-        f"--num-gpus={site.gpus_per_node}",
-    ]
+    ray = [job.python, "-m", "ray.scripts.scripts", "start", "--block", "--disable-usage-stats"]
+    ray += [f"--num-gpus={site.gpus_per_node}"]
     ray += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
 
-    shared = ["--container-name=qualify-ray"] * bool(site.container)  # The conductor needs the head's sockets.
+    shared = ["--container-name=qualify-ray"] if site.container else []  # The conductor needs the head's sockets.
 
     def on_ray_nodes(nodes: int, *more: str) -> list[str]:
         return slurm.srun(group, nodes, site.container, mounts, names, *more, *shared)
@@ -103,19 +86,11 @@ def steps(job: Job, reservation: object, head: str, address: str, running: Seque
         + own.argv(job.python)
         for own in running
     }
-    found["ray-head"] = [
-        *on_ray_nodes(1, f"--nodelist={head}"),
-        *ray,
-        "--head",
-        f"--port={site.ray_port}",
-        "--include-dashboard=false",
-    ]
+    leading = ["--head", f"--port={site.ray_port}", "--include-dashboard=false"]
+    found["ray-head"] = [*on_ray_nodes(1, f"--nodelist={head}"), *ray, *leading]
     if site.nodes > 1:
-        found["ray-workers"] = [
-            *on_ray_nodes(site.nodes - 1, f"--exclude={head}"),
-            *ray,
-            f"--address={address}:{site.ray_port}",
-        ]
+        joining = f"--address={address}:{site.ray_port}"
+        found["ray-workers"] = [*on_ray_nodes(site.nodes - 1, f"--exclude={head}"), *ray, joining]
     found[DRIVER] = on_ray_nodes(1, f"--nodelist={head}") + job.worker(
         "conduct", reservation, f"{address}:{site.ray_port}"
     )
@@ -132,25 +107,13 @@ def describe(job: Job) -> list[str]:
 
 
 def require_slurm(config: Config, env: Mapping[str, str]) -> None:
+    partition = [f"--partition={config.slurm.partition}"] if config.slurm.partition else []
     try:
-        offered = slurm.call(
-            [
-                "sinfo",
-                "--noheader",
-                "--format=%G",
-                *[f"--partition={config.slurm.partition}"] * bool(config.slurm.partition),
-            ],
-            env,
-        )
+        offered = slurm.call(["sinfo", "--noheader", "--format=%G", *partition], env)
     except SlurmError as error:
-        raise Blocked(
-            "no-launcher",
-            "slurm",
-            f"SLURM cannot be reached, so no CUDA device can: {error}",
-            "Run it on a login node.",
-        ) from None
+        raise Blocked(rules.NO_LAUNCHER, "slurm", f"SLURM cannot be reached, so no CUDA device can: {error}") from None
     if total_gpus(config) and "gpu" not in offered:
-        raise Blocked("no-gpu", "slurm", "CUDA is not available: SLURM has no GPUs in this partition")
+        raise Blocked(rules.NO_GPU, "slurm", "CUDA is not available: SLURM has no GPUs in this partition")
 
 
 def submit(job: Job, shell: Shell, say: Callable[[str], None]) -> None:
@@ -160,20 +123,16 @@ def submit(job: Job, shell: Shell, say: Callable[[str], None]) -> None:
         try:
             slurm.Job(earlier.slurm_name, env).cancel()  # Left by a harness that was killed.
         except SlurmError as error:
-            raise Blocked(
-                "running", earlier.slurm_name, "an earlier job of this campaign may still be running", detail=str(error)
-            ) from None
+            message = "an earlier job of this campaign may still be running"
+            raise Blocked(rules.RUNNING, earlier.slurm_name, message, detail=str(error)) from None
     for _ in range(config.retries + 1):
         if state.is_finished(job):
             return
         if (limit := time_limit(config, conductor.remaining_hours(job))) < 1:
             raise conductor.over_budget(job)
         number, ours = state.new_reservation(job), slurm.Job(f"qualify-{secrets.token_hex(6)}", env)
-        out, log, path = (
-            records / state.RESERVATIONS / str(number),
-            job.path / f"slurm-{number}.log",
-            job.path / f"job-{number}.sh",
-        )
+        out = records / state.RESERVATIONS / str(number)
+        log, path = job.path / f"slurm-{number}.log", job.path / f"job-{number}.sh"
         atomic.write(path, script(job, number).encode())
         out.write(
             "sbatch.txt", shlex.join(argv := slurm.sbatch(components(config, ours.name), limit, log, path)).encode()
@@ -185,27 +144,22 @@ def submit(job: Job, shell: Shell, say: Callable[[str], None]) -> None:
                 ended = ours.wait(shell.launcher.check, config.slurm.queue_timeout, 60 * limit + OVERTIME_SECONDS, say)
         except slurm.StillRunning as error:
             say(str(error))
-            raise Blocked("running", ours.name, str(error), f"Run: scancel --name={ours.name}") from None
+            raise Blocked(rules.RUNNING, ours.name, str(error), f"Run: scancel --name={ours.name}") from None
         except SlurmError as error:
             raise Blocked(
-                "refused", "sbatch", "SLURM refused the job", "`--dry-run` prints its command.", str(error)
+                rules.REFUSED, "sbatch", "SLURM refused the job", "`--dry-run` prints its command.", str(error)
             ) from None
         finally:
             if log.exists():
                 out.keep_log("slurm.log", log)
         if not ended:
-            raise Blocked(
-                "queue",
-                f"job {identity}",
-                "the job did not start, or end, in time, and was cancelled",
-                "Raise `queue_timeout`.",
-            )
+            raise Blocked(rules.QUEUE, f"job {identity}", "the job did not start, or end, in time, and was cancelled")
         if out.folder.has(state.OBSTACLE_FILE) or out.folder.has(state.DONE_FILE):
             return
     if not state.is_finished(job):
         said = exits.last_lines(out.folder, 4, "slurm.log") if out.folder.has("slurm.log") else ""
         hint = "Run it again with the same inputs, and it continues from the finished phases."
-        raise Blocked("lost", f"job {identity}", "the job ended before the campaign did", hint, said)
+        raise Blocked(rules.LOST, f"job {identity}", "the job ended before the campaign did", hint, said)
 
 
 def allocation(job: Job, shell: Shell, reservation: int) -> None:
@@ -233,5 +187,5 @@ def allocation(job: Job, shell: Shell, reservation: int) -> None:
                 parts.wait_for_health(running)
             parts.start(name, argv, limit, shared | conductor.RAY_ENV)
             if name == "ray-head":
-                parts.wait("node", name, listens, RAY_SECONDS)
+                parts.wait(rules.NODE, name, listens, RAY_SECONDS)
         parts.wait_for_an_end()

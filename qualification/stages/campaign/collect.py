@@ -19,9 +19,9 @@ from qualification.core.session import Session
 from qualification.core.subject import Interpreter, Subject
 from qualification.io import atomic
 from qualification.io.hashing import cores
-from qualification.io.words import some
+from qualification.io.messages import some
 from qualification.resume.contract import contract_for
-from qualification.stages.campaign import batch, commands, inputs, preflight, services, state, step, survey
+from qualification.stages.campaign import batch, commands, inputs, preflight, rules, services, state, step, survey
 from qualification.stages.campaign.conductor import RAY_ENV, Conductor
 from qualification.stages.campaign.config import Config
 from qualification.stages.campaign.services import Background
@@ -55,16 +55,20 @@ def command_of(
     return contract_for(check, shared).command(python, out, start, stop)
 
 
+def first_commands(config: Config, python: str, work: Path) -> dict[str, list[str]]:
+    return {name: command_of(config, python, work, name, work / "out", 0, config.updates) for name in config.names}
+
+
 def describe(config: Config, subject: Subject) -> list[str]:
     folder = Path("<work>")
     job = _job(config, subject, Interpreter("", "", (), {}, "", ()), folder, config.model, config.prompts, Needs())
-    lines = ["a CPU rehearsal, which says nothing about GPUs"] * (config.device == "cpu")
-    lines += [f"fetch {config.model} at {config.revision}"] * bool(config.revision)
-    lines += [f"set {shlex.join(f'{name}={value}' for name, value in job.env.items())}"] * bool(job.env)
+    lines = ["a CPU rehearsal, which says nothing about GPUs"] if config.device == "cpu" else []
+    lines += [f"fetch {config.model} at {config.revision}"] if config.revision else []
+    lines += [f"set {shlex.join(f'{name}={value}' for name, value in job.env.items())}"] if job.env else []
     if config.launcher == "slurm":
         lines += batch.describe(job)
     else:
-        lines += [f"on Ray, {config.ray.address or 'embedded'}"] * (config.launcher == "ray")
+        lines += [f"on Ray, {config.ray.address or 'embedded'}"] if config.launcher == "ray" else []
         lines += [f"service {own.name}: {shlex.join(own.argv(subject.python))}" for own in services.instances(config)]
     spans = {
         "continuous, control": (0, config.updates),
@@ -117,7 +121,7 @@ def _campaign(config: Config, session: Session, out: Recorder) -> None:
         if edited:
             message = "code changed while the campaign ran, so its phases may not have run the same trainer"
             raise Blocked(
-                "inputs-changed", edited[0], message, "Run it from a checkout that nobody edits.", some(edited)
+                rules.INPUTS_CHANGED, edited[0], message, "Run it from a checkout that nobody edits.", some(edited)
             )
 
 
@@ -125,7 +129,7 @@ def _campaign(config: Config, session: Session, out: Recorder) -> None:
 def _opened(job: Job) -> Iterator[None]:
     with state.held(job.path / "campaign.lock", 0) as free:
         if not free:
-            raise Blocked("running", job.folder, "another run of this same campaign is going on")
+            raise Blocked(rules.RUNNING, job.folder, "another run of this same campaign is going on")
         job.path.chmod(0o700)  # Its logs are not redacted yet.
         (job.path / ".gitignore").write_text("*\n")
         (job.path / ".campaigns").touch()
@@ -145,7 +149,7 @@ def _conduct_here(job: Job, session: Session) -> None:
     ):
         for own in running:
             if own.is_healthy():
-                raise Blocked("service", own.name, f"something else already answers on port {own.port}")
+                raise Blocked(rules.SERVICE, own.name, f"something else already answers on port {own.port}")
             parts.start(own.name, own.argv(job.python), BACKGROUND_SECONDS)
         address, env = config.ray.address, services.environment(running)
         if config.launcher == "ray" and not address:
@@ -161,7 +165,7 @@ def _embedded_ray(job: Job, parts: Background, scratch: Path, env: dict[str, str
     (scratch / "request.json").write_text(json.dumps(request))
     argv = [job.python, "-B", str(PROBES / "call.py"), "on_ray", str(scratch / "request.json"), os.devnull]
     parts.start("ray", argv, BACKGROUND_SECONDS, RAY_ENV | env)
-    parts.wait("node", "ray", (scratch / "address").exists, batch.RAY_SECONDS)
+    parts.wait(rules.NODE, "ray", (scratch / "address").exists, batch.RAY_SECONDS)
     return (scratch / "address").read_text()
 
 

@@ -3,6 +3,7 @@
 import msgspec
 
 from qualification.io import placeholders
+from qualification.reference.trainable import TRAINABLE
 from qualification.resume import config as resume_check
 from qualification.stages.campaign.config import SHAPE, Config
 
@@ -23,21 +24,18 @@ def _reference_arguments(config: Config, objective: str, model: str, prompts: st
         "save-every": config.split,
         "prompts": 4,
         "replay": 0,
-        "group-size": config.group_size if "grpo" in objective else 1,
-        "steps-per-rollout": 2 if objective == "flow-dppo" else 1,
+        "group-size": 1 if TRAINABLE[objective].critic else config.group_size,
+        "steps-per-rollout": TRAINABLE[objective].least_steps,
         "response-tokens": config.response_tokens,
     }
     if apart and config.device == "cuda":
         values["rollout-device"] = "cuda:1"
     if model:
         values |= {"model": model, "rows": prompts, "prompt-key": config.prompt_key, "label-key": config.label_key}
-        values |= {"reward": config.reward, "micro-batch": 0 if objective == "async-grpo" else 4}
-    flags = (
-        _RECIPE.split() * bool(model)
-        + ["--recompute"] * (bool(model) and config.device == "cuda")
-        + ["--offload"] * config.offload
-        + ["--ray"] * (config.launcher != "local")
-    )
+        values |= {"reward": config.reward, "micro-batch": 0 if TRAINABLE[objective].asynchronous else 4}
+    switches = {"--recompute": model and config.device == "cuda", "--offload": config.offload}
+    switches["--ray"] = config.launcher != "local"
+    flags = [*(_RECIPE.split() if model else ()), *(flag for flag, wanted in switches.items() if wanted)]
     return [*(word for name, value in values.items() for word in (f"--{name}", str(value))), *flags, *config.args]
 
 

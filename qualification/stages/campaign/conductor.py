@@ -14,7 +14,7 @@ from typing import Any
 from qualification.core import exits
 from qualification.core.folder import Recorder
 from qualification.core.session import Shell
-from qualification.stages.campaign import preflight, state, step, survey, workers
+from qualification.stages.campaign import preflight, rules, state, step, survey, workers
 from qualification.stages.campaign.state import Attempt, Blocked, Job, Node, Reservation
 
 NODES_SECONDS = 1800
@@ -30,7 +30,7 @@ def remaining_hours(job: Job) -> float:
 
 def over_budget(job: Job) -> Blocked:
     message = f"the cap of {job.config.max_gpu_hours:g} GPU-hours was reached"
-    return Blocked("budget", "max_gpu_hours", message, "Raise it and run again: the finished phases are kept.")
+    return Blocked(rules.BUDGET, "max_gpu_hours", message)
 
 
 @contextlib.contextmanager
@@ -89,13 +89,8 @@ class Conductor:
         folder = self.out.folder / state.NODES
         if not answer or not all(folder.has(f"{name}.json") for name in answer["nodes"]):
             hint = f"{expected} must join in time, and each needs qualify's interpreter and {job.folder} under the same paths."
-            raise Blocked(
-                "node",
-                self.address,
-                "not every node of the Ray cluster answered",
-                hint,
-                exits.last_lines(log.folder, 3),
-            )
+            message = "not every node of the Ray cluster answered"
+            raise Blocked(rules.NODE, self.address, message, hint, exits.last_lines(log.folder, 3))
         return [folder.read(f"{name}.json", Node) for name in answer["nodes"]], answer
 
     def conduct(self, expected_nodes: int, metering: bool) -> None:
@@ -111,7 +106,7 @@ class Conductor:
         ).split(",")
         seats: queue.SimpleQueue[str] = queue.SimpleQueue()
         for seat in range(side_by_side):
-            seats.put(",".join(visible[seat * each : (seat + 1) * each]) * (config.device == "cuda"))
+            seats.put(",".join(visible[seat * each : (seat + 1) * each]) if config.device == "cuda" else "")
 
         serving = sum(own.count * own.gpus_per_node for own in config.services)
 
@@ -153,11 +148,8 @@ class Conductor:
                 reserved = 0 if config.is_reference or config.uses_ray or config.device == "cpu" else gpus
                 answer = self.on_ray(argv, timeout, out, gpus=reserved, crashed=str(out.path / state.CRASHED_FILE))
             else:
-                env = {
-                    **os.environ,
-                    **{n: v for n, v in self.shell.subject.env.items() if n in job.secrets},
-                    **self.env,
-                }
+                secrets = {name: value for name, value in self.shell.subject.env.items() if name in job.secrets}
+                env = {**os.environ, **secrets, **self.env}
                 command = self.shell.command(argv, timeout)
                 self.shell.run(replace(command, env=env | {"CUDA_VISIBLE_DEVICES": devices}), out)
             spent = time.monotonic() - started >= budget
@@ -168,8 +160,6 @@ class Conductor:
                 out.record(state.DONE_FILE, Attempt(self.reservation, "crashed"))
         finally:
             self.busy.discard(objective)
-            out.record(
-                state.ATTEMPT_FILE,
-                result := out.folder.read(state.DONE_FILE, Attempt) if out.folder.has(state.DONE_FILE) else result,
-            )
+            result = out.folder.read(state.DONE_FILE, Attempt) if out.folder.has(state.DONE_FILE) else result
+            out.record(state.ATTEMPT_FILE, result)
         return result.outcome

@@ -1,15 +1,16 @@
 """The `[campaign]` table."""
 
 import re
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal
 
 import msgspec
 
+from qualification.checkpoints.policy import Tolerance
 from qualification.core.stage import Argv, Entry, Seconds, Text
 from qualification.io import placeholders, tables
 from qualification.launch import slurm
+from qualification.reference.trainable import SYNCHRONOUS, TRAINABLE
 from qualification.resume import config as resume_check
-from qualification.resume.config import Tolerance
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
 Amount = Annotated[int, msgspec.Meta(ge=0, le=1_000_000)]
@@ -145,13 +146,13 @@ class Config(Entry, frozen=True, kw_only=True):
             self.check_of(name)
 
     def _check_reference(self) -> None:
-        known = get_args(resume_check.Objective)
+        known = list(TRAINABLE)
         if unknown := next((name for name in self.names if name not in known), None):
             raise ValueError(f"the reference trainer has no objective `{unknown}`; {tables.suggestion(unknown, known)}")
         if bool(self.model) != bool(self.prompts):
             raise ValueError("give both `model` and `prompts`, or neither for the tiny fixture")
-        if self.offload and "async-grpo" in self.names:
-            raise ValueError("async-grpo trains while it samples, so it has no time to `offload`")
+        if self.offload and (eager := [name for name in self.names if TRAINABLE[name].asynchronous]):
+            raise ValueError(f"{eager[0]} trains while it samples, so it has no time to `offload`")
         if self.uses_ray or self.gpus > 1:
             raise ValueError("`uses_ray` and `gpus` are for a trainer of your own")
         if self.reward not in ("label", "math", "proof") and not re.fullmatch(r"[\w.]+:[\w.]+", self.reward):
@@ -174,8 +175,12 @@ class Config(Entry, frozen=True, kw_only=True):
 
     @property
     def names(self) -> tuple[str, ...]:
-        usual = get_args(resume_check.Synchronous) if self.is_reference else ("trainer",)
+        usual = SYNCHRONOUS if self.is_reference else ("trainer",)
         return tuple(name.lower() for name in self.objectives or usual)
+
+    @property
+    def lends(self) -> tuple[str, ...]:
+        return self.names
 
     @property
     def split(self) -> int:
@@ -186,4 +191,4 @@ class Config(Entry, frozen=True, kw_only=True):
         shared = ("timeout", "updates", "logprob_bound", "max_policy_lag", "require", "ignore", "groups", "tolerance")
         own = ("train", "resume", "checkpoint", "trace", "accept_dye_refusal")
         fields = {key: getattr(self, key) for key in (*shared, *own)}
-        return resume_check.Config(name=objective, reference=objective if self.is_reference else None, **fields)  # type: ignore[arg-type]
+        return resume_check.Config(name=objective, reference=objective if self.is_reference else None, **fields)

@@ -72,7 +72,7 @@ def fingerprint(config: Config, session: Session, model: str, prompts: str) -> t
     """And the stamps of the code among them, for `changed`."""
     data = [
         *(path for path in (sorted(Path(model).iterdir()) if model else ()) if path.is_file()),
-        *[Path(prompts)] * bool(prompts),
+        *([Path(prompts)] if prompts else []),
     ]
     hashes = dict(zip((path.name for path in data), sha256_files(data), strict=True))
     installed = session.interpreter.installed()
@@ -82,24 +82,14 @@ def fingerprint(config: Config, session: Session, model: str, prompts: str) -> t
     roots = [reference.STACK.parent]
     if not config.is_reference or ":" in config.reward:
         roots += [session.subject.cwd, *(Path(unquote(urlparse(url).path)) for url in editable)]
-        roots += [
-            session.subject.cwd / entry
-            for entry in session.subject.env.get("PYTHONPATH", "").split(os.pathsep)
-            if entry
-        ]
-    files = list(
-        itertools.islice(
-            itertools.chain(_named_files(config, session), *map(_sources, dict.fromkeys(roots))), MAX_FILES
-        )
-    )
+        search = session.subject.env.get("PYTHONPATH", "").split(os.pathsep)
+        roots += [session.subject.cwd / entry for entry in search if entry]
+    found = itertools.chain(_named_files(config, session), *map(_sources, dict.fromkeys(roots)))
+    files = list(itertools.islice(found, MAX_FILES))
     stamps = {path: _stamp(path) for path in files}
     # How long, where and how often it may run does not change what it computes.
-    shape = Slurm(
-        config.slurm.training_nodes,
-        config.slurm.rollout_nodes,
-        config.slurm.gpus_per_node,
-        container=config.slurm.container,
-    )
+    site = config.slurm
+    shape = Slurm(site.training_nodes, site.rollout_nodes, site.gpus_per_node, container=site.container)
     free = {"timeout": 1, "retries": 0, "max_gpu_hours": None, "side_by_side": None, "disk_gib": 0, "memory_gib": 0}
     env = {name: value for name, value in os.environ.items() if not _VOLATILE.fullmatch(name)} | dict(
         session.subject.own_env
@@ -112,7 +102,7 @@ def fingerprint(config: Config, session: Session, model: str, prompts: str) -> t
             if not (name in session.subject.secrets or is_secret(name, value))
         },
         [session.subject.python, str(session.subject.cwd), session.interpreter.markers["python_full_version"]],
-        {name: (found.version, found.direct_url) for name, found in sorted(installed.items())},
+        {name: (own.version, own.direct_url) for name, own in sorted(installed.items())},
         hashes,
         list(filter(None, stamps.values())) if len(files) < MAX_FILES else secrets.token_hex(),
     ]

@@ -4,23 +4,26 @@ An objective passes only if every step finished, the resume check passes on thei
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import msgspec
 
-from qualification.core.findings import Finding, Outcome, Verdict, incomplete, note, warn
+from qualification.core import rules as common
+from qualification.core.catalogue import declared_in, find
+from qualification.core.facts import MEASURES, NOT_SHOWN, REHEARSAL
+from qualification.core.findings import PASS, WARN, Facts, Finding, Outcome
 from qualification.core.folder import Folder
 from qualification.core.subject import SUBJECT_FILE, Interpreter
-from qualification.io.words import count
+from qualification.io.messages import InputError, count
 from qualification.resume import judge as resume_check
+from qualification.resume import rules as resume_rules
 from qualification.resume.records import CONTINUOUS, CONTROL, Arm
-from qualification.stages.campaign import measures, state, workers
+from qualification.stages.campaign import measures, rules, state, workers
 from qualification.stages.campaign.collect import KEPT_FILE
 from qualification.stages.campaign.config import Config
+from qualification.stages.campaign.facts import DEVICE, GPUS, LAUNCHER, REAL_WEIGHTS
 from qualification.stages.campaign.inputs import Inputs
 from qualification.stages.campaign.state import Attempt, Node, Obstacle, Reservation, Worker
 
-CONTINUE = "Run it again with the same inputs, and it continues from the finished phases."
 SIGNAL = (
     "Use prompts that the model gets right only some of the time, so that rewards differ within a group."
     " More `response_tokens`, a larger `group_size` or a graded `reward` also help."
@@ -29,8 +32,8 @@ _NO_BATCH = "the rewards within every group are equal"
 
 
 def judge(config: Config, folder: Folder) -> Outcome:
-    label = "CPU rehearsal: " * (config.device == "cpu")
-    facts: dict[str, Any] = {"device": config.device, "launcher": config.launcher, "rehearsal": config.device == "cpu"}
+    label = "CPU rehearsal: " if config.device == "cpu" else ""
+    facts = DEVICE(config.device) | LAUNCHER(config.launcher) | REHEARSAL(config.device == "cpu")
     reservations = state.numbered(folder / state.RESERVATIONS)
     findings = [_obstacle(own) for own in (folder, *reservations[-1:]) if own.has(state.OBSTACLE_FILE)]
     if not reservations:
@@ -39,21 +42,22 @@ def judge(config: Config, folder: Folder) -> Outcome:
     nodes = [[(own / state.NODES).read(name, Node) for name in (own / state.NODES).children()] for own in reservations]
     findings += workers.environment(qualified, nodes[-1])
     if folder.has(KEPT_FILE):
-        findings.append(
-            note("campaign.kept", folder.read(KEPT_FILE, str), "the checkpoints of what did not pass were kept")
-        )
-    parts = {name: _objective(config, folder, name, qualified, facts, label) for name in config.names}
+        findings.append(rules.KEPT(folder.read(KEPT_FILE, str), "the checkpoints of what did not pass were kept"))
+    parts = {name: _objective(config, folder, name, qualified, facts | MEASURES(None), label) for name in config.names}
     started = {name: part for name, part in parts.items() if (folder / state.ATTEMPTS).has(name) or not findings}
-    hours = f"{state.spent(folder):.3g} {'stand-in ' * bool(label)}GPU-hours"
+    hours = f"{state.spent(folder):.3g} {'stand-in ' if label else ''}GPU-hours"
     coverage = f"{label}{config.launcher}, {count(max(map(len, nodes)), 'node')}, {count(len(reservations), 'sitting')}, {hours}"
     # An obstacle that was waived must not leave a pass for the objectives that it kept from starting.
     complete = len(started) == len(parts)
-    return Outcome(parts={config.name: Outcome(findings, coverage * complete, facts), **started})
+    return Outcome(parts={config.name: Outcome(findings, coverage if complete else "", facts), **started})
 
 
 def _obstacle(folder: Folder) -> Finding:
     own = folder.read(state.OBSTACLE_FILE, Obstacle)
-    return incomplete(f"campaign.{own.rule}", own.where, own.message, actual=own.detail, hint=own.hint)
+    rule = find((*declared_in(rules), *declared_in(common)), f"campaign.{own.rule}")
+    if not rule:
+        raise InputError(f"{folder.place(state.OBSTACLE_FILE)}: there is no rule {own.rule}")
+    return rule(own.where, own.message, actual=own.detail, hint=own.hint)
 
 
 def _attempt(folder: Folder) -> Attempt:
@@ -67,46 +71,29 @@ def _history(folder: Folder, name: str) -> Iterator[Finding]:
         if step == waiting:
             last = _attempt(tries[-1]) if tries else Attempt(0, "interrupted")
             lost = last.outcome in ("lost", "running")
-            what = (
-                f"was lost in {count(len(tries), 'try', 'tries')}"
-                if lost
-                else "did not finish" if tries else "did not start"
-            )
+            what = "did not finish" if tries else "did not start"
+            what = f"was lost in {count(len(tries), 'try', 'tries')}" if lost else what
             place = tries[-1].name if tries else folder.name
-            yield incomplete(
-                f"campaign.{'lost' if lost else 'unfinished'}",
-                place,
-                f"the step `{step}` {what}",
-                actual=last.detail,
-                hint=CONTINUE,
-            )
+            yield (rules.LOST if lost else rules.UNFINISHED)(place, f"the step `{step}` {what}", actual=last.detail)
         elif len(tries) > 1:
             earlier = ", ".join(_attempt(own).outcome.replace("running", "lost") for own in tries[:-1])
             # A trainer that hung or was killed, on a node that lived, may itself be at fault.
             doubtful = any(_attempt(own).detail.startswith("the trainer") for own in tries[:-1])
-            yield (warn if doubtful else note)(
-                "campaign.retried",
-                tries[0].name,
-                f"the step `{step}` took {len(tries)} tries ({earlier}); all are kept",
-            )
+            message = f"the step `{step}` took {len(tries)} tries ({earlier}); all are kept"
+            yield rules.RETRIED(tries[0].name, message, WARN if doubtful else PASS)
 
 
 def _reworded(finding: Finding, is_reference: bool) -> Finding:
     if finding.rule == "resume.branch-unreached":  # With one step per rollout, no clip can act.
-        return msgspec.structs.replace(finding, verdict=Verdict.PASS)
+        return msgspec.structs.replace(finding, verdict=PASS)
     if finding.rule == "resume.crashed" and _NO_BATCH in finding.actual:
-        return incomplete("resume.no-learning", finding.where, _NO_BATCH, hint=SIGNAL)
+        return resume_rules.NO_LEARNING(finding.where, _NO_BATCH, hint=SIGNAL)
     if finding.rule == "resume.crashed" and is_reference and "CUDA out of memory" in finding.actual:
-        hint = 'Use a larger GPU, fewer `response_tokens`, or args = ["--micro-batch", "1"].'
-        return incomplete(
-            "campaign.gpu-memory", finding.where, "the reference trainer ran out of GPU memory", hint=hint
-        )
+        return rules.GPU_MEMORY(finding.where, "the reference trainer ran out of GPU memory")
     return msgspec.structs.replace(finding, hint=SIGNAL) if finding.rule == "resume.no-learning" else finding
 
 
-def _objective(
-    config: Config, folder: Folder, name: str, qualified: Interpreter, facts: dict[str, Any], label: str
-) -> Outcome:
+def _objective(config: Config, folder: Folder, name: str, qualified: Interpreter, facts: Facts, label: str) -> Outcome:
     findings = list(_history(folder, name))
     finished = {
         step: state.attempts(folder, name, step)[-1]
@@ -140,13 +127,15 @@ def _objective(
         config, trained, config.distinct_gpus and all(reservation.gpus_each > 1 for reservation in used)
     )
     apart, gpus = all(map(workers.are_apart, trained.values())), set().union(*map(workers.uuids, trained.values()))
-    limits = list(facts.get("not_shown", ()))
-    limits += ["Distinct training and rollout GPUs were not shown."] * (not apart)
-    limits += ["Offload was not exercised."] * (config.offload and bool(label))
-    limits += ["The campaign trained the tiny fixture, not real weights."] * (config.is_reference and not config.model)
+    limits = NOT_SHOWN.of(facts) or []
+    limits += ["Distinct training and rollout GPUs were not shown."] if not apart else []
+    limits += ["Offload was not exercised."] if config.offload and bool(label) else []
+    limits += (
+        ["The campaign trained the tiny fixture, not real weights."] if config.is_reference and not config.model else []
+    )
     arms = [Arm(records, arm, (), config.updates) for arm in (CONTINUOUS, CONTROL)]
     data = folder.read(state.INPUTS_FILE, Inputs).data
-    facts |= {"gpus": len(gpus), "not_shown": limits, "real_weights": bool(config.model)}
-    facts["measures"] = measures.facts(config, data, arms, nodes[:2], seen, used[0].side_by_side)
-    where = f"on {count(len(gpus), 'GPU')}{', training and rollout apart' * apart}: " * (not label)
+    facts |= GPUS(len(gpus)) | NOT_SHOWN(limits) | REAL_WEIGHTS(bool(config.model))
+    facts |= MEASURES(measures.taken(config, data, arms, nodes[:2], seen, used[0].side_by_side))
+    where = f"on {count(len(gpus), 'GPU')}{', training and rollout apart' if apart else ''}: " if not label else ""
     return Outcome(findings, f"{label}{where}{check.coverage}", facts)

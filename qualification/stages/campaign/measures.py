@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from qualification.core.facts import Measures
 from qualification.core.folder import to_json
 from qualification.resume import rollouts
 from qualification.resume.records import Arm
@@ -15,17 +16,8 @@ from qualification.stages.campaign.config import Config
 from qualification.stages.campaign.state import Node, Worker
 
 _UNTIMED = (
-    "name",
-    "timeout",
-    "objectives",
-    "work",
-    "max_gpu_hours",
-    "retries",
-    "disk_gib",
-    "memory_gib",
-    "ray",
-    "slurm",
-    "diagnose",
+    *("name", "timeout", "objectives", "work", "max_gpu_hours", "retries"),
+    *("disk_gib", "memory_gib", "ray", "slurm", "diagnose"),
 )
 
 
@@ -33,14 +25,14 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(to_json(value)).hexdigest()
 
 
-def facts(
+def taken(
     config: Config,
     data: Mapping[str, str],
     arms: Sequence[Arm],
     nodes: Sequence[Node],
     workers: Mapping[str, Sequence[Worker]],
     side_by_side: int,
-) -> dict[str, Any]:
+) -> Measures:
     runs = [(arm.phases[0].exit, workers[arm.name]) for arm in arms]
     activities = [
         {name: max(w.seconds.get(name, 0) for w in own) for w in own for name in w.seconds} for _, own in runs
@@ -54,14 +46,10 @@ def facts(
         *(f"{number} x {name}" for name, number in sorted(used.items())),
         *sorted({f"{n.cores} x {n.processor}" for n in nodes}),
     ]
-    return {
-        "seconds": {"whole run": [ended.seconds for ended, _ in runs]}
-        | {name: [own.get(name, 0) for own in activities] for name in activities[0]},
-        "peak_bytes": {"host": on_host} | ({"GPU": on_gpus} if all(on_gpus) else {}),
-        "tokens": sum(map(len, tokens)),
-        "match": {
-            "hardware": ", ".join(hardware),
-            "plan": _digest([settings, data, config.slurm.nodes, side_by_side]),
-            "tokens": _digest(tokens) if tokens else "",
-        },
-    }
+    seconds = {"whole run": [ended.seconds for ended, _ in runs]}
+    seconds |= {name: [own.get(name, 0) for own in activities] for name in activities[0]}
+    match = {"hardware": ", ".join(hardware), "plan": _digest([settings, data, config.slurm.nodes, side_by_side])}
+    match["tokens"] = _digest(tokens) if tokens else ""
+    return Measures(
+        seconds, {"host": on_host} | ({"GPU": on_gpus} if all(on_gpus) else {}), sum(map(len, tokens)), match
+    )

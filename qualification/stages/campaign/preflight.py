@@ -6,14 +6,17 @@ from pathlib import Path
 
 from qualification.checkpoints.llama import parameter_counts
 from qualification.core import exits
+from qualification.core import rules as common
+from qualification.core.catalogue import Rule
 from qualification.core.folder import Recorder
 from qualification.core.session import Session
 from qualification.core.subject import Interpreter
 from qualification.io import rows
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError, count, some
 from qualification.io.text import MIB, decode, parse_json, read_bytes
-from qualification.io.words import count, some
+from qualification.reference.trainable import TRAINABLE
 from qualification.rewards import mathematics
+from qualification.stages.campaign import rules
 from qualification.stages.campaign.config import Config
 from qualification.stages.campaign.state import Blocked, Needs, Node
 
@@ -21,7 +24,6 @@ GIB = 1 << 30
 ROWS_READ = 10_000
 # Two checkpoints in each of four arms, and the copy that the dye starts from.
 CHECKPOINTS_ON_DISK = 9
-REHEARSE = 'Run it where there is a GPU, or rehearse it with device = "cpu".'
 
 
 def check_inputs(config: Config, base: Path) -> None:
@@ -68,7 +70,7 @@ def packages(config: Config, interpreter: Interpreter) -> None:
     if absent := [name for name, needed in wanted.items() if needed and name not in interpreter.installed()]:
         message = f"this campaign needs {some(absent)}, which the subject's interpreter does not have"
         raise Blocked(
-            "missing-package",
+            common.MISSING_PACKAGE.of("campaign"),
             absent[0],
             message,
             f"pip install {' '.join(absent)}, or name another interpreter with --python.",
@@ -82,7 +84,8 @@ def model_folder(config: Config, session: Session, out: Recorder) -> str:
     request = {"id": config.model, "revision": config.revision.lower()}
     if not (folder := session.probe("hub", request, config.timeout, out)):
         hint = "Check the id, the revision and $HF_TOKEN; or download it yourself, and give its folder as `model`."
-        raise Blocked("no-model", config.model, "the model could not be fetched", hint, exits.last_lines(out.folder, 3))
+        message = "the model could not be fetched"
+        raise Blocked(rules.NO_MODEL, config.model, message, hint, exits.last_lines(out.folder, 3))
     return str(folder)
 
 
@@ -95,55 +98,46 @@ def needs(config: Config, model: str) -> Needs:
     if absent := [
         name for name in ("config.json", "tokenizer.json", "model.safetensors*") if not any(folder.glob(name))
     ]:
-        raise Blocked("no-model", model, f"the model's folder has no {absent[0]}")
+        raise Blocked(rules.NO_MODEL, model, f"the model's folder has no {absent[0]}")
     path = folder / "config.json"
     try:
         sizes = parameter_counts(parse_json(decode(read_bytes(path, 16 * MIB), path), path))
     except (InputError, ValueError, TypeError, KeyError, AttributeError) as error:
-        raise Blocked("no-model", path, f"the reference trainer cannot build this model: {error}") from None
+        raise Blocked(rules.NO_MODEL, path, f"the reference trainer cannot build this model: {error}") from None
     width = 4 if config.dtype == "float32" else 2
     actor = width * sizes["actor"]
-    models = actor + width * sizes["critic"] * any("grpo" not in name for name in config.names)
+    models = actor + width * sizes["critic"] * any(TRAINABLE[name].critic for name in config.names)
     on_host = models + 2 * actor if config.device == "cpu" else actor + models * config.offload
     return Needs(max(stated.disk, CHECKPOINTS_ON_DISK * models), max(stated.memory, on_host), models + actor, actor)
 
 
 def require_gpus(config: Config, nodes: Sequence[Node]) -> None:
     if config.device == "cuda" and not any(node.gpus for node in nodes):
-        raise Blocked("no-gpu", nodes[0].host, f"CUDA is not available: {nodes[0].why}", REHEARSE)
+        raise Blocked(rules.NO_GPU, nodes[0].host, f"CUDA is not available: {nodes[0].why}")
 
 
-def _short(what: str, where: str, needed: int, found: int, hint: str) -> Blocked:
-    return Blocked(
-        what,
-        where,
-        f"too little {what.replace('-', ' ')}: {needed / GIB:.1f} GiB are needed, and there are {found / GIB:.1f}",
-        hint,
-    )
+def _short(rule: Rule, where: str, needed: int, found: int, hint: str = "") -> Blocked:
+    what = rule.id.partition(".")[2].replace("-", " ")
+    message = f"too little {what}: {needed / GIB:.1f} GiB are needed, and there are {found / GIB:.1f}"
+    return Blocked(rule, where, message, hint)
 
 
 def require_disk(needed: Needs, node: Node) -> None:
     if node.disk + needed.on_disk < needed.disk:
-        raise _short(
-            "disk", node.host, needed.disk, node.disk, "Point `work` at a larger file system that the nodes share."
-        )
+        raise _short(rules.DISK, node.host, needed.disk, node.disk)
 
 
 def capacity(config: Config, needed: Needs, nodes: Sequence[Node], resources: Mapping[str, int]) -> tuple[int, int]:
     """How many objectives can run side by side, and the GPUs that each takes."""
     if lacking := next((node for node in nodes if node.missing), None):
-        hint = "Every node needs it under the same path. In a container, add it to `mounts`."
-        raise Blocked("path", lacking.missing[0], f"{lacking.host} does not have this path", hint)
+        raise Blocked(rules.PATH, lacking.missing[0], f"{lacking.host} does not have this path")
     require_gpus(config, nodes)
     require_disk(needed, smallest := min(nodes, key=lambda node: node.disk))
     roomiest = max(nodes, key=lambda node: node.memory)
     if roomiest.memory < needed.memory:
-        raise _short("memory", roomiest.host, needed.memory, roomiest.memory, "")
-    limits = [
-        len(config.names),
-        config.side_by_side or len(config.names),
-        (smallest.disk + needed.on_disk) // max(needed.disk, 1),
-    ]
+        raise _short(rules.MEMORY, roomiest.host, needed.memory, roomiest.memory)
+    limits = [len(config.names), config.side_by_side or len(config.names)]
+    limits.append((smallest.disk + needed.on_disk) // max(needed.disk, 1))
     limits.append(sum({node.host: node.memory // max(needed.memory, 1) for node in nodes}.values()))
     each = max(config.gpus, resources["gpus"] // (config.side_by_side or 1)) if config.uses_ray else config.gpus
     if config.device == "cpu":
@@ -151,15 +145,18 @@ def capacity(config: Config, needed: Needs, nodes: Sequence[Node], resources: Ma
     else:
         each = 2 if config.is_reference and config.distinct_gpus and resources["gpus"] > 1 else each
         if resources["gpus"] < each:
-            raise Blocked(
-                "no-gpu", nodes[0].host, f"the trainer takes {each} CUDA devices, and there are {resources['gpus']}"
-            )
+            message = f"the trainer takes {each} CUDA devices, and there are {resources['gpus']}"
+            raise Blocked(rules.NO_GPU, nodes[0].host, message)
         largest, wanted = min(
             gpu.bytes for node in nodes for gpu in node.gpus
         ), needed.gpu_memory + needed.engine_memory * (each == 1)
         if largest < wanted:
             raise _short(
-                "gpu-memory", nodes[0].host, wanted, largest, "Give the rollout engine a GPU of its own." * (each == 1)
+                rules.GPU_MEMORY,
+                nodes[0].host,
+                wanted,
+                largest,
+                "Give the rollout engine a GPU of its own." if each == 1 else "",
             )
         limits.append(resources["gpus"] // each)
     return 1 if config.uses_ray and not config.side_by_side else min(limits), each

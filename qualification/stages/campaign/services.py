@@ -9,9 +9,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from qualification.core import exits
+from qualification.core.catalogue import Rule
 from qualification.core.folder import Recorder
 from qualification.core.session import LOG_FILE, Shell
 from qualification.io import placeholders
+from qualification.stages.campaign import rules
 from qualification.stages.campaign.config import Config, Service
 from qualification.stages.campaign.state import Blocked
 
@@ -33,16 +35,9 @@ class Instance:
 
     def argv(self, python: str) -> list[str]:
         own = self.service
-        values = {
-            "python": python,
-            "port": self.port,
-            "master": self.host,
-            "nodes": own.nodes,
-            "gpus": own.nodes * own.gpus_per_node,
-        }
-        return placeholders.fill_all(
-            own.command, values | {"het_group": self.group, "zero_based_group": self.group - 1}
-        )
+        values = {"python": python, "port": self.port, "master": self.host, "nodes": own.nodes}
+        values |= {"gpus": own.nodes * own.gpus_per_node, "het_group": self.group, "zero_based_group": self.group - 1}
+        return placeholders.fill_all(own.command, values)
 
     def is_healthy(self) -> bool:
         connection = http.client.HTTPConnection(self.host, self.port, timeout=5)
@@ -92,11 +87,11 @@ class Background:
         ready = select.select(list(self._lifelines.values()), [], [], 0)[0]
         return [name for name, lifeline in self._lifelines.items() if lifeline in ready]
 
-    def blocked(self, rule: str, name: str, message: str) -> Blocked:
+    def blocked(self, rule: Rule, name: str, message: str) -> Blocked:
         self._keep_log[name]()
         return Blocked(rule, name, message, detail=exits.last_lines((self._out / name).folder, 4))
 
-    def wait(self, rule: str, name: str, is_ready: Callable[[], bool], seconds: float) -> None:
+    def wait(self, rule: Rule, name: str, is_ready: Callable[[], bool], seconds: float) -> None:
         deadline = time.monotonic() + seconds
         while not is_ready():
             if ended := self.ended():
@@ -109,17 +104,13 @@ class Background:
         """Each command has a deadline of its own."""
         while not (ended := self.ended()):
             time.sleep(0.2)
-        print(self.blocked("", ended[0], "").obstacle.detail, f"{ended[0]} has ended", sep="\n", flush=True)
+        print(self.blocked(rules.SERVICE, ended[0], "").obstacle.detail, f"{ended[0]} has ended", sep="\n", flush=True)
 
     def wait_for_health(self, running: Sequence[Instance]) -> None:
         started = time.monotonic()
         for own in running:
-            self.wait(
-                "service",
-                own.name,
-                own.is_healthy,
-                max(round(started + own.service.health_timeout - time.monotonic()), 1),
-            )
+            seconds = max(round(started + own.service.health_timeout - time.monotonic()), 1)
+            self.wait(rules.SERVICE, own.name, own.is_healthy, seconds)
 
 
 @contextlib.contextmanager

@@ -17,6 +17,7 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
+from qualification.core.catalogue import Rule
 from qualification.core.folder import Folder, Recorder
 from qualification.core.secrets import Redactor
 from qualification.core.subject import Interpreter
@@ -144,8 +145,8 @@ class Obstacle(msgspec.Struct, frozen=True):
 
 
 class Blocked(Exception):
-    def __init__(self, rule: str, where: object, message: str, hint: str = "", detail: str = "") -> None:
-        self.obstacle = Obstacle(rule, str(where), message, hint, detail)
+    def __init__(self, rule: Rule, where: object, message: str, hint: str = "", detail: str = "") -> None:
+        self.obstacle = Obstacle(rule.id.partition(".")[2], str(where), message, hint, detail)
 
 
 def numbered(folder: Folder, prefix: str = "") -> list[Folder]:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from qualification.core import exits, reference
 from qualification.core.command import PROBES, Exit
-from qualification.core.findings import Verdict
+from qualification.core.findings import PASS, WARN
 from qualification.core.folder import Folder, Recorder
 from qualification.core.session import EXIT_FILE, Session, Shell
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.io.text import parse_json, read_bytes
 from qualification.resume import arms, collect, judge
 from qualification.resume.config import Config
@@ -55,12 +55,8 @@ def _witnessed(job: Job, shell: Shell, workers: Path) -> Shell:
     own = {"QUALIFY_WITNESS": str(site / "sitecustomize.py"), "QUALIFY_WORKERS": str(workers)}
     if not job.config.is_reference:  # Whose workers speak for themselves.
         own["PYTHONPATH"] = ":".join(filter(None, [str(site), env.get("PYTHONPATH")]))
-    forwarded = [
-        *job.env,
-        *job.secrets,
-        *own,
-        *(name for name in env if name.startswith(("QUALIFY_SERVICE_", "SLURM_MASTER_NODE"))),
-    ]
+    services = [name for name in env if name.startswith(("QUALIFY_SERVICE_", "SLURM_MASTER_NODE"))]
+    forwarded = [*job.env, *job.secrets, *own, *services]
     env |= own | {"QUALIFY_FORWARD": ",".join(forwarded)}
     return dataclasses.replace(shell, subject=dataclasses.replace(shell.subject, env=env))
 
@@ -107,16 +103,14 @@ def run(job: Job, shell: Shell, objective: str, step: str, number: int) -> None:
     apart = (job.records.folder / state.RESERVATIONS / str(reservation)).read(
         state.RESERVATION_FILE, state.Reservation
     ).gpus_each > 1
-    check, work = (
-        commands.check_to_run(config, objective, job.model, job.prompts, apart),
-        job.path / "checkpoints" / objective,
-    )
+    check = commands.check_to_run(config, objective, job.model, job.prompts, apart)
+    work = job.path / "checkpoints" / objective
     with state.held(work.with_suffix(".lock"), LOCK_SECONDS) as free:
         if not free:
             raise SystemExit("an earlier try of this objective is still running")
         mine.record(state.NODE_FILE, survey.look(shell, job.path, [], cuda=False))
         shell = _witnessed(job, shell, workers := shell.scratch())
-        session = Session(shell.subject, work, shell.launcher, job.interpreter, job.path, job.path, None, (), print)
+        session = Session(shell.subject, work, shell.launcher, job.interpreter, job.path, job.path)
         out.record(START_FILE, start := Start(warm=False, one_at_a_time=True))
         _perform(
             PhaseRunner(check, contract_for(check, job.path), session, start), out, step, number > 1, config.diagnose
@@ -135,5 +129,5 @@ def run(job: Job, shell: Shell, objective: str, step: str, number: int) -> None:
 
 def _passes(check: Config, folder: Folder) -> bool:
     with contextlib.suppress(InputError):
-        return all(finding.verdict in (Verdict.PASS, Verdict.WARN) for finding in judge.judge(check, folder).findings)
+        return all(finding.verdict in (PASS, WARN) for finding in judge.judge(check, folder).findings)
     return False

@@ -16,6 +16,7 @@ from qualification.core.secrets import Redactor
 from qualification.core.session import Shell
 from qualification.core.subject import Interpreter
 from qualification.io.hashing import cores
+from qualification.stages.campaign import rules
 from qualification.stages.campaign.state import Blocked, Node
 
 PROBE_SECONDS = 300
@@ -43,9 +44,8 @@ def look(shell: Shell, folder: Path, paths: list[str], cuda: bool) -> Node:
         return Node(host, os.getpid(), "", {}, "", 0, 0, 0, missing)
     answers = [shell.probe(name, {"cuda": cuda}, PROBE_SECONDS, out) for name in ("interpreter", "witness")]
     if None in answers:
-        raise Blocked(
-            "node", host, f"the subject's interpreter does not work on {host}", detail=exits.last_lines(out.folder)
-        )
+        message = f"the subject's interpreter does not work on {host}"
+        raise Blocked(rules.NODE, host, message, detail=exits.last_lines(out.folder))
     interpreter = msgspec.convert(answers[0], Interpreter)
     fields = {
         "host": host,

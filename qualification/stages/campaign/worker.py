@@ -13,7 +13,7 @@ from qualification.core.command import Cancelled
 from qualification.core.folder import Folder
 from qualification.core.session import Shell
 from qualification.core.subject import JIT_CACHES, Subject, with_own_bin
-from qualification.launch.local import Launcher
+from qualification.launch.local import LocalLauncher
 from qualification.stages.campaign import batch, state, step, survey
 from qualification.stages.campaign.conductor import Conductor
 from qualification.stages.campaign.state import Blocked, Job
@@ -28,21 +28,16 @@ def _work_in(job: Job, shell: Shell, action: str, reservation: int, *rest: str) 
         elif action == "allocation":
             batch.allocation(job, shell, reservation)
         else:
-            shared = {
-                name: value
-                for name, value in os.environ.items()
-                if name.startswith(("QUALIFY_SERVICE_", "SLURM_MASTER_NODE"))
-            }
-            Conductor(job, shell, reservation, rest[0], shared | {"RAY_ADDRESS": rest[0]}, print).conduct(
-                job.config.slurm.nodes, metering=False
-            )
+            shared = {k: v for k, v in os.environ.items() if k.startswith(("QUALIFY_SERVICE_", "SLURM_MASTER_NODE"))}
+            conductor = Conductor(job, shell, reservation, rest[0], shared | {"RAY_ADDRESS": rest[0]}, print)
+            conductor.conduct(job.config.slurm.nodes, metering=False)
             out.record(state.DONE_FILE, {})
     except Blocked as blocked:
         out.record(state.OBSTACLE_FILE, blocked.obstacle)
 
 
 def main(folder: str, action: str, *arguments: str) -> None:
-    job, launcher = Folder(Path(folder)).read(state.JOB_FILE, Job), Launcher(64)
+    job, launcher = Folder(Path(folder)).read(state.JOB_FILE, Job), LocalLauncher(64)
 
     def stop(*_: object) -> None:
         launcher.cancel()

@@ -15,8 +15,8 @@ from qualification.core.stage import Entry, Seconds, Text
 from qualification.core.subject import Subject
 from qualification.io import blend_manifest, questions, rows
 from qualification.io.blend_manifest import Split
-from qualification.io.errors import InputError
 from qualification.io.hashing import sha256_file
+from qualification.io.messages import InputError
 from qualification.stages.data import overlap
 
 SCAN_FILE = "scan.json"
@@ -57,7 +57,7 @@ class File(msgspec.Struct):
     def notice(self, kind: str, line: int, text: str) -> None:
         own = self.oddities.setdefault(kind, Oddity())
         own.count += 1
-        own.examples += [(line, text[:200])] * (len(own.examples) < MAX_EXAMPLES)
+        own.examples += [(line, text[:200])] if len(own.examples) < MAX_EXAMPLES else []
 
 
 class Scan(msgspec.Struct):
@@ -147,11 +147,8 @@ def _manifest(config: Config, base: Path) -> tuple[str, dict[str, Split], str]:
         listed = {os.path.realpath(path.parent / name): own for name, own in blend_manifest.read(path).splits().items()}
     except InputError as error:
         return "", {}, str(error)
-    return (
-        (config.manifest or os.path.relpath(path, base), listed, "")
-        if config.manifest or os.path.realpath(train) in listed
-        else ("", {}, "")
-    )
+    ours = config.manifest or os.path.realpath(train) in listed
+    return (config.manifest or os.path.relpath(path, base), listed, "") if ours else ("", {}, "")
 
 
 def collect(config: Config, session: Session, out: Recorder) -> None:
@@ -171,11 +168,8 @@ def collect(config: Config, session: Session, out: Recorder) -> None:
                 validation.add(line, asked)
             elif config.val:
                 equal = validation.equal_to(digests)
-                for match in (
-                    (("overlap", own) for own in equal)
-                    if equal
-                    else (("near", own) for own in validation.near_to(asked[0]))
-                ):
+                kind, lines = ("overlap", equal) if equal else ("near", validation.near_to(asked[0]))
+                for match in ((kind, own) for own in lines):
                     told[match] += 1
                     if told[match] == 1:
                         files["val"].notice(match[0], match[1], f"line {line} of {config.train}: {asked[0]}")

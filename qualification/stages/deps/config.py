@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 
 from qualification.core.stage import Entry, Text
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.stages.deps.locks import requirements
 from qualification.stages.deps.locks.model import Pin
 

@@ -12,8 +12,8 @@ import msgspec
 
 from qualification.core.subject import Distribution
 from qualification.io import wheel_record
-from qualification.io.errors import InputError
 from qualification.io.hashing import sha256_files
+from qualification.io.messages import InputError
 from qualification.io.wheel_record import Installed
 
 # Careless wheels ship these at the top level, and every project has its own.

@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 
-from qualification.core.findings import Finding, fail, note, warn
+from qualification.core.findings import FAIL, PASS, WARN, Finding
 from qualification.core.subject import Distribution, Interpreter
-from qualification.io.words import count, some
+from qualification.io.messages import count, some
+from qualification.stages.deps import rules
 from qualification.stages.deps.collect import Origin
 from qualification.stages.deps.files import Files
 from qualification.stages.deps.versions import TOOLING
@@ -31,46 +32,40 @@ def doubles(interpreter: Interpreter) -> Iterator[Finding]:
         if copy.name:
             copies[copy.key].append(copy)
         else:
-            yield warn(
-                "deps.bad-metadata", copy.path, "its metadata cannot be read; an install was probably interrupted"
-            )
+            yield rules.BAD_METADATA(copy.path, "its metadata cannot be read; an install was probably interrupted")
     for name, found in copies.items():
         if any(copy.direct_url.get("dir_info", {}).get("editable") for copy in found):
-            found = [
-                copy for copy in found if not copy.path.endswith(".egg-info")
-            ]  # The build leaves one in the project.
+            found = [copy for copy in found if not copy.path.endswith(".egg-info")]  # Left by the build.
         folders = [os.path.dirname(copy.path) for copy in found]
         if len(found) < 2 or (name in TOOLING and len(set(folders)) == len(folders)):
             continue
         # A virtual environment that sees the system's packages overrides them on purpose.
         layered = [PurePath(folder).is_relative_to(interpreter.prefix) for folder in folders] == [True, False]
-        yield (warn if layered else fail)(
-            "deps.doubly-installed",
-            name,
-            f"{name} is installed {len(found)} times",
-            actual=some(f"{copy.version} at {copy.path}" for copy in found),
-            hint="Uninstall it until none is left, then install it once.",
-        )
+        message = f"{name} is installed {len(found)} times"
+        actual = some(f"{copy.version} at {copy.path}" for copy in found)
+        yield rules.DOUBLY_INSTALLED(name, message, WARN if layered else FAIL, actual=actual)
 
 
 def damage(files: Files, installed: Mapping[str, Distribution]) -> Iterator[Finding]:
     for name, found in files.damaged.items():
         faithful = _FAITHFUL_INSTALLERS.match(installed[name].installer)
         if found.unreadable:
-            yield warn("deps.bad-metadata", name, f"the RECORD of {name} cannot be read", actual=found.unreadable)
-        for rule, names, state in (("changed", found.changed, "changed"), ("missing", found.missing, "gone")):
+            yield rules.BAD_METADATA(name, f"the RECORD of {name} cannot be read", actual=found.unreadable)
+        for rule, names, state in (
+            (rules.FILE_CHANGED, found.changed, "changed"),
+            (rules.FILE_MISSING, found.missing, "gone"),
+        ):
             # Launchers in bin/ are rewritten when an environment moves, and slim images drop tests and documents.
             serious = [
                 n
                 for n in names
-                if not n.startswith("../") and (_matters(n) or (rule == "changed" and "-info/" not in n))
+                if not n.startswith("../") and (_matters(n) or (state == "changed" and "-info/" not in n))
             ]
             if names:
                 message = f"{count(len(names), 'file')} of {name} {state} since it was installed"
-                hint = "Reinstall it, or pin a deliberate patch in [[sources]] and waive this."
                 # Python's distributors patch the pip that seeds each environment, and pip trains nothing.
-                verdict = note if name == "pip" else fail if serious and faithful else warn
-                yield verdict(f"deps.file-{rule}", name, message, actual=some(serious or names), hint=hint)
+                verdict = PASS if name == "pip" else FAIL if serious and faithful else WARN
+                yield rule(name, message, verdict, actual=some(serious or names))
     clashes = defaultdict(list)
     for file in files.shared:
         agreed = len(file.matching) == len(file.owners)
@@ -81,15 +76,11 @@ def damage(files: Files, installed: Mapping[str, Distribution]) -> Iterator[Find
     for owners, shared in clashes.items():
         broken = [file for file in shared if len(file.matching) < len(owners) and _matters(file.path)]
         first = (broken or shared)[0]
-        yield (fail if broken else warn)(
-            "deps.shared-file",
-            first.path,
-            f"{' and '.join(owners)} own {count(len(shared), 'file')} in common",
-            actual=f"the one on disk matches the RECORD of {' and '.join(first.matching) or 'neither'}",
-            hint="Uninstall both, then install only one.",
-        )
+        message = f"{' and '.join(owners)} own {count(len(shared), 'file')} in common"
+        actual = f"the one on disk matches the RECORD of {' and '.join(first.matching) or 'neither'}"
+        yield rules.SHARED_FILE(first.path, message, FAIL if broken else WARN, actual=actual)
     if files.without_record:
-        yield note("deps.no-record", "", f"no RECORD, so their files were not checked: {some(files.without_record)}")
+        yield rules.NO_RECORD("", f"no RECORD, so their files were not checked: {some(files.without_record)}")
 
 
 def shadows(origins: list[Origin]) -> Iterator[Finding]:
@@ -113,14 +104,9 @@ def shadows(origins: list[Origin]) -> Iterator[Finding]:
         if (on_path or foreign(origin, origin.from_cwd)) and origin.owner not in told:
             told.add(origin.owner)
             when = "" if on_path else " when the working folder is on the path, as under `python -m`"
-            yield (fail if on_path else warn)(
-                "deps.shadowed",
-                origin.owner,
-                f"`import {origin.module}` does not reach the installed {origin.owner}{when}",
-                expected=origin.home,
-                actual=(origin.on_path if on_path else origin.from_cwd)[0],
-                hint="Remove the other copy, or what puts it first: PYTHONPATH, a .pth file or a leftover folder.",
-            )
+            message = f"`import {origin.module}` does not reach the installed {origin.owner}{when}"
+            actual = (origin.on_path if on_path else origin.from_cwd)[0]
+            yield rules.SHADOWED(origin.owner, message, FAIL if on_path else WARN, expected=origin.home, actual=actual)
 
 
 def driver(declared: str, toolchain: Mapping[str, str], installed: Mapping[str, Distribution]) -> Iterator[Finding]:
@@ -137,11 +123,6 @@ def driver(declared: str, toolchain: Mapping[str, str], installed: Mapping[str, 
         needed = MINIMUM_DRIVERS.get(min(majors[name], max(MINIMUM_DRIVERS)), 0)
         if int(present.partition(".")[0]) < needed:
             # This host's driver may be helped by a compatibility package; the plan's is a promise.
-            yield (fail if declared else warn)(
-                "deps.driver-too-old",
-                name,
-                f"{name} is built for CUDA {majors[name]}, which the driver cannot run",
-                expected=f"driver {needed} or later",
-                actual=present,
-                hint="Lock a build for an older CUDA, or upgrade the driver.",
-            )
+            message = f"{name} is built for CUDA {majors[name]}, which the driver cannot run"
+            expected = f"driver {needed} or later"
+            yield rules.DRIVER_TOO_OLD(name, message, FAIL if declared else WARN, expected=expected, actual=present)

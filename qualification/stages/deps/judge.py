@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from packaging.utils import canonicalize_name
 
 from qualification.core import exits
-from qualification.core.findings import Finding, Outcome, fail, incomplete, warn
+from qualification.core.facts import PACKAGES, TOOLCHAIN
+from qualification.core.findings import FAIL, WARN, Finding, Outcome
 from qualification.core.folder import Folder
 from qualification.core.subject import SUBJECT_FILE, Interpreter
-from qualification.io.words import count, some
-from qualification.stages.deps import collect, installation, versions
+from qualification.io.messages import count, some
+from qualification.stages.deps import collect, installation, rules, versions
 from qualification.stages.deps.collect import Origin
 from qualification.stages.deps.config import Config
 from qualification.stages.deps.files import Files
@@ -20,15 +21,12 @@ from qualification.stages.deps.locks.model import Lock, Pin
 def judge(config: Config, folder: Folder) -> Outcome:
     interpreter = Folder(folder.root).read(SUBJECT_FILE, Interpreter)
     installed, toolchain = interpreter.installed(), folder.read(collect.TOOLCHAIN_FILE, dict[str, str])
-    facts = {"packages": {name: found.version for name, found in sorted(installed.items())}, "toolchain": toolchain}
+    facts = PACKAGES({name: found.version for name, found in sorted(installed.items())}) | TOOLCHAIN(toolchain)
     findings: list[Finding] = []
     lock = Lock("none", [])
     if config.lock and not folder.has(collect.LOCK_FILE):
         said = exits.last_lines(folder / collect.EXPORT_FOLDER)
-        hint = "uv.lock is read by `uv export`, so uv must be on the PATH or installed with the `uv` extra."
-        findings.append(
-            incomplete("deps.lock-unread", config.lock, "uv could not export the lock", actual=said, hint=hint)
-        )
+        findings.append(rules.LOCK_UNREAD(config.lock, "uv could not export the lock", actual=said))
     elif config.lock:
         lock = folder.read(collect.LOCK_FILE, Lock)
 
@@ -44,9 +42,7 @@ def judge(config: Config, folder: Folder) -> Outcome:
     if folder.has(collect.ORIGINS_FILE):
         findings += installation.shadows(folder.read(collect.ORIGINS_FILE, list[Origin]))
     else:
-        silent = incomplete(
-            "deps.no-origins", folder.place(collect.PROBE_FOLDER), "the search for modules gave no answer"
-        )
+        silent = rules.NO_ORIGINS(folder.place(collect.PROBE_FOLDER), "the search for modules gave no answer")
         findings.append(exits.problem(folder / collect.PROBE_FOLDER, "deps", "the subject's interpreter") or silent)
 
     wrong = {
@@ -77,25 +73,16 @@ def _against_lock(
     installed = interpreter.installed()
     yield from versions.fits_platform(lock, interpreter)
     if not any(not pin.optional or name in installed for name, own in pins.items() for pin in own):
-        yield incomplete(
-            "deps.empty-lock", config.lock, "no package of the lock applies to the subject, so nothing was held to it"
-        )
+        yield rules.EMPTY_LOCK(config.lock, "no package of the lock applies to the subject, so nothing was held to it")
     for name, own in pins.items():
         yield from versions.against_pins(name, own, installed.get(name))
     if lock.unchecked:
-        hint = "Write `name @ URL`, or add #egg=name."
-        yield warn(
-            "deps.unnamed",
-            config.lock,
-            "lines that name no package were not checked",
-            actual=some(lock.unchecked),
-            hint=hint,
-        )
+        yield rules.UNNAMED(config.lock, "lines that name no package were not checked", actual=some(lock.unchecked))
     if unlocked := sorted(set(installed) - set(pins) - versions.TOOLING) if config.lock else []:
-        yield (fail if config.exact else warn)(
-            "deps.unlocked",
+        yield rules.UNLOCKED(
             unlocked[0],
             f"{count(len(unlocked), 'package')} installed but not in the lock",
+            FAIL if config.exact else WARN,
             actual=some((f"{name} {installed[name].version}" for name in unlocked), 30),
             also=tuple(unlocked[1:]),
         )

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from qualification.core.folder import Recorder
 from qualification.core.session import Session
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.io.text import parse_toml, read_text
 from qualification.stages.deps.config import Config
 from qualification.stages.deps.locks import requirements, tomls

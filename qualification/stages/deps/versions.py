@@ -10,10 +10,10 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from qualification.core.findings import Finding, fail, note, warn
+from qualification.core.findings import Finding
 from qualification.core.subject import Distribution, Interpreter
-from qualification.io.errors import InputError
-from qualification.io.words import some
+from qualification.io.messages import InputError, some
+from qualification.stages.deps import rules
 from qualification.stages.deps.locks.model import Lock, Pin
 
 # Installers put these in every environment, and locks leave them out.
@@ -49,15 +49,10 @@ def _same_version(locked: str, installed: str) -> bool:
 def fits_platform(lock: Lock, interpreter: Interpreter) -> Iterator[Finding]:
     python = interpreter.markers["python_full_version"].rstrip("+")
     if not _within(python, lock.requires_python):
-        yield fail(
-            "deps.wrong-python",
-            "python",
-            "the lock is for another Python",
-            expected=lock.requires_python,
-            actual=python,
-        )
+        message = "the lock is for another Python"
+        yield rules.WRONG_PYTHON("python", message, expected=lock.requires_python, actual=python)
     if lock.environments and not any(holds(marker, interpreter.markers) for marker in lock.environments):
-        yield fail("deps.wrong-platform", "python", "the lock is for other platforms", expected=some(lock.environments))
+        yield rules.WRONG_PLATFORM("python", "the lock is for other platforms", expected=some(lock.environments))
 
 
 def against_pins(name: str, pins: list[Pin], found: Distribution | None) -> Iterator[Finding]:
@@ -66,9 +61,7 @@ def against_pins(name: str, pins: list[Pin], found: Distribution | None) -> Iter
     if not found:
         if required:
             wanted = required[0].version or required[0].range or "any version"
-            yield fail(
-                "deps.missing", name, f"{name} is locked at {required[0].place} but not installed", expected=wanted
-            )
+            yield rules.MISSING(name, f"{name} is locked at {required[0].place} but not installed", expected=wanted)
         return
     # uv's list has every fork's version, of which one is enough; everything else must hold at once.
     forks = [] if required else [pin for pin in pins if pin.source == "lock"]
@@ -80,9 +73,9 @@ def against_pins(name: str, pins: list[Pin], found: Distribution | None) -> Iter
         pin.version or pin.commit or pin.archive_sha256 or pin.source in ("directory", "lock") for pin in pins
     ):
         wanted = required[0].range if required else ""
-        yield warn("deps.unpinned", name, f"{pins[0].place} does not pin {name}", expected=wanted, actual=found.version)
+        yield rules.UNPINNED(name, f"{pins[0].place} does not pin {name}", expected=wanted, actual=found.version)
     elif "+" in found.version and not any("+" in pin.version for pin in pins):
-        yield note("deps.build", name, f"the lock names no build of {name}; {found.version} is installed")
+        yield rules.BUILD(name, f"the lock names no build of {name}; {found.version} is installed")
 
 
 def _against_pin(name: str, pin: Pin, found: Distribution) -> Finding | None:
@@ -90,26 +83,18 @@ def _against_pin(name: str, pin: Pin, found: Distribution) -> Finding | None:
         pin.range and not _within(found.version, pin.range)
     ):
         build = "+" in pin.version and _same_version(pin.version.partition("+")[0], found.version)
-        rule, what = ("deps.wrong-build", "build") if build else ("deps.drifted", "version")
+        rule, what = (rules.WRONG_BUILD, "build") if build else (rules.DRIFTED, "version")
         message = f"{name} is installed in another {what} than {pin.place} locks"
-        return fail(
-            rule, name, message, expected=pin.version or pin.range, actual=found.version, hint="Install from the lock."
-        )
+        return rule(name, message, expected=pin.version or pin.range, actual=found.version)
     commit = str(found.direct_url.get("vcs_info", {}).get("commit_id", ""))
     if pin.commit and not commit.lower().startswith(pin.commit.lower()):
-        hint = (
-            ""
-            if commit
-            else "An install from an index or a local checkout records no commit. Pin its files in [[sources]]."
-        )
+        hint = "" if commit else "An install from an index or a checkout records no commit. Pin it in [[sources]]."
         message = f"{name} was not installed from the commit that {pin.place} locks"
-        return fail(
-            "deps.wrong-commit", name, message, expected=pin.commit, actual=commit or "no recorded commit", hint=hint
-        )
+        return rules.WRONG_COMMIT(name, message, expected=pin.commit, actual=commit or "no recorded commit", hint=hint)
     digest = found.direct_url.get("archive_info", {}).get("hashes", {}).get("sha256")
     if pin.archive_sha256 and digest and digest != pin.archive_sha256:
         message = f"{name} was installed from another archive than {pin.place} locks"
-        return fail("deps.drifted", name, message, expected=pin.archive_sha256, actual=str(digest))
+        return rules.DRIFTED(name, message, expected=pin.archive_sha256, actual=str(digest))
     return None
 
 
@@ -126,7 +111,7 @@ def requirements(interpreter: Interpreter, extras: Mapping[str, set[str]], repor
                     continue
             except (InvalidRequirement, InputError):
                 if not extra and "extra" not in line:
-                    yield warn("deps.bad-metadata", name, f"{name} has a requirement that cannot be read", actual=line)
+                    yield rules.BAD_METADATA(name, f"{name} has a requirement that cannot be read", actual=line)
                 continue
             key: str = canonicalize_name(needed.name)
             if key not in installed or (needed.specifier and not _within(installed[key].version, needed.specifier)):
@@ -136,11 +121,9 @@ def requirements(interpreter: Interpreter, extras: Mapping[str, set[str]], repor
     for key, needs in unmet.items():
         if key not in reported:
             actual = installed[key].version if key in installed else "not installed"
-            yield fail(
-                "deps.unsatisfied", key, some(needs.values()), expected=next(iter(needs.values())), actual=actual
-            )
+            yield rules.UNSATISFIED(key, some(needs.values()), expected=next(iter(needs.values())), actual=actual)
     for name, found in installed.items():
         with contextlib.suppress(InvalidSpecifier):  # pip passes over these too.
             if not _within(python, SpecifierSet(found.requires_python)):
                 message = f"{name} {found.version} needs another Python"
-                yield fail("deps.unsatisfied", name, message, expected=found.requires_python, actual=python)
+                yield rules.UNSATISFIED(name, message, expected=found.requires_python, actual=python)

@@ -12,7 +12,7 @@ from qualification.core import reference
 from qualification.core.folder import Recorder
 from qualification.core.session import Session
 from qualification.core.subject import Subject
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.io.text import MIB, decode, parse_json, read_bytes
 from qualification.stages.model import draft, miniature
 from qualification.stages.model.config import Config

@@ -11,10 +11,10 @@ import msgspec
 from qualification.checkpoints.files import read_file
 from qualification.checkpoints.summary import Summary, summarise_all
 from qualification.checkpoints.values import Tensor
-from qualification.core.findings import Finding, fail, incomplete, warn
-from qualification.io.errors import InputError
+from qualification.core.findings import Finding
+from qualification.io.messages import InputError, some
 from qualification.io.text import parse_json, read_text
-from qualification.io.words import some
+from qualification.stages.model import rules
 
 MAX_FILES = 100_000
 _SIZES = {"float16": 2, "bfloat16": 2, "float32": 4}
@@ -175,11 +175,8 @@ def check(export: Export, place: str, budget: int | None) -> tuple[list[Finding]
         elif manifest.ready:
             problems[name], ready[name] = list(_breaches(export, name, manifest)), manifest
         else:
-            findings.append(
-                warn(
-                    "model.draft-not-ready", f"{place}/{name}", "this batch is not marked ready, so it was not checked"
-                )
-            )
+            message = "this batch is not marked ready, so it was not checked"
+            findings.append(rules.DRAFT_NOT_READY(f"{place}/{name}", message))
     rounds: dict[str, list[str]] = defaultdict(list)
     for name in (name for name in ready if not problems[name]):
         rounds[name.partition("/")[0]].append(name)
@@ -198,9 +195,7 @@ def check(export: Export, place: str, budget: int | None) -> tuple[list[Finding]
             budget and (size := head.elements * _SIZES.get(head.dtype, 8) + sum(b.byte_count for b in batches)) > budget
         ):
             problems[folder] = [f"its head and batches have {size:,} bytes, over the budget of {budget:,}"]
-    findings += [
-        fail("model.draft-contract", f"{place}/{name}", "; ".join(texts)) for name, texts in problems.items() if texts
-    ]
+    findings += [rules.DRAFT_CONTRACT(f"{place}/{name}", "; ".join(texts)) for name, texts in problems.items() if texts]
     unclaimed = [
         n for n in export.tensors if "/batch-" in n and n.removesuffix(".safetensors") + ".json" not in export.manifests
     ]
@@ -208,14 +203,8 @@ def check(export: Export, place: str, budget: int | None) -> tuple[list[Finding]
         *unclaimed,
         *(n for n in export.others if any(word in n for word in ("partial", "tmp", "/batch-"))),
     ]:
-        findings.append(
-            fail(
-                "model.draft-partial",
-                f"{place}/{leftovers[0]}",
-                "an export did not end, and left files",
-                actual=some(leftovers),
-            )
-        )
+        message = "an export did not end, and left files"
+        findings.append(rules.DRAFT_PARTIAL(f"{place}/{leftovers[0]}", message, actual=some(leftovers)))
     if not ready and not any(problems.values()):
-        findings.append(incomplete("model.draft-empty", place, "there is no finished round-N/batch-XXXX.json in it"))
+        findings.append(rules.DRAFT_EMPTY(place, "there is no finished round-N/batch-XXXX.json in it"))
     return findings, sum(not problems[name] for name in ready)

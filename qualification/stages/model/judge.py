@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from qualification.checkpoints import llama
-from qualification.core import calls
-from qualification.core.findings import Finding, Outcome, fail, incomplete, note
+from qualification.core import exits
+from qualification.core.facts import COUNTS, NOT_SHOWN, Fact
+from qualification.core.findings import INCOMPLETE, PASS, Finding, Outcome
 from qualification.core.folder import Folder
-from qualification.io.errors import InputError
-from qualification.io.words import count, some
-from qualification.stages.model import collect, draft, miniature, numerics
+from qualification.io.messages import InputError, count, some
+from qualification.stages.model import collect, draft, miniature, numerics, rules
 from qualification.stages.model.collect import Source
 from qualification.stages.model.config import Config
 from qualification.stages.model.numerics import Truth
@@ -37,26 +37,23 @@ def judge(config: Config, folder: Folder) -> Outcome:
         f"{sound} of {count(len(export.manifests), 'draft batch', 'draft batches')} keep their contract",
     ]
     limits = [
-        *model.facts.get("not_shown", ()),
+        *(NOT_SHOWN.of(model.facts) or ()),
         "A draft export was held to its contract, not to the model that it came from.",
     ]
-    return Outcome([*model.findings, *findings], "; ".join(filter(None, coverage)), model.facts | {"not_shown": limits})
+    return Outcome([*model.findings, *findings], "; ".join(filter(None, coverage)), model.facts | NOT_SHOWN(limits))
 
 
 def _judge_model(config: Config, folder: Folder) -> Outcome:
     source, findings = folder.read(collect.SOURCE_FILE, Source), []
-    facts: dict[str, Any] = {"blob": source.blob}
+    facts = Fact("blob", str)(source.blob)
     if config.expect.blob and not source.blob.startswith(config.expect.blob.lower()):
-        hint = "It is another revision, or was saved again by an editor."
-        ids = {"expected": config.expect.blob, "actual": source.blob}
-        findings.append(
-            fail("model.other-config", config.config, "the config has another Git blob id", hint=hint, **ids)
-        )
+        ids: dict[str, Any] = {"expected": config.expect.blob, "actual": source.blob}
+        findings.append(rules.OTHER_CONFIG(config.config, "the config has another Git blob id", **ids))
     if reason := miniature.unsupported(source.config):
-        findings.append(incomplete("model.unsupported", config.config, f"its numerics were not checked: {reason}"))
+        findings.append(rules.UNSUPPORTED(config.config, f"its numerics were not checked: {reason}"))
         if not config.build:
             return Outcome(findings, facts=facts)
-    if problem := calls.problem(folder, "model", config.build or "the reference modules", collect.SEEN_FILE):
+    if problem := exits.call_problem(folder, "model", config.build or "the reference modules", collect.SEEN_FILE):
         return Outcome([*findings, problem], facts=facts)
     seen = folder.read(collect.SEEN_FILE, Seen)
     counts: dict[str, int | None] = {
@@ -67,23 +64,21 @@ def _judge_model(config: Config, folder: Folder) -> Outcome:
     findings += _stored(config, source, seen)
     parts = [", ".join(f"{number:,} {_NOUNS[name]}" for name, number in counts.items() if number is not None)]
     parts.append(
-        f"config blob {source.blob[:12]}" + f"; {len(source.stored or ())} stored tensors" * bool(source.stored)
+        f"config blob {source.blob[:12]}" + (f"; {len(source.stored or ())} stored tensors" if source.stored else "")
     )
     if not reason:
         findings += _numerics(config, source, seen, folder)
         parts.append(f"in miniature, by {config.build or 'the reference modules'}: {', '.join(_checked(config))}")
-        facts["not_shown"] = ["Model numerics ran in float32 on a miniature of each config, not at its full size."]
+        facts |= NOT_SHOWN(["Model numerics ran in float32 on a miniature of each config, not at its full size."])
     if seen.transformers:
         parts.append(
             f"{seen.transformers.logits:,} logits of the real weights against Transformers, largest gap {seen.transformers.gap or 0:.2g}"
         )
-    return Outcome(
-        findings, "; ".join(parts), facts | {"counts": {name: n for name, n in counts.items() if n is not None}}
-    )
+    return Outcome(findings, "; ".join(parts), facts | COUNTS({name: n for name, n in counts.items() if n is not None}))
 
 
 def _checked(config: Config) -> list[str]:
-    ours = ["values", "cached decoding", "recomputation", "packing", "draft export"] * (not config.build)
+    ours = ["values", "cached decoding", "recomputation", "packing", "draft export"] if not config.build else []
     return ["logits", "gradients", *ours, *["Megatron conversion"] * config.megatron]
 
 
@@ -93,28 +88,22 @@ def _layout(config: Config, seen: Seen, counts: dict[str, int | None], derived: 
         wanted = {"the plan": planned[name], "the config gives": derived.get(name)}
         wrong = next(((who, number) for who, number in wanted.items() if number not in (None, found)), None)
         if wrong and found is None:
-            verdict = incomplete if planned[name] else note
-            yield verdict(
-                "model.visits-unseen",
-                name,
-                "the module does not run on the meta device, so its visits were not counted",
-            )
+            verdict = INCOMPLETE if planned[name] else PASS
+            message = "the module does not run on the meta device, so its visits were not counted"
+            yield rules.VISITS_UNSEEN(name, message, verdict)
         elif wrong:
             message = f"the modules have another number of {_NOUNS[name]} than {wrong[0]}"
-            yield fail("model.layout", name, message, expected=f"{wrong[1]:,}", actual=f"{found:,}")
+            yield rules.LAYOUT(name, message, expected=f"{wrong[1]:,}", actual=f"{found:,}")
     if seen.cuda:
-        yield fail("model.cuda-initialised", "", "building the modules on the meta device initialised CUDA")
+        yield rules.CUDA_INITIALISED("", "building the modules on the meta device initialised CUDA")
     if allocated := sum(layout.allocated for layout in seen.layouts.values()):
-        yield fail(
-            "model.allocated",
-            "",
-            f"{count(allocated, 'parameter')} got real memory, although the meta device was asked for",
-        )
+        message = f"{count(allocated, 'parameter')} got real memory, although the meta device was asked for"
+        yield rules.ALLOCATED("", message)
 
 
 def _stored(config: Config, source: Source, seen: Seen) -> Iterator[Finding]:
     if source.damage:
-        yield fail("model.checkpoint", config.config, "its weights cannot be read", actual=source.damage)
+        yield rules.CHECKPOINT(config.config, "its weights cannot be read", actual=source.damage)
     if source.stored is None:
         return
     role = "critic" if "output_layer.weight" in source.stored and "critic" in seen.layouts else "actor"
@@ -123,13 +112,9 @@ def _stored(config: Config, source: Source, seen: Seen) -> Iterator[Finding]:
         wanted = {"lm_head.weight": wanted.get("model.embed_tokens.weight", []), **wanted}
     wrong = [name for name in {**wanted, **stored} if wanted.get(name) != stored.get(name)]
     if wrong:
-        yield fail(
-            "model.checkpoint",
-            wrong[0],
-            f"{count(len(wrong), 'tensor')} of the checkpoint and the {role}'s modules do not fit: {some(wrong)}",
-            expected=str(wanted.get(wrong[0], "absent")),
-            actual=str(stored.get(wrong[0], "absent")),
-        )
+        message = f"{count(len(wrong), 'tensor')} of the checkpoint and the {role}'s modules do not fit: {some(wrong)}"
+        expected = str(wanted.get(wrong[0], "absent"))
+        yield rules.CHECKPOINT(wrong[0], message, expected=expected, actual=str(stored.get(wrong[0], "absent")))
 
 
 def _numerics(config: Config, source: Source, seen: Seen, folder: Folder) -> Iterator[Finding]:
@@ -148,18 +133,12 @@ def _numerics(config: Config, source: Source, seen: Seen, folder: Folder) -> Ite
         found += draft.check(folder.read(collect.OWN_DRAFT_FILE, draft.Export), "the reference export", None)[0]
         selected = np.concatenate([Truth(source.miniature, "actor").outputs(piece)[:-1] for piece in miniature.PIECES])
         message = "the exported features, times the exported head, are not the model's logits"
-        found += numerics.differs("draft-logits", "the reference export", message, selected, seen.exported or [], "")
+        found += numerics.differs(rules.DRAFT_LOGITS, "the reference export", message, selected, seen.exported or [])
     real = seen.transformers
     if config.transformers and not (
         real and real.gap is not None and real.size and real.gap <= numerics.TOLERANCE * real.size
     ):
         sizes = f"a gap of {real.gap} among logits of up to {real.size}" if real else "no measurement"
-        found.append(
-            fail(
-                "model.not-transformers",
-                config.config,
-                "on the real weights, the logits are not Transformers'",
-                actual=sizes,
-            )
-        )
+        message = "on the real weights, the logits are not Transformers'"
+        found.append(rules.NOT_TRANSFORMERS(config.config, message, actual=sizes))
     yield from {finding.rule: finding for finding in reversed(found)}.values()

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from qualification.checkpoints import llama
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.stages.model.oracle import Floats
 
 VOCABULARY = 13  # Megatron pads it.

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from qualification.core.findings import Finding, fail
-from qualification.io.words import count, some
-from qualification.stages.model import miniature, oracle
+from qualification.core.catalogue import Rule
+from qualification.core.findings import Finding
+from qualification.io.messages import count, some
+from qualification.stages.model import miniature, oracle, rules
 from qualification.stages.model.oracle import Floats
 from qualification.stages.model.records import Converted, Numbers, Pass, Variants
 
@@ -35,10 +36,12 @@ def gap(expected: Floats, actual: Numbers) -> float:
     return float(np.abs(found - expected.ravel()).max() / np.abs(expected).max())
 
 
-def differs(rule: str, where: str, message: str, expected: Floats, actual: Numbers, hint: str) -> Iterator[Finding]:
+def differs(
+    rule: Rule, where: str, message: str, expected: Floats, actual: Numbers, hint: str = ""
+) -> Iterator[Finding]:
     if (size := gap(expected, actual)) > TOLERANCE:
         found = f"a gap of {size:.2g} of the largest value" if math.isfinite(size) else "another shape, or not finite"
-        yield fail(f"model.{rule}", where, message, expected=f"at most {TOLERANCE:g}", actual=found, hint=hint)
+        yield rule(where, message, expected=f"at most {TOLERANCE:g}", actual=found, hint=hint)
 
 
 @dataclass(frozen=True)
@@ -88,30 +91,27 @@ def plain(truth: Truth, run: Pass) -> Iterator[Finding]:
         message = f"the {truth.role}'s {truth.noun} are not those of the unrolled model"
         hint = "Check the norm after every loop, the pairing of rotated halves, and which KV head each query head uses."
         message += f": it {fitting[0]}" if fitting else ""
-        yield from differs("wrong-outputs", truth.role, message, truth.outputs(), run.outputs, "" if fitting else hint)
+        yield from differs(
+            rules.WRONG_OUTPUTS, truth.role, message, truth.outputs(), run.outputs, "" if fitting else hint
+        )
     elif wrong := truth.wrong_slopes(run):
         message = f"the {truth.role}'s {truth.noun} are right, but the gradient of {count(len(wrong), 'tensor')} is not"
-        hint = "Look for a detach, or a loop that runs without gradients."
-        yield fail(
-            "model.wrong-gradient", wrong[0], f"{message} what finite differences give", actual=some(wrong), hint=hint
-        )
+        yield rules.WRONG_GRADIENT(wrong[0], f"{message} what finite differences give", actual=some(wrong))
 
 
 def variants(truth: Truth, seen: Variants) -> Iterator[Finding]:
     role = truth.role
     if seen.cached is not None:
-        hint = "Each loop needs keys and values of its own, and new tokens must be rotated by their own positions."
         yield from differs(
-            "cache-differs", role, "cached decoding differs from a full pass", truth.outputs(), seen.cached, hint
+            rules.CACHE_DIFFERS, role, "cached decoding differs from a full pass", truth.outputs(), seen.cached
         )
     separate = np.concatenate([truth.outputs(piece) for piece in miniature.PIECES])
     packed = [value for piece in seen.packed for value in piece]
-    hint = "No token may attend to another sequence."
-    yield from differs("packing-differs", role, "packed sequences differ from separate ones", separate, packed, hint)
+    yield from differs(rules.PACKING_DIFFERS, role, "packed sequences differ from separate ones", separate, packed)
     wrong = truth.wrong_slopes(seen.recomputed)
     if wrong or gap(truth.outputs(), seen.recomputed.outputs) > TOLERANCE:
         message = f"activation recomputation changes the {role}'s {'gradients' if wrong else truth.noun}"
-        yield fail("model.recompute-differs", role, message, actual=some(wrong))
+        yield rules.RECOMPUTE_DIFFERS(role, message, actual=some(wrong))
 
 
 def _fused_rows(truth: Truth) -> dict[str, list[int]]:
@@ -132,9 +132,8 @@ def _fused_rows(truth: Truth) -> dict[str, list[int]]:
 def megatron(truth: Truth, seen: Converted) -> Iterator[Finding]:
     if seen.changed:
         message = "converting to Megatron's layout and back changes parameters"
-        yield fail("model.conversion-not-exact", seen.changed[0], message, actual=some(seen.changed))
+        yield rules.CONVERSION_NOT_EXACT(seen.changed[0], message, actual=some(seen.changed))
     if wrong := [name for name, rows in _fused_rows(truth).items() if seen.row_starts.get(name) != rows]:
-        hint = "Megatron holds each KV group's queries, key and value together, and all gate rows before the up rows."
-        yield fail("model.conversion-layout", wrong[0], "its rows are not in Megatron's order", hint=hint)
+        yield rules.CONVERSION_LAYOUT(wrong[0], "its rows are not in Megatron's order")
     message = f"the Megatron back end gives other {truth.noun} than the unrolled model"
-    yield from differs("backends-differ", truth.role, message, truth.outputs(), seen.outputs, "")
+    yield from differs(rules.BACKENDS_DIFFER, truth.role, message, truth.outputs(), seen.outputs)

@@ -1,7 +1,17 @@
 """Will the native libraries load, here or on a named target? They are parsed, never run."""
 
 from qualification.core.stage import Stage
-from qualification.stages.native import collect, judge
+from qualification.stages.native import collect, judge, rules
 from qualification.stages.native.config import Config
 
-STAGE = Stage(Config, collect.collect, judge.judge, collect.describe, single=True, defaults=(Config(),))
+STAGE = Stage(
+    Config,
+    collect.collect,
+    judge.judge,
+    collect.describe,
+    rules,
+    single=True,
+    defaults=(Config(),),
+    without_plan=True,
+    keeps_work=lambda work: (work / "caches").exists(),
+)

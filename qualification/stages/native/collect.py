@@ -10,8 +10,8 @@ from qualification.core.folder import Recorder
 from qualification.core.importing import Imported, import_modules
 from qualification.core.session import Session
 from qualification.core.subject import Subject
-from qualification.io.errors import InputError
 from qualification.io.hashing import cores, sha256_file
+from qualification.io.messages import InputError
 from qualification.stages.native import discover, host, records, symbols
 from qualification.stages.native.config import Config
 from qualification.stages.native.discover import Candidate
@@ -53,13 +53,8 @@ def collect(config: Config, session: Session, out: Recorder) -> None:
 
         modules = [*config.preload, *session.imported_modules]
         first = _Preloaded(config, session, base, config.preload if executable else (), out / records.PRELOAD_FOLDER)
-        second = _Preloaded(
-            config,
-            session,
-            base,
-            modules if executable and session.imported_modules else (),
-            out / records.IMPORTS_FOLDER,
-        )
+        modules = modules if executable and session.imported_modules else []
+        second = _Preloaded(config, session, base, modules, out / records.IMPORTS_FOLDER)
         places = [place for name in session.imported_modules for place in second.places(name)]
         imported = discover.of_modules(session.interpreter, places)
         candidates = discover.distinct([*listed, *cached, *imported, *([] if config.paths else around)])
@@ -193,22 +188,10 @@ def _opened(candidate: Candidate, load: Load, index: dict[str, int], helpers: se
         next((n for n, other in enumerate(closure[:own]) if loaded in other.needs.values()), own)
         for own, loaded in enumerate(closure)
     ]
-    helper = (
-        bool(closure)
-        and closure[0].elf.path in helpers
-        and not candidate.named
-        and not closure[0].elf.mentions(b"PyInit_")
-    )
+    helper = bool(closure) and closure[0].elf.path in helpers and not closure[0].elf.mentions(b"PyInit_")
+    helper = helper and not candidate.named and candidate.origin != HOOK
     numbers = [index[loaded.elf.path] for loaded in closure]
-    return Opened(
-        candidate.path,
-        candidate.origin,
-        numbers,
-        parents,
-        load.events,
-        candidate.cache,
-        helper and candidate.origin != HOOK,
-    )
+    return Opened(candidate.path, candidate.origin, numbers, parents, load.events, candidate.cache, helper)
 
 
 def _runtime(elf: Elf) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 from qualification.core.session import Session
 from qualification.core.subject import Interpreter
 from qualification.io import wheel_record
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.stages.native.config import Config
 from qualification.stages.native.records import CACHE, ENVIRONMENT, IMPORTED, LISTED
 
@@ -62,11 +62,8 @@ def listed(config: Config, base: Path) -> tuple[list[Candidate], list[str]]:
     found, empty = [], []
     for pattern in config.paths:
         path = os.path.abspath(base / os.path.expanduser(pattern))
-        matches = (
-            [path]
-            if os.path.lexists(path)
-            else sorted(glob.glob(os.path.expanduser(pattern), root_dir=base, recursive=True))
-        )
+        matches = glob.glob(os.path.expanduser(pattern), root_dir=base, recursive=True)
+        matches = [path] if os.path.lexists(path) else sorted(matches)
         own = []
         for match in (os.path.abspath(base / match) for match in matches):
             inside = os.path.isdir(match)

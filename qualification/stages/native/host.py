@@ -5,7 +5,7 @@ import os
 import re
 
 from qualification.core.session import Session
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.stages.native.config import Config
 from qualification.stages.native.linker import system as systems
 from qualification.stages.native.linker.elf import Elf

@@ -5,8 +5,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from qualification.core.findings import Finding, fail, incomplete, note, warn
-from qualification.io.words import count, some
+from qualification.core.catalogue import Rule
+from qualification.core.findings import FAIL, WARN, Finding
+from qualification.io.messages import count, some
+from qualification.stages.native import rules
 from qualification.stages.native.linker import loader
 from qualification.stages.native.linker.loader import Event
 from qualification.stages.native.records import CACHE, ENVIRONMENT, HOOK, Audit, Opened
@@ -36,7 +38,7 @@ def findings(audit: Audit) -> Iterator[Finding]:
             dict.fromkeys(e.chain[-1] if e.chain else o.path for o, e in cases if is_strict(o) == is_strict(opened))
         )
         if kind == loader.DRIVER:
-            yield note("native.driver-provided", askers[0], f"{event.name} is provided by the driver, not checked")
+            yield rules.DRIVER_PROVIDED(askers[0], f"{event.name} is provided by the driver, not checked")
         elif kind in loader.FATAL:
             rule, message, details = _WORDINGS[kind](audit, opened, event)
             stopped = len({case.path for case, _ in cases})
@@ -46,17 +48,13 @@ def findings(audit: Audit) -> Iterator[Finding]:
                 message += f". It was generated in the JIT cache {opened.cache} ({audit.caches[opened.cache]})"
             if opened.origin == HOOK:
                 message += ". An LD_PRELOAD hook loads before any import can bring in what it needs"
-            yield (fail if is_strict(opened) else warn)(rule, askers[0], message, also=tuple(askers[1:]), **details)
+            yield rule(askers[0], message, FAIL if is_strict(opened) else WARN, also=tuple(askers[1:]), **details)
     if borrowed := [cases[0][1] for (kind, *_), cases in causes.items() if kind == loader.BORROWED]:
         message = f"taken as loaded by importing their own packages first: {some(event.name for event in borrowed)}"
-        yield note(
-            "native.load-order", borrowed[0].chain[-1], message, hint="List those packages in `preload` to check it."
-        )
+        yield rules.LOAD_ORDER(borrowed[0].chain[-1], message)
     if assumed := [name for kind, name, *_ in causes if kind == loader.ASSUMED]:
         message = f"the target's own {some(assumed)} are not at hand, so versions and symbols were not checked"
-        yield incomplete(
-            "native.no-sysroot", audit.target.machine, message, hint="Give the target's files as `sysroot`."
-        )
+        yield rules.NO_SYSROOT(audit.target.machine, message)
 
 
 def _cause(event: Event) -> tuple[str, ...]:
@@ -67,7 +65,7 @@ def _cause(event: Event) -> tuple[str, ...]:
     )
 
 
-Wording = tuple[str, str, dict[str, str]]
+Wording = tuple[Rule, str, dict[str, str]]
 
 
 def _missing(audit: Audit, opened: Opened, event: Event) -> Wording:
@@ -80,37 +78,23 @@ def _missing(audit: Audit, opened: Opened, event: Event) -> Wording:
         hint = "Clear the cache, or leave `fresh_caches` on, so that it is built against what is installed now."
     if opened.origin == CACHE and audit.compilers:
         hint += " This run had " + ", ".join(f"{name}={value}" for name, value in audit.compilers.items()) + "."
-    looked = (
-        f"not in {some(event.details, 8)}, nor among the system's libraries"
-        if event.details
-        else "not among the system's libraries"
-    )
-    return (
-        "native.missing-library",
-        f"{event.name} is not found: {arrow(event.chain, event.name)}",
-        {"expected": event.name, "actual": looked, "hint": hint},
-    )
+    looked = f"not in {some(event.details, 8)}, nor" if event.details else "not"
+    details = {"expected": event.name, "actual": f"{looked} among the system's libraries", "hint": hint}
+    return rules.MISSING_LIBRARY, f"{event.name} is not found: {arrow(event.chain, event.name)}", details
 
 
 def _unloadable(audit: Audit, opened: Opened, event: Event) -> Wording:
-    reason, chain = event.details[0], [
-        *event.chain,
-        *([event.provider] if event.provider not in ("", *event.chain) else []),
-    ]
-    rule = "native.wrong-machine" if "built for" in reason else "native.not-loadable"
+    reason = event.details[0]
+    chain = [*event.chain, *([event.provider] if event.provider not in ("", *event.chain) else [])]
+    rule = rules.WRONG_MACHINE if "built for" in reason else rules.NOT_LOADABLE
     return rule, f"{arrow(chain)} cannot be loaded: {reason}", {"actual": event.provider or opened.path}
 
 
 def _version(audit: Audit, opened: Opened, event: Event) -> Wording:
     hint = "It was built against a newer copy than the one found first. Check LD_LIBRARY_PATH, or rebuild it here."
-    message = (
-        f"the version {event.name} is not in {event.provider}: {arrow(event.chain, os.path.basename(event.provider))}"
-    )
-    return (
-        "native.missing-version",
-        message,
-        {"expected": event.name, "actual": f"newest there: {event.details[0]}", "hint": hint},
-    )
+    chain = arrow(event.chain, os.path.basename(event.provider))
+    details = {"expected": event.name, "actual": f"newest there: {event.details[0]}", "hint": hint}
+    return rules.MISSING_VERSION, f"the version {event.name} is not in {event.provider}: {chain}", details
 
 
 def _symbols(audit: Audit, opened: Opened, event: Event) -> Wording:
@@ -132,7 +116,7 @@ def _symbols(audit: Audit, opened: Opened, event: Event) -> Wording:
         hint = "It was built for another version of Python."
     message = f"{count(len(names), 'undefined symbol')} in {arrow(event.chain)}: {some(map(readable, names), 4)}"
     actual = f"defined instead: {some(map(readable, others))}" if others else ""
-    return "native.undefined-symbol", message, {"expected": symbol, "actual": actual, "hint": hint}
+    return rules.UNDEFINED_SYMBOL, message, {"expected": symbol, "actual": actual, "hint": hint}
 
 
 _WORDINGS = {

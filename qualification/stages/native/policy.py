@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from qualification.core import runtimes
-from qualification.core.findings import Finding, fail, incomplete, note, warn
+from qualification.core.findings import FAIL, INCOMPLETE, PASS, WARN, Finding
 from qualification.io import globs
-from qualification.io.words import count, some
+from qualification.io.messages import count, some
+from qualification.stages.native import rules
 from qualification.stages.native.config import Config
 from qualification.stages.native.linker import fatbin
 from qualification.stages.native.linker.system import version_key
@@ -63,56 +64,45 @@ def denied(config: Config, audit: Audit, ways: list[Reached]) -> Iterator[Findin
         askers = [(way, name) for way in ways for name in way.library.needed if _named(pattern, name)]
         present = [way for way in ways if _named(pattern, way.path, way.library.soname)]
         mapped = [audit.paths[n] for n in audit.resident if _named(pattern, audit.paths[n], audit.libraries[n].soname)]
-        hint = "Rebuild without it, with other compilers and fresh caches if a compiler brought it in."
         if askers:
             (way, name), places = askers[0], list(dict.fromkeys(way.path for way, _ in askers))
             cache = f", in the JIT cache {way.opened.cache}" if way.opened.origin == CACHE else ""
             message = f"{name} is denied by the plan: {arrow(way.chain, name)}{cache}"
-            yield fail("native.denied", places[0], message, hint=hint, also=tuple(places[1:]))
+            yield rules.DENIED(places[0], message, also=tuple(places[1:]))
         elif present or mapped:
             path = [*mapped, *(way.path for way in present)][0]
-            verdict = fail if mapped or any(way.strict for way in present) else warn
-            yield verdict(
-                "native.denied",
-                path,
-                f"{pattern} is denied by the plan, and is {'loaded' if mapped else 'there'}",
-                hint=hint,
-            )
+            verdict = FAIL if mapped or any(way.strict for way in present) else WARN
+            message = f"{pattern} is denied by the plan, and is {'loaded' if mapped else 'there'}"
+            yield rules.DENIED(path, message, verdict)
 
 
 def required(config: Config, ways: list[Reached]) -> Iterator[Finding]:
     for pattern in dict.fromkeys([*config.require, *config.exports]):
         matches = [way for way in ways if _named(pattern, way.path, way.library.soname)]
         if not matches:
-            yield fail("native.required-library", pattern, f"no library that was audited or loaded is named {pattern}")
+            yield rules.REQUIRED_LIBRARY(pattern, f"no library that was audited or loaded is named {pattern}")
         for way in matches:
             if lacking := [name for name in config.exports.get(pattern, ()) if name not in way.library.exports]:
-                yield fail(
-                    "native.missing-export", way.path, f"{os.path.basename(way.path)} does not export {some(lacking)}"
-                )
+                yield rules.MISSING_EXPORT(way.path, f"{os.path.basename(way.path)} does not export {some(lacking)}")
 
 
 def fitness(config: Config, audit: Audit, way: Reached) -> Iterator[Finding]:
-    library, target, verdict = way.library, audit.target, fail if way.strict else warn
+    library, target, verdict = way.library, audit.target, FAIL if way.strict else WARN
     chain = arrow(way.chain)
     if len(way.chain) > 1 and runtimes.is_stub(way.path) and "stub" not in library.soname:
-        hint = "A stub is for linking only. Take its folder off LD_LIBRARY_PATH and out of run paths."
-        yield verdict(
-            "native.driver-stub", way.path, f"a link-time stub is found instead of the real library: {chain}", hint=hint
-        )
+        yield rules.DRIVER_STUB(way.path, f"a link-time stub is found instead of the real library: {chain}", verdict)
     if library.executable_stack and way.opened.origin not in (HOOK, INTERPRETER):
         refused = version_key(target.glibc) >= REFUSES_EXECUTABLE_STACK
         message = f"{chain} needs an executable stack, which glibc refuses from 2.41 (the target has {target.glibc or 'an unknown one'})"
-        hint = "Link it with -z noexecstack, or clear the flag with `patchelf --clear-execstack`."
-        yield (verdict if refused else note)("native.executable-stack", way.path, message, hint=hint)
+        yield rules.EXECUTABLE_STACK(way.path, message, verdict if refused else PASS)
     if library.cpu_level > target.cpu_level:
         levels = {"expected": f"x86-64-v{target.cpu_level}", "actual": f"x86-64-v{library.cpu_level}"}
-        yield verdict("native.cpu-level", way.path, f"{chain} is built for a newer CPU than the target's", **levels)
+        yield rules.CPU_LEVEL(way.path, f"{chain} is built for a newer CPU than the target's", verdict, **levels)
     if config.glibc and way.scanned and version_key(library.newest_glibc) > version_key(config.glibc):
         versions = {"expected": f"at most GLIBC_{config.glibc}", "actual": f"GLIBC_{library.newest_glibc}"}
-        yield verdict("native.missing-version", way.path, f"{chain} needs a newer glibc than the target's", **versions)
+        yield rules.MISSING_VERSION(way.path, f"{chain} needs a newer glibc than the target's", verdict, **versions)
     if config.devices and library.gpu_error:
-        yield (incomplete if way.strict else warn)("native.unknown-gpu-code", way.path, f"{chain}: {library.gpu_error}")
+        yield rules.UNKNOWN_GPU_CODE(way.path, f"{chain}: {library.gpu_error}", INCOMPLETE if way.strict else WARN)
     for device in config.devices if library.gpu_code else ():
         lacking = {
             t: n for t, n in library.gpu_code.items() if not any(fatbin.runs_on(target, device) for target in t.split())
@@ -122,17 +112,11 @@ def fitness(config: Config, audit: Audit, way: Reached) -> Iterator[Finding]:
         )
         if sum(lacking.values()) == total:
             hint = f"Rebuild it with TORCH_CUDA_ARCH_LIST={device // 10}.{device % 10}, or with PTX."
-            yield verdict(
-                "native.gpu-architecture",
-                way.path,
-                f"{chain} has no code that runs on sm_{device}",
-                expected=f"sm_{device}",
-                actual=built,
-                hint=hint,
-            )
+            message = f"{chain} has no code that runs on sm_{device}"
+            yield rules.GPU_ARCHITECTURE(way.path, message, verdict, expected=f"sm_{device}", actual=built, hint=hint)
         elif lacking:
             message = f"{chain}: {total - sum(lacking.values())} of {count(total, 'container')} of GPU code run on sm_{device}"
-            yield note("native.partial-gpu-code", way.path, message, actual=f"the others have only {built}")
+            yield rules.PARTIAL_GPU_CODE(way.path, message, actual=f"the others have only {built}")
 
 
 def rivals(audit: Audit) -> Iterator[Finding]:
@@ -148,8 +132,5 @@ def rivals(audit: Audit) -> Iterator[Finding]:
     for rivalry, certain in cases:
         if rivalry.message not in told:
             told.add(rivalry.message)
-            verdict = fail if rivalry.fatal and certain else warn
-            hint = "Build against one runtime, or keep the two out of one process."
-            yield verdict(
-                "native.rival-runtimes", rivalry.paths[0], rivalry.message, actual=some(rivalry.paths), hint=hint
-            )
+            verdict = FAIL if rivalry.fatal and certain else WARN
+            yield rules.RIVAL_RUNTIMES(rivalry.paths[0], rivalry.message, verdict, actual=some(rivalry.paths))

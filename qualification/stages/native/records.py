@@ -7,14 +7,8 @@ from qualification.stages.native.linker.loader import Event
 AUDIT_FILE = "audit.json"
 PRELOAD_FOLDER, IMPORTS_FOLDER = "preload", "imports"
 # Why a library was opened. Only those of the environment at large are judged leniently.
-LISTED, HOOK, CACHE, IMPORTED, ENVIRONMENT, INTERPRETER = (
-    "listed",
-    "hook",
-    "cache",
-    "imported",
-    "environment",
-    "interpreter",
-)
+LISTED, HOOK, CACHE, IMPORTED = "listed", "hook", "cache", "imported"
+ENVIRONMENT, INTERPRETER = "environment", "interpreter"
 
 
 class Library(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -12,19 +12,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from qualification.stages.objectives.definitions import Definition, Settings
+from qualification.stages.objectives.definition import Definition, Settings
 from qualification.stages.objectives.oracle.answer import Answer
 
 Arrays = dict[str, Any]
 INTEGERS = ("tokens", "lengths")
-PADDING, MASKED_VALUES, ORDER, MICRO_BATCHES, SHIFT, EQUAL_REWARDS = (
-    "padding",
-    "masked values",
-    "sample order",
-    "the micro-batch split",
-    "a shift of one group's rewards",
-    "equal rewards",
-)
+PADDING, MASKED_VALUES, ORDER, EQUAL_REWARDS = "padding", "masked values", "sample order", "equal rewards"
+MICRO_BATCHES, SHIFT = "the micro-batch split", "a shift of one group's rewards"
 SCAN_POINTS, KEPT_POINTS = 33, 5
 NEAREST = 3e-4
 _JITTER = 5e-7
@@ -73,10 +67,10 @@ class Ray:
 class CaseFinder:
     definition: Definition
     settings: Settings
+    micro_batches: bool
 
     def answer(self, arrays: Arrays, nudge: float = 0.0) -> Answer:
-        # A float32 divergence between distributions has an absolute error; one between means has a relative one.
-        floor = 0.0 if self.definition.family == "gaussian" else 1e-6
+        floor = self.definition.family.rounding_floor
         moved = {
             name: (
                 max(value + nudge * (1e-5 * value + floor), value / 2) if isinstance(value, float) and value else value

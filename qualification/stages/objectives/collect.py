@@ -9,10 +9,10 @@ from qualification.core import reference
 from qualification.core.folder import Recorder
 from qualification.core.session import Session
 from qualification.core.subject import Subject
-from qualification.stages.objectives import other_cases, policy_cases
 from qualification.stages.objectives.cases import INTEGERS, Case, CaseFinder
 from qualification.stages.objectives.config import Config
-from qualification.stages.objectives.definitions import DEFINITIONS, Setting
+from qualification.stages.objectives.definition import Setting
+from qualification.stages.objectives.definitions import DEFINITIONS
 
 CASES_FILE, REPLIES_FILE = "cases.json", "replies.json"
 
@@ -27,18 +27,7 @@ class Reply(msgspec.Struct, frozen=True):
 
 @functools.cache
 def cases_for(name: str, settings: tuple[tuple[str, Setting], ...], micro_batches: bool) -> list[Case]:
-    finder = CaseFinder(DEFINITIONS[name], dict(settings))
-    builders = {
-        "policy": lambda: policy_cases.policy(finder, micro_batches, per_sample=name.endswith("grpo")),
-        "categorical": lambda: policy_cases.categorical(finder),
-        "value": lambda: other_cases.value(finder, micro_batches),
-        "gaussian": lambda: other_cases.gaussian(finder),
-        "estimator": lambda: other_cases.estimator(finder),
-        "gae": lambda: other_cases.gae(finder),
-        "whiten": lambda: other_cases.whiten(finder),
-        "group": lambda: other_cases.group(finder),
-    }
-    cases = list(builders[finder.definition.family]())
+    cases = list(DEFINITIONS[name].family.cases(CaseFinder(DEFINITIONS[name], dict(settings), micro_batches)))
     if micro_batches:
         cases = [msgspec.structs.replace(case, batch={"micro_batches": 1} | case.batch) for case in cases]
     return cases
@@ -54,7 +43,7 @@ def collect(config: Config, session: Session, out: Recorder) -> None:
     cases = cases_for(config.defined_as, tuple(config.settings.items()), config.micro_batches)
     out.record(CASES_FILE, cases, indent=None)
     request: dict[str, Any] = {"batches": [case.batch for case in cases], "integers": INTEGERS}
-    request |= {"variable": DEFINITIONS[config.defined_as].variable}
+    request |= {"variable": DEFINITIONS[config.defined_as].family.variable}
     if config.function:
         calling = {"function": config.function}
     else:

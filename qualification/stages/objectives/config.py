@@ -6,7 +6,8 @@ import msgspec
 
 from qualification.core.stage import Entry, Function
 from qualification.io import tables
-from qualification.stages.objectives.definitions import CHOICES, DEFINITIONS, Setting
+from qualification.stages.objectives.definition import CHOICES, Setting
+from qualification.stages.objectives.definitions import DEFINITIONS
 
 TOLERANCE = 3e-5
 _MAY_BE_ZERO = ("dual_clip", "weight_low", "min_p", "error_threshold", "clamp", "eps", "gamma", "lam")
@@ -65,7 +66,7 @@ class Config(Entry, frozen=True, kw_only=True):
 
 def _checked(name: str, value: Setting, default: Setting) -> Setting:
     if isinstance(default, str):
-        if _word(str(value)) not in CHOICES[name]:
+        if name in CHOICES and _word(str(value)) not in CHOICES[name]:
             raise ValueError(f"`{name}` cannot be {value!r}; {tables.suggestion(_word(str(value)), CHOICES[name])}")
         return _word(str(value))
     if isinstance(default, bool):

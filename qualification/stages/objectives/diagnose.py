@@ -10,9 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from qualification.core.diagnosis import Basis, Cause
+from qualification.io.messages import count
 from qualification.stages.objectives.cases import Arrays
 from qualification.stages.objectives.compare import Trial, numbers
-from qualification.stages.objectives.definitions import CHOICES, DEFINITIONS, REDUCTIONS, Setting, Settings, spelt
+from qualification.stages.objectives.definition import CHOICES, REDUCTIONS, Setting, Settings, spelt
+from qualification.stages.objectives.definitions import DEFINITIONS
 from qualification.stages.objectives.oracle.answer import Answer
 
 MAX_EVALUATIONS, MAX_CHANGES = 6000, 5
@@ -71,7 +74,7 @@ class Guess:
     def neighbours(self, trial: Trial) -> Iterator["Guess"]:
         """With one change. Both sides of a threshold may change as one."""
         for name, value in self.settings.items():
-            for other in (not value,) if isinstance(value, bool) else _USUAL[name]:
+            for other in (not value,) if isinstance(value, bool) else _USUAL.get(name, ()):
                 twin = name.replace("_low", "_high")
                 for names in dict.fromkeys([(name, twin) if "weight" not in name else (name, name), (name, name)]):
                     yield dataclasses.replace(self, settings={**self.settings, **dict.fromkeys(names, other)})
@@ -99,11 +102,8 @@ class Guess:
         text += f" with {spelt(stated)}" if stated else ""
         text += f" (this is {REDUCTIONS[str(changed['reduction'])]})" if "reduction" in changed else ""
         faults = [*([f"has no {' and no '.join(absent)}"] if absent else []), *(_SLIPS[slip][1] for slip in self.slips)]
-        faults += (
-            []
-            if self.factor == 1
-            else ["has the wrong sign" if self.factor == -1 else f"is {self.factor:g} times as large"]
-        )
+        if self.factor != 1:
+            faults.append("has the wrong sign" if self.factor == -1 else f"is {self.factor:g} times as large")
         return text + (f", except that it {' and '.join(faults)}" if faults else "")
 
 
@@ -154,6 +154,36 @@ def doubts(guess: Guess, planned: Guess, trials: Sequence[Trial]) -> str:
         name
         for name, value in guess.settings.items()
         if name.startswith(("clip", "delta", "weight", "cap")) and value not in (planned.settings.get(name), _NEVER)
-        if any(fits(name, other) for other in _USUAL[name] if other != value)
+        if any(fits(name, other) for other in _USUAL.get(name, ()) if other != value)
     ]
     return f" (other values of {' and '.join(loose)} fit these cases too)" if loose else ""
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    planned: Guess
+    trials: Sequence[Trial]
+    smallest_wrong: Trial
+    in_gradient: bool
+
+
+def _computes_another(mismatch: Mismatch) -> Iterator[Cause]:
+    # A guess knows nothing of overflow or accumulation, so those cases would defeat the right one.
+    trials = [t for t in mismatch.trials if np.isfinite(t.value).all() and t.arrays.get("micro_batches", 1) == 1]
+    planned, scope = mismatch.planned, (
+        "every case" if len(trials) == len(mismatch.trials) else count(len(trials), "case")
+    )
+    for values in (True, False) if mismatch.in_gradient else (True,):
+        if (guess := search(planned, trials, values)) and guess != planned:
+            claim = "it equals" if values else "its gradient is that of"
+            yield Cause(Basis.MEASURED, f"on {scope} {claim} {guess.wording(planned)}{doubts(guess, planned, trials)}")
+            return
+
+
+def _only_when_combined(mismatch: Mismatch) -> Iterator[Cause]:
+    wrong = mismatch.smallest_wrong
+    if wrong.size > min(trial.size for trial in mismatch.trials) and not wrong.case.invariance:
+        yield Cause(Basis.INFERRED, "the smaller cases agree, so it is in how tokens and samples are combined")
+
+
+DIAGNOSES = (_computes_another, _only_when_combined)

@@ -22,7 +22,7 @@ def _normal(*keys: str, mean: float = 0.0, spread: float = 0.5) -> rows.Draw:
     return lambda noise, samples, positions: {key: noise.normal(mean, spread, (samples, positions)) for key in keys}
 
 
-def value(finder: CaseFinder, micro_batches: bool) -> Iterator[Case]:
+def value(finder: CaseFinder) -> Iterator[Case]:
     reach = 3 * float(finder.settings["clip"])
 
     def at(target: float, moved: float) -> Arrays:
@@ -35,7 +35,7 @@ def value(finder: CaseFinder, micro_batches: bool) -> Iterator[Case]:
         yield from finder.along(
             Ray(f"one token whose return is {label} the old value", functools.partial(at, target), -2.03, 2)
         )
-    yield from rows.batches(finder, _normal("values", "old_values", "returns"), micro_batches)
+    yield from rows.batches(finder, _normal("values", "old_values", "returns"))
 
 
 def gaussian(finder: CaseFinder) -> Iterator[Case]:
@@ -91,11 +91,11 @@ def gae(finder: CaseFinder) -> Iterator[Case]:
         yield case("a very large reward", _single(values=0.25) | {"rewards": np.full(1, reward), "lengths": np.ones(1)})
     masked_end = {"values": np.array([[0.2, -0.1, 0.4]]), "mask": np.array([[1.0, 1.0, 0.0]]), "lengths": np.full(1, 3)}
     yield case("a response whose last token is masked", masked_end | {"rewards": np.ones(1)})
-    yield from rows.batches(finder, draw)
+    yield from rows.batches(finder, draw, with_lengths=True)
 
 
 def whiten(finder: CaseFinder) -> Iterator[Case]:
-    yield from rows.batches(finder, _normal("advantages", mean=0.2, spread=1))
+    yield from rows.batches(finder, _normal("advantages", mean=0.2, spread=1), empty=False)
     yield case("one outlier among 128", {"advantages": 300 * np.eye(1, 128), "mask": np.ones((1, 128))})
     mask = np.ones((1, 3))
     yield case(

@@ -98,7 +98,7 @@ def _one_stray_token(advantage: float, drift: float) -> Arrays:
     }
 
 
-def policy(finder: CaseFinder, micro_batches: bool, per_sample: bool) -> Iterator[Case]:
+def policy(finder: CaseFinder) -> Iterator[Case]:
     ladder: dict[str, dict[str, float]] = {
         "before any step, at temperature 1": {"temperature": 1.0},
         "after a small step, at temperature 1": {"move": 0.1, "temperature": 1.0},
@@ -114,8 +114,8 @@ def policy(finder: CaseFinder, micro_batches: bool, per_sample: bool) -> Iterato
     for sign, advantage in _SIGNS.items():
         for ray in _rays(sign, advantage):
             yield from finder.along(ray)
-    draw = functools.partial(_draw, per_sample=per_sample)
-    yield from rows.batches(finder, draw, micro_batches, ("advantages",) * per_sample)
+    draw = functools.partial(_draw, per_sample=finder.definition.per_sample)
+    yield from rows.batches(finder, draw, ("advantages",) if finder.definition.per_sample else ())
     large = (
         case(f"one token with a very large {sign} advantage", _token(200 * a, move=0.05)) for sign, a in _SIGNS.items()
     )

@@ -47,15 +47,14 @@ def _of_rows(arrays: Arrays, rows: list[int]) -> Arrays:
 
 
 def batches(
-    finder: CaseFinder, draw: Draw, micro_batches: bool = False, per_sample: tuple[str, ...] = ()
+    finder: CaseFinder, draw: Draw, per_sample: tuple[str, ...] = (), with_lengths: bool = False, empty: bool = True
 ) -> Iterator[Case]:
-    """Arrays named in `per_sample` are constant along each sample, also under the mask."""
-    family = finder.definition.family
+    """Arrays named in `per_sample` are constant along each sample, also under the mask. `empty` allows a batch that is all masked."""
 
     def finished(arrays: Arrays) -> Arrays:
         """A response ends at its last unmasked token."""
         lengths = (arrays["mask"] * np.arange(1, arrays["mask"].shape[1] + 1)).max(1)
-        return arrays | ({"lengths": lengths} if family == "gae" else {})
+        return arrays | ({"lengths": lengths} if with_lengths else {})
 
     def shaped(label: str, rows: tuple[str, ...]) -> Case:
         return finder.drawn(
@@ -63,7 +62,7 @@ def batches(
         )
 
     for label, rows in _SHAPES.items():
-        if family != "whiten" or "1" in "".join(rows):  # It is not defined over nothing.
+        if empty or "1" in "".join(rows):
             yield shaped(label, rows)
     base = shaped("", _UNEVEN).arrays
     padded = {
@@ -84,6 +83,6 @@ def batches(
     if "reduction" in finder.settings:
         for part in ([0, 1], [2, 3]):
             yield case("half of the uneven samples", _of_rows(base, part), invariance=MICRO_BATCHES)
-    for parts in (2, 4) if micro_batches else ():
+    for parts in (2, 4) if finder.micro_batches else ():
         label = f"the uneven samples, accumulated over {parts} micro-batches"
         yield case(label, base | {"micro_batches": parts}, invariance=MICRO_BATCHES)

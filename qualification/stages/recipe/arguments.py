@@ -11,30 +11,8 @@ import msgspec
 
 from qualification.core import secrets
 
-# What slime, verl, NeMo RL, TRL, Megatron and the launchers call each quantity. A dotted name matches by its end.
-QUANTITIES = {
-    "updates": ("updates", "num_rollout", "total_training_steps", "max_num_steps", "max_steps", "train_iters"),
-    "group_size": ("group_size", "n_samples_per_prompt", "rollout.n", "num_generations_per_prompt", "num_generations"),
-    "steps_per_rollout": ("steps_per_rollout", "num_steps_per_rollout", "num_iterations"),
-    "response_length": (
-        *("response_length", "response_tokens", "rollout_max_response_len", "max_response_length"),
-        *("max_new_tokens", "max_completion_length"),
-    ),
-    "precision": ("precision", "dtype", "params_dtype", "model_dtype", "torch_dtype", "mixed_precision"),
-    "offload": ("offload", "offload_train", "param_offload", "cpu_offload"),
-    "nodes": ("nodes", "nnodes", "num_nodes", "actor_num_nodes"),
-    "gpus_per_node": ("gpus_per_node", "n_gpus_per_node", "actor_num_gpus_per_node", "nproc_per_node", "gres_gpus"),
-    "rollout_gpus": ("rollout_gpus", "rollout_num_gpus"),
-}
-_PRECISIONS = {
-    "float32": "fp32",
-    "float": "fp32",
-    "32": "fp32",
-    "no": "fp32",
-    "bfloat16": "bf16",
-    "float16": "fp16",
-    "half": "fp16",
-}
+_PRECISIONS = dict.fromkeys(("float32", "float", "32", "no"), "fp32")
+_PRECISIONS |= {"bfloat16": "bf16", "float16": "fp16", "half": "fp16"}
 _SEPARATORS = (";", "&&", "||", "|", "&")
 _SHAPE = ("nodes", "gres", "gpus_per_node", "ntasks", "ntasks_per_node", "partition")
 _OPTION = re.compile(r"--?[A-Za-z][\w.-]*(?:=.*)?", re.DOTALL)

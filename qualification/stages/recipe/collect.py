@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +18,7 @@ from qualification.core.folder import Recorder
 from qualification.core.session import Session, keep
 from qualification.core.stage import Entry, Seconds
 from qualification.core.subject import Subject
-from qualification.io import placeholders
+from qualification.io import placeholders, tables
 from qualification.io.text import read_bytes
 from qualification.stages.recipe.arguments import Launch
 
@@ -50,6 +51,10 @@ class Config(Entry, frozen=True, kw_only=True):
         if not all(re.fullmatch(r"\w[\w.+-]*", name) for name in self.intercepted):
             raise ValueError("`intercept` takes names of programs (srun) and of Python calls (ray.init)")
 
+    def check_borrowing(self, lent: Sequence[str]) -> None:
+        if (name := self.campaign.lower()) and name not in lent:
+            raise ValueError(f"the campaign has no objective `{name}`; {tables.suggestion(name, lent)}")
+
     @property
     def natural_name(self) -> str:
         return self.campaign.lower()
@@ -57,7 +62,7 @@ class Config(Entry, frozen=True, kw_only=True):
     @property
     def intercepted(self) -> tuple[str, ...]:
         own = (self.intercept,) if isinstance(self.intercept, str) else self.intercept
-        return tuple(dict.fromkeys((*LAUNCHERS, *own, *[REFERENCE_CALL] * bool(self.campaign))))
+        return tuple(dict.fromkeys((*LAUNCHERS, *own, *([REFERENCE_CALL] if self.campaign else []))))
 
     @property
     def calls(self) -> list[str]:
@@ -93,7 +98,7 @@ def collect(config: Config, session: Session, out: Recorder) -> None:
     values = {"python": session.subject.python, "out": session.scratch()}
     if config.campaign:
         reference.stage(session.shared)
-    argv = placeholders.fill_all(config.command, values) or session.campaign_commands[config.campaign.lower()]
+    argv = placeholders.fill_all(config.command, values) or session.commands[config.campaign.lower()]
     command = session.command(argv, config.timeout, env)
     ended = session.launcher.run(command)
     files = sorted(seen.glob("*.json"))[:MAX_LAUNCHES]

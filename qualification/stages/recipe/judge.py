@@ -3,14 +3,18 @@
 import contextlib
 from collections.abc import Iterator
 
+from qualification import frameworks
 from qualification.core import exits
-from qualification.core.findings import Finding, Outcome, fail, incomplete
+from qualification.core.facts import Fact
+from qualification.core.findings import Finding, Outcome
 from qualification.core.folder import Folder
 from qualification.core.session import LOG_FILE
-from qualification.io.words import count, some
-from qualification.stages.recipe.arguments import QUANTITIES, Launch, normalised, precision
+from qualification.io.messages import count, some
+from qualification.stages.recipe import rules
+from qualification.stages.recipe.arguments import Launch, normalised, precision
 from qualification.stages.recipe.collect import LAUNCHES_FILE, Config, Value
 
+EXPECTED = Fact("expected", dict[str, str])
 _FALSE = ("false", "0", "no", "off", "none", "null")
 _HOUSEKEEPING = ("stop", "status")
 
@@ -26,8 +30,7 @@ def judge(config: Config, folder: Folder) -> Outcome:
     ]
     if not launches:
         message = f"the script ended without calling {config.launcher or some(config.intercepted, 12)}"
-        hint = "Name its launcher, or a Python call such as ray.init, in `intercept`."
-        return Outcome([incomplete("recipe.no-launch", folder.place(LOG_FILE), message, hint=hint)])
+        return Outcome([rules.NO_LAUNCH(folder.place(LOG_FILE), message)])
     findings = [
         *(f for name, wanted in config.expect.items() for f in _check(name, wanted, launches)),
         *_environment(config, launches),
@@ -35,7 +38,7 @@ def judge(config: Config, folder: Folder) -> Outcome:
     total = len(config.expect) + len(config.expect_env)
     through = some(dict.fromkeys(launch.launcher for launch in launches))
     coverage = f"{total - len(findings)} of {count(total, 'setting')} as planned, in {count(len(launches), 'launch', 'launches')} ({through})"
-    return Outcome(findings, coverage, {"expected": {name: _spelt(value) for name, value in config.expect.items()}})
+    return Outcome(findings, coverage, EXPECTED({name: _spelt(value) for name, value in config.expect.items()}))
 
 
 def _spelt(value: Value | tuple[Value, ...]) -> str:
@@ -48,7 +51,7 @@ def _spelt(value: Value | tuple[Value, ...]) -> str:
 
 def _mentions(name: str, wanted: object, settings: dict[str, str]) -> dict[str, str]:
     quantity = "" if name.startswith("-") else normalised(name).lower()
-    names = QUANTITIES.get(quantity, (normalised(name),))
+    names = (quantity, *spelt) if (spelt := frameworks.spellings(quantity)) else (normalised(name),)
     found = {key: value for key, value in settings.items() if any(f".{key}".endswith(f".{known}") for known in names)}
     if quantity == "offload" and wanted is False:  # No offload means none of any part.
         found |= {
@@ -86,25 +89,18 @@ def _check(name: str, wanted: Value | tuple[Value, ...], launches: list[Launch])
     ]:
         hint = "If two launches rightly differ, choose one with `launcher`, or expect the option by its own name."
         message = f"the launch resolves {name} to another value than the plan's"
-        yield fail(
-            "recipe.mismatch",
-            name,
-            message,
-            expected=_spelt(wanted),
-            actual=some(wrong),
-            hint=hint * (len(mentions) > 1),
+        yield rules.MISMATCH(
+            name, message, expected=_spelt(wanted), actual=some(wrong), hint=hint if len(mentions) > 1 else ""
         )
     elif not mentions and wanted is not False:
-        names = QUANTITIES.get(normalised(name).lower())
-        hint = f"It was looked for as {', '.join(names)}." if names else "A default inside the trainer cannot be seen."
-        yield fail(
-            "recipe.not-set",
-            name,
-            f"the launch does not set {name}",
-            expected=_spelt(wanted),
-            actual="absent",
-            hint=hint,
+        names = frameworks.spellings(normalised(name).lower())
+        hint = (
+            f"It was also looked for as {', '.join(names)}."
+            if names
+            else "A default inside the trainer cannot be seen."
         )
+        message = f"the launch does not set {name}"
+        yield rules.NOT_SET(name, message, expected=_spelt(wanted), actual="absent", hint=hint)
 
 
 def _environment(config: Config, launches: list[Launch]) -> Iterator[Finding]:
@@ -112,6 +108,4 @@ def _environment(config: Config, launches: list[Launch]) -> Iterator[Finding]:
         odd = next((launch for launch in launches if launch.env.get(name, wanted) != wanted), launches[-1])
         if (actual := odd.env.get(name)) != wanted:
             message = f"{odd.launcher} is started with another ${name} than the plan's"
-            yield fail(
-                "recipe.mismatch", f"${name}", message, expected=wanted, actual="unset" if actual is None else actual
-            )
+            yield rules.MISMATCH(f"${name}", message, expected=wanted, actual="unset" if actual is None else actual)

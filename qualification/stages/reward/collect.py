@@ -14,8 +14,7 @@ from qualification.core.folder import Recorder
 from qualification.core.session import EXIT_FILE, Session
 from qualification.core.subject import Subject
 from qualification.io import questions, rows
-from qualification.io.errors import InputError
-from qualification.io.words import some
+from qualification.io.messages import InputError, some
 from qualification.stages.reward import cases, responses
 from qualification.stages.reward.cases import Case, Row, Sheet
 from qualification.stages.reward.config import Config
@@ -104,7 +103,7 @@ def collect(config: Config, session: Session, out: Recorder) -> None:
         results += [msgspec.json.decode(line, type=Result) for line in file.read_bytes().split(b"\n")[:-1]]
         if own.folder.read(EXIT_FILE, Exit).status is None:
             break
-        results += [Result(ended=f"process-{start}")] * (len(results) < len(calls))
+        results += [Result(ended=f"process-{start}")] if len(results) < len(calls) else []
     shown = [msgspec.structs.replace(case, response=case.response[:300]) for case in planned]
     asked = [Row(row.line, row.question[:300], row.answer[:300]) for row in sheet.rows]
     out.record(CALLS_FILE, Calls(sheet.total, asked, shown, results), indent=None)

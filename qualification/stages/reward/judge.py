@@ -1,36 +1,29 @@
 """The reward verdict: every call returned, the same each time, and with the grade that is known for it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from qualification.core import exits
+from qualification.core import rules as common
+from qualification.core.catalogue import Rule
 from qualification.core.command import Exit
-from qualification.core.findings import Finding, Outcome, fail, incomplete, warn
+from qualification.core.facts import COUNTS
+from qualification.core.findings import WARN, Finding, Outcome
 from qualification.core.folder import Folder
 from qualification.core.session import EXIT_FILE, LOG_FILE
-from qualification.io.words import count
+from qualification.io.messages import count
+from qualification.stages.reward import rules
 from qualification.stages.reward.cases import NO_ANSWER, Case, Row
 from qualification.stages.reward.collect import CALLS_FILE, Calls, Result
 from qualification.stages.reward.config import Config
 
 MAX_EXAMPLES = 8
 _REPEATS = {
-    "later": (
-        "varies",
-        "its grade changes between calls",
-        "Look for state, a cache with too small a key, or a random draw.",
-    ),
-    "thread": (
-        "thread-dependent",
-        "its grade changes off the main thread",
-        "Signals work only on the main thread, and Ray calls from others.",
-    ),
-    "after": (
-        "degrades",
-        "its grade changes after huge answers",
-        "A timeout that ends the wait, but not the work, uses up a pool.",
-    ),
+    "later": (rules.VARIES, "its grade changes between calls"),
+    "thread": (rules.THREAD_DEPENDENT, "its grade changes off the main thread"),
+    "after": (rules.DEGRADES, "its grade changes after huge answers"),
 }
 
 
@@ -52,7 +45,7 @@ class Call:
 def judge(config: Config, folder: Folder) -> Outcome:
     record = folder.read(CALLS_FILE, Calls)
     if not record.rows:
-        return Outcome([incomplete("reward.no-rows", config.rows, "it has no rows")])
+        return Outcome([rules.NO_ROWS(config.rows, "it has no rows")])
     made = [
         Call(record.rows[case.row], case, result, result.reward is not None and result.reward >= config.threshold)
         for case, result in zip(record.cases, record.results, strict=False)
@@ -60,9 +53,7 @@ def judge(config: Config, folder: Folder) -> Outcome:
     findings = list(_endings(config, folder, made, len(record.cases)))
     calls = [call for call in made if not call.result.ended]
     if config.url and calls and all("URLError" in call.result.error for call in calls):
-        return Outcome(
-            [incomplete("reward.unreachable", config.url, "the server does not answer", actual=calls[0].outcome)]
-        )
+        return Outcome([rules.UNREACHABLE(config.url, "the server does not answer", actual=calls[0].outcome)])
     first = [call for call in calls if not call.case.again and call.case.kind != "broken"]
     findings += [*_grades(config, first), *_repeats(config, first, calls), *_broken(config, calls)]
     right, wrong = (
@@ -76,7 +67,7 @@ def judge(config: Config, folder: Folder) -> Outcome:
         f" {counts['false_accepts']:,} false accepts among {count(len(wrong), 'wrong response')},"
         f" {counts['false_rejects']:,} false rejects among {len(right):,} right ones; {len(calls) - len(first):,} further calls"
     )
-    return Outcome(findings, coverage * (len(made) == len(record.cases)), {"counts": counts})
+    return Outcome(findings, coverage if len(made) == len(record.cases) else "", COUNTS(counts))
 
 
 def _endings(config: Config, folder: Folder, made: Sequence[Call], planned: int) -> Iterator[Finding]:
@@ -89,42 +80,24 @@ def _endings(config: Config, folder: Folder, made: Sequence[Call], planned: int)
             frames = "\n".join(
                 line.strip() for line in stack.splitlines() if line.startswith("  File") and "/probes/" not in line
             )
-            hint = "Bound the work itself, or grade in a process that can be killed."
-            yield fail(
-                "reward.hangs",
-                place,
-                f"it did not return within {config.call_timeout:g} s on: {labels}",
-                actual=frames[:800],
-                hint=hint,
-            )
+            message = f"it did not return within {config.call_timeout:g} s on: {labels}"
+            yield rules.HANGS(place, message, actual=frames[:800])
         else:
             message = f"the process {own.read(EXIT_FILE, Exit).ending} on: {labels}"
-            yield fail("reward.crashed", place, message, actual=exits.last_lines(own))
+            yield common.CRASHED.of("reward")(place, message, actual=exits.last_lines(own))
     if len(made) < planned:
         last = folder / [name for name in folder.children() if name.startswith("process-")][-1]
-        stopped = (
-            exits.unfinished(last, "reward", config.subject)
-            if made
-            else exits.problem(last, "reward", f"importing {config.subject}")
-        )
-        yield stopped or incomplete(
-            "reward.not-run", config.rows, f"{count(planned - len(made), 'call')} were not made"
-        )
+        stopped = exits.unfinished(last, "reward", config.subject)
+        stopped = stopped if made else exits.problem(last, "reward", f"importing {config.subject}")
+        yield stopped or common.NOT_RUN.of("reward")(config.rows, f"{count(planned - len(made), 'call')} were not made")
 
 
-def _finding(
-    make: Callable[..., Finding], rule: str, config: Config, what: str, calls: Sequence[Call], hint: str = ""
-) -> Finding:
+def _finding(rule: Rule, config: Config, what: str, calls: Sequence[Call], **more: Any) -> Finding:
     kinds = Counter(call.case.label for call in calls)
     examples = {call.case.label: call for call in reversed(calls)}
     shown = "\n".join(f"{number:,} like {examples[label]}" for label, number in kinds.most_common(MAX_EXAMPLES))
-    return make(
-        f"reward.{rule}",
-        f"{config.rows}:{calls[0].row.line}",
-        f"{count(len(calls), 'response')}: {what}",
-        actual=shown,
-        hint=hint,
-    )
+    message = f"{count(len(calls), 'response')}: {what}"
+    return rule(f"{config.rows}:{calls[0].row.line}", message, actual=shown, **more)
 
 
 def _grades(config: Config, calls: Sequence[Call]) -> Iterator[Finding]:
@@ -137,60 +110,45 @@ def _grades(config: Config, calls: Sequence[Call]) -> Iterator[Finding]:
 
     other_form = 'If it wants answers in another form, state `formats`, such as ["#### {answer}"].'
     checks = [
-        (fail, "false-accept", "wrong, and rewarded", graded(True, "wrong", "huge"), ""),
+        (rules.FALSE_ACCEPT, "wrong, and rewarded", graded(True, "wrong", "huge"), ""),
         (
-            fail,
-            "false-reject",
+            rules.FALSE_REJECT,
             "right, and not rewarded",
             graded(False, "right"),
             "" if graded(True, "right") else other_form,
         ),
         (
-            fail,
-            "crashed",
+            common.CRASHED.of("reward"),
             "it raised an error",
-            [call for call in calls if call.result.error],
+            [c for c in calls if c.result.error],
             "A model can write anything.",
         ),
-        (fail, "bad-result", "it returned no finite number", [call for call in calls if call.result.odd], ""),
-        (
-            warn,
-            "inexact",
-            "slightly wrong, and rewarded",
-            graded(True, "barely"),
-            "Waive this if the tolerance is meant.",
-        ),
-        (
-            warn,
-            "format-rejected",
-            "right but written in another way, and not rewarded",
-            graded(False, "optional"),
-            "If that is meant, state `formats`.",
-        ),
+        (rules.BAD_RESULT, "it returned no finite number", [call for call in calls if call.result.odd], ""),
+        (rules.INEXACT, "slightly wrong, and rewarded", graded(True, "barely"), ""),
+        (rules.FORMAT_REJECTED, "right but written in another way, and not rewarded", graded(False, "optional"), ""),
     ]
-    yield from (_finding(make, rule, config, what, found, hint) for make, rule, what, found, hint in checks if found)
+    yield from (_finding(rule, config, what, found, hint=hint) for rule, what, found, hint in checks if found)
 
 
 def _repeats(config: Config, first: Sequence[Call], calls: Sequence[Call]) -> Iterator[Finding]:
     """The first kind alone, since a grader that varies differs everywhere."""
     before = {(call.case.row, call.case.label): call.result.reward for call in first}
-    for again, (rule, what, hint) in _REPEATS.items():
+    for again, (rule, what) in _REPEATS.items():
         own = [call for call in calls if call.case.again == again]
         if changed := [
             call
             for call in own
             if before.get((call.case.row, call.case.label), call.result.reward) != call.result.reward
         ]:
-            yield _finding(fail, rule, config, what, changed, hint)
+            yield _finding(rule, config, what, changed)
             return
 
 
 def _broken(config: Config, calls: Sequence[Call]) -> Iterator[Finding]:
     graded = [call for call in calls if call.case.kind == "broken" and call.result.reward is not None]
-    hint = "Raise an error, so that a broken row is not taken for a result."
     if rewarded := [call for call in graded if call.accepted]:
-        yield _finding(fail, "swallows-errors", config, "wrong, and rewarded once the row is broken", rewarded, hint)
+        yield _finding(rules.SWALLOWS_ERRORS, config, "wrong, and rewarded once the row is broken", rewarded)
     elif zeros := [call for call in graded if call.case.label == NO_ANSWER]:
         yield _finding(
-            warn, "swallows-errors", config, "graded, although the row was given without its answer", zeros, hint
+            rules.SWALLOWS_ERRORS, config, "graded, although the row was given without its answer", zeros, verdict=WARN
         )

@@ -2,19 +2,20 @@
 
 from pathlib import Path
 
-from qualification.core.findings import Outcome, fail, note
+from qualification.core.facts import PIN, Pinned
+from qualification.core.findings import Outcome
 from qualification.core.folder import Folder, Recorder
 from qualification.core.importing import import_problem
 from qualification.core.session import Session
 from qualification.core.stage import Stage
 from qualification.core.subject import Subject
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError, count, some
 from qualification.io.text import read_text
-from qualification.io.words import count, some
-from qualification.stages.sources import pins
+from qualification.stages.sources import pins, rules
 from qualification.stages.sources.tree import IMPORT_FOLDER, Config, Tree, observe
 
 PIN_FILE, TREE_FILE = "pinned.sha256", "tree.json"
+_CHANGES = {"changed": rules.CHANGED, "missing": rules.MISSING, "added": rules.ADDED}
 
 
 def _read_pin(config: Config, base: Path) -> pins.Pin:
@@ -40,7 +41,7 @@ def collect(config: Config, session: Session, out: Recorder) -> None:
 
 def judge(config: Config, folder: Folder) -> Outcome:
     if config.module and (
-        problem := import_problem(folder / IMPORT_FOLDER, "sources", f"importing {config.module}", "not-importable")
+        problem := import_problem(folder / IMPORT_FOLDER, rules.NOT_IMPORTABLE, f"importing {config.module}")
     ):
         return Outcome([problem])
     pinned, tree = pins.parse(folder.text(PIN_FILE), folder.place(PIN_FILE)), folder.read(TREE_FILE, Tree)
@@ -48,25 +49,13 @@ def judge(config: Config, folder: Folder) -> Outcome:
     for kind, names in changes.items():
         if names:
             message = f"{count(len(names), 'file')} {kind} in {some(tree.roots)} since {config.pin} was written"
-            hint = "If that is intended, run `qualify pin` and commit the result."
-            findings.append(
-                fail(f"sources.{kind}", names[0], message, actual=some(names, 20), hint=hint, also=tuple(names[1:]))
-            )
+            findings.append(_CHANGES[kind](names[0], message, actual=some(names, 20), also=tuple(names[1:])))
     if pinned.commit and tree.pin.commit != pinned.commit and not findings:
         message = "the files are the pinned ones, though the commit is not"
-        findings.append(
-            note("sources.other-commit", config.name, message, expected=pinned.commit, actual=tree.pin.commit)
-        )
+        findings.append(rules.OTHER_COMMIT(config.name, message, expected=pinned.commit, actual=tree.pin.commit))
     same = len(pinned.files) - len(changes["changed"]) - len(changes["missing"])
-    facts = {
-        "pin": {
-            "digest": tree.pin.digest,
-            "files": len(tree.pin.files),
-            "commit": tree.pin.commit,
-            "patch": tree.pin.patch,
-        }
-    }
+    facts = PIN(Pinned(tree.pin.digest, len(tree.pin.files), tree.pin.commit, tree.pin.patch))
     return Outcome(findings, f"{same:,} of {count(len(pinned.files), 'file')} as pinned", facts)
 
 
-STAGE = Stage(Config, collect, judge, describe, check_inputs, concurrent=True)
+STAGE = Stage(Config, collect, judge, describe, rules, check_inputs, concurrent=True)

@@ -4,18 +4,17 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from qualification.core import plan as plans
 from qualification.core.folder import Folder, Recorder
 from qualification.core.importing import import_problem
+from qualification.core.plan import Plan
 from qualification.core.plan_secrets import redactor_for
 from qualification.core.session import Shell
 from qualification.core.subject import make_subject
-from qualification.engine.run import subject_python
 from qualification.io import atomic
-from qualification.io.errors import InputError, PlanError
+from qualification.io.messages import InputError, PlanError
 from qualification.io.text import read_text
-from qualification.launch.local import Launcher
-from qualification.stages.sources import pins
+from qualification.launch.local import LocalLauncher
+from qualification.stages.sources import pins, rules
 from qualification.stages.sources.tree import IMPORT_FOLDER, Config, observe
 
 
@@ -30,9 +29,8 @@ class Pinned:
     """Against the pin that was replaced, if there was one."""
 
 
-def pin(plan_file: Path | None, python: str | None) -> list[Pinned]:
+def pin(plan: Plan, base: Path, python: str | None) -> list[Pinned]:
     """Writes nothing unless every tree could be read."""
-    plan, base = plans.load(plan_file)
     entries = [entry for entry in plan.stages.get("sources", ()) if isinstance(entry, Config)]
     if not entries:
         raise PlanError("the plan has no [[sources]] entry, so there is nothing to pin")
@@ -41,12 +39,12 @@ def pin(plan_file: Path | None, python: str | None) -> list[Pinned]:
     writes: dict[Path, bytes | None] = {}
     results = []
     with tempfile.TemporaryDirectory(prefix="qualify-") as work:
-        subject = make_subject(plan.subject, subject_python(plan, base, python), base, Path(work, "caches"))
-        shell = Shell(subject, Path(work), Launcher(1))
+        subject = make_subject(plan.subject, plan.python(base, python), base, Path(work, "caches"))
+        shell = Shell(subject, Path(work), LocalLauncher(1))
         for entry in entries:
             out = Recorder(Folder(shell.scratch()), redactor_for(plan))
             if not (observed := observe(entry, shell, base, out)):
-                problem = import_problem(out.folder / IMPORT_FOLDER, "sources", f"importing {entry.module}")
+                problem = import_problem(out.folder / IMPORT_FOLDER, rules.NOT_IMPORTABLE, f"importing {entry.module}")
                 raise InputError(f"{problem.message}: {problem.actual}" if problem else f"cannot import {entry.module}")
             (tree, patch), path = observed, base / entry.pin
             if not tree.pin.files:

@@ -6,7 +6,7 @@ import re
 import msgspec
 
 from qualification.io import sums
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 
 FORMAT = 1
 

@@ -15,8 +15,8 @@ from qualification.core.importing import import_modules
 from qualification.core.session import Shell
 from qualification.core.stage import Entry, Module, Text
 from qualification.io import globs, sums
-from qualification.io.errors import InputError
 from qualification.io.hashing import sha256_files
+from qualification.io.messages import InputError
 from qualification.stages.sources.pins import Pin
 
 IMPORT_FOLDER = "import"
@@ -55,13 +55,10 @@ def observe(config: Config, shell: Shell, base: Path, out: Recorder) -> tuple[Tr
         roots = [Path(place) for place in imported.places[config.module]]
     paths: dict[str, Path] = {}
     for number, root in enumerate(roots):
-        for name, path in _walk(root, "", ()) if root.is_dir() else [(root.name, root)] * root.exists():
+        for name, path in _walk(root, "", ()) if root.is_dir() else ([(root.name, root)] if root.exists() else []):
             if not globs.first_covering(name, config.exclude) and not _is_pin(path):
-                name = (
-                    name
-                    if sums.is_safe_name(name) and name == name.strip()
-                    else quote(os.fsencode(name)).replace("-", "%2D")
-                )
+                if not sums.is_safe_name(name) or name != name.strip():
+                    name = quote(os.fsencode(name)).replace("-", "%2D")
                 paths[f"({number + 1})/{name}" if number else name] = path
             if len(paths) > MAX_FILES:
                 raise InputError(f"{root}: more than the limit of {MAX_FILES:,} files")
@@ -103,9 +100,5 @@ def _is_pin(path: Path) -> bool:
 def _history(shell: Shell, root: Path) -> tuple[str, str]:
     folder, scope = (root, ".") if root.is_dir() else (root.parent, root.name)
     commit = git.revision(shell, folder, scope, untracked=False).commit
-    patch = (
-        git.git(shell, folder, "diff", "--binary", "--no-ext-diff", "--no-textconv", "HEAD", "--", scope)
-        if commit
-        else ""
-    )
-    return commit, patch or ""
+    diff = ("diff", "--binary", "--no-ext-diff", "--no-textconv", "HEAD", "--", scope)
+    return commit, (commit and git.git(shell, folder, *diff)) or ""

@@ -16,7 +16,7 @@ from qualification.core.session import Session
 from qualification.core.stage import Argv, Entry, Seconds
 from qualification.core.subject import Subject
 from qualification.io import placeholders
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.io.text import MIB, decode, read_bytes
 from qualification.stages.tests import junit
 

@@ -8,13 +8,13 @@ from datetime import UTC, datetime
 
 from qualification.core import exits
 from qualification.core.command import Exit
-from qualification.core.findings import Finding, Outcome, fail, incomplete, note, warn
+from qualification.core.facts import COUNTS, Fact
+from qualification.core.findings import FAIL, INCOMPLETE, Finding, Outcome
 from qualification.core.folder import Folder
 from qualification.core.session import EXIT_FILE, LOG_FILE
 from qualification.io import globs
-from qualification.io.errors import InputError
-from qualification.io.words import count, some
-from qualification.stages.tests import junit
+from qualification.io.messages import InputError, count, some
+from qualification.stages.tests import junit, rules
 from qualification.stages.tests.collect import OBSERVED_FILE, REPORT_FILE, Config, Observed
 from qualification.stages.tests.junit import Case, Report, Status
 
@@ -28,23 +28,20 @@ _PYTEST_COLLECTED = re.compile(r"^(?:collecting \.\.\. )?collected (\d+) items?(
 def judge(config: Config, folder: Folder) -> Outcome:
     observed = folder.read(OBSERVED_FILE, Observed)
     tool = f"{config.tool} {observed.tool_version}" if observed.tool_version else "the command"
-    facts: dict[str, object] = {"tool": config.tool, "version": observed.tool_version}
+    facts = Fact("tool", str)(config.tool) | Fact("version", str)(observed.tool_version)
     if stopped := exits.unfinished(folder, "tests", tool):
         return Outcome([stopped], facts=facts)
-    bad_exit = exits.problem(folder, "tests", tool, "exit-status")
+    bad_exit = exits.problem(folder, "tests", tool, rules.EXIT_STATUS)
     crash = [bad_exit] if bad_exit else []
     if not config.has_report:
         return Outcome([*crash, *_unreported(config)], f"{tool} {folder.read(EXIT_FILE, Exit).ending}", facts)
     if not folder.has(REPORT_FILE):
-        hint = "A hard exit, such as os._exit(0), ends a run before the report is written."
-        lost = incomplete(
-            "tests.no-report", folder.place(REPORT_FILE), f"{tool} exited 0 and wrote no report", hint=hint
-        )
+        lost = rules.NO_REPORT(folder.place(REPORT_FILE), f"{tool} exited 0 and wrote no report")
         return Outcome(crash or [lost], facts=facts)
     try:
         report = junit.parse(folder.bytes(REPORT_FILE), REPORT_FILE)
     except InputError as error:
-        return Outcome([*crash, incomplete("tests.bad-report", folder.place(REPORT_FILE), str(error))], facts=facts)
+        return Outcome([*crash, rules.BAD_REPORT(folder.place(REPORT_FILE), str(error))], facts=facts)
 
     tally = Counter(case.status for case in report.cases)
     findings = [
@@ -56,7 +53,7 @@ def judge(config: Config, folder: Folder) -> Outcome:
     ]
     others = [f"{tally[status]:,} {status}" for status in Status if status is not Status.PASSED and tally[status]]
     coverage = ", ".join([f"{tally[Status.PASSED]:,} of {count(len(report.cases), 'test')} passed", *others])
-    facts["counts"] = {str(status): tally[status] for status in Status}
+    facts |= COUNTS({str(status): tally[status] for status in Status})
     return Outcome(findings, coverage if tally[Status.PASSED] or tally[Status.FAILED] else "", facts)
 
 
@@ -76,24 +73,22 @@ def _named(case: Case, pattern: str) -> bool:
 def _unreported(config: Config) -> Iterator[Finding]:
     if config.tool == "pytest":
         message = "pytest ran without {junit}, so skips and early exits cannot be seen"
-        yield warn("tests.unreported", "", message, hint='Add "--junitxml={junit}" to the command.')
+        yield rules.UNREPORTED("", message)
 
 
 def _failures(report: Report, folder: Folder, bad_exit: Finding | None) -> Iterator[Finding]:
     failed = {case.id: case for case in reversed(report.cases) if case.status is Status.FAILED}
     for case in reversed(failed.values()):
         if re.search(r"worker '?\w+'? crashed", case.message):
-            yield fail("tests.worker-crashed", case.id, "a worker crashed in this test", actual=case.message)
+            yield rules.WORKER_CRASHED(case.id, "a worker crashed in this test", actual=case.message)
         else:
-            yield fail(
-                "tests.failed", case.id, "the test failed", actual=case.message, hint=f"See {folder.place(LOG_FILE)}."
-            )
+            yield rules.FAILED(case.id, "the test failed", actual=case.message, hint=f"See {folder.place(LOG_FILE)}.")
     status = folder.read(EXIT_FILE, Exit).status
     if failed and not bad_exit:
-        yield fail("tests.disagree", folder.place(EXIT_FILE), "the command exited 0 although its report has failures")
+        yield rules.DISAGREE(folder.place(EXIT_FILE), "the command exited 0 although its report has failures")
     elif not failed and report.suite_failures:
         message = f"a suite declares {count(report.suite_failures, 'failure')} that no test case shows"
-        yield fail("tests.disagree", folder.place(REPORT_FILE), message)
+        yield rules.DISAGREE(folder.place(REPORT_FILE), message)
     elif bad_exit and not failed:
         ran = any(case.status is not Status.SKIPPED for case in report.cases)
         if ran or status != PYTEST_COLLECTED_NOTHING:
@@ -105,36 +100,31 @@ def _gaps(config: Config, report: Report, folder: Folder) -> Iterator[Finding]:
     place = folder.place(REPORT_FILE)
     ran = [case for case in report.cases if case.status not in (Status.SKIPPED, Status.UNFINISHED)]
     if (distinct := len({case.id for case in ran})) < config.min_tests:
-        rule, message = ("tests.too-few", "too few tests ran") if ran else ("tests.none-ran", "no test ran")
-        yield incomplete(rule, place, message, expected=f"at least {config.min_tests}", actual=str(distinct))
+        rule, message = (rules.TOO_FEW, "too few tests ran") if ran else (rules.NONE_RAN, "no test ran")
+        yield rule(place, message, expected=f"at least {config.min_tests}", actual=str(distinct))
     for pattern in config.expect:
         if not any(_named(case, pattern) for case in ran):
-            yield incomplete("tests.missing", pattern, "an expected test did not run")
+            yield rules.MISSING(pattern, "an expected test did not run")
 
     allowed = ("*",) if config.allow_skips is True else config.allow_skips or ()
     skipped = [case for case in report.cases if case.status is Status.SKIPPED]
     if refused := [case for case in skipped if not any(_named(case, pattern) for pattern in allowed)]:
         reasons = some(f"{case.id} ({case.message or 'no reason given'})" for case in refused)
-        hint = "Install what they need, or list them in `allow_skips`."
-        yield incomplete(
-            "tests.skipped", refused[0].id, f"{count(len(refused), 'test')} skipped", actual=reasons, hint=hint
-        )
+        yield rules.SKIPPED(refused[0].id, f"{count(len(refused), 'test')} skipped", actual=reasons)
     elif skipped:
-        yield note("tests.allowed-skips", place, f"skipped, as the plan allows: {some(case.id for case in skipped)}")
+        yield rules.ALLOWED_SKIPS(place, f"skipped, as the plan allows: {some(case.id for case in skipped)}")
 
     log = folder.text(LOG_FILE)
     collected = _PYTEST_COLLECTED.search(log)
     selected = int(collected[2] or collected[1]) if collected else 0
     cut_short = selected > len(report.cases) and all(case.status is not Status.FAILED for case in report.cases)
     if cut_short or _PYTEST_EXIT.search(log[-2000:]) or any(case.status is Status.UNFINISHED for case in report.cases):
-        hint = "Look for pytest.exit() or an interrupt in the log."
-        yield incomplete("tests.early-exit", place, "the session ended before all of its tests had run", hint=hint)
+        yield rules.EARLY_EXIT(place, "the session ended before all of its tests had run")
 
     wanted = config.require_property
     if wanted and (bare := [case.id for case in ran if wanted not in case.properties]):
         message = f"{count(len(bare), 'test')} did not record the property `{wanted}`"
-        hint = "A test that returns early passes without doing its work."
-        yield incomplete("tests.no-proof", bare[0], message, actual=some(bare), hint=hint)
+        yield rules.NO_PROOF(bare[0], message, actual=some(bare))
 
 
 def _reruns(config: Config, report: Report) -> Iterator[Finding]:
@@ -142,10 +132,9 @@ def _reruns(config: Config, report: Report) -> Iterator[Finding]:
     times = Counter(case.id for case in report.cases if case.status is not Status.UNFINISHED)
     again = {case.id: None for case in report.cases if (case.retried or times[case.id] > 1) and case.id not in failed}
     if again and config.allow_reruns:
-        yield note("tests.allowed-reruns", "", f"ran more than once, as the plan allows: {some(again)}")
+        yield rules.ALLOWED_RERUNS("", f"ran more than once, as the plan allows: {some(again)}")
     for identity in () if config.allow_reruns else again:
-        hint = "A rerun hides a failure. Fix the test, give duplicates distinct ids, or set `allow_reruns`."
-        yield fail("tests.rerun", identity, "the test ran more than once before it passed", hint=hint)
+        yield rules.RERUN(identity, "the test ran more than once before it passed")
 
 
 def _staleness(report: Report, observed: Observed, folder: Folder) -> Iterator[Finding]:
@@ -158,7 +147,7 @@ def _staleness(report: Report, observed: Observed, folder: Folder) -> Iterator[F
                 written.append(stamp.replace(tzinfo=stamp.tzinfo or UTC).timestamp() + zone_slack)
     if min(written) < observed.started - CLOCK_SLACK_SECONDS:
         message = "the report is older than this run, so it was copied from an earlier one"
-        yield incomplete("tests.stale-report", folder.place(REPORT_FILE), message, hint="Write straight to {junit}.")
+        yield rules.STALE_REPORT(folder.place(REPORT_FILE), message)
 
 
 def _overwritten(report: Report, observed: Observed, folder: Folder) -> Iterator[Finding]:
@@ -169,8 +158,5 @@ def _overwritten(report: Report, observed: Observed, folder: Folder) -> Iterator
         if lost:
             failed = [case for case in lost if case.status is Status.FAILED]
             message = f"a later report replaced this one and hid {count(len(failed or lost), 'failure' if failed else 'result')}"
-            hint = "Give each invocation an entry of its own."
-            verdict = fail if failed else incomplete
-            yield verdict(
-                "tests.overwritten", folder.place(name), message, actual=some(c.id for c in failed or lost), hint=hint
-            )
+            verdict = FAIL if failed else INCOMPLETE
+            yield rules.OVERWRITTEN(folder.place(name), message, verdict, actual=some(c.id for c in failed or lost))

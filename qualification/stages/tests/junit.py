@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import ElementTree
 
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 
 _RETRIES = {"flakyfailure", "flakyerror", "rerunfailure", "rerunerror", "rerun"}
 _NOT_RUN = {"notrun", "skipped", "skip", "disabled", "suppressed", "ignored", "pending"}

@@ -2,7 +2,8 @@ import pytest
 
 from qualification.core import plan as plans
 from qualification.io import placeholders
-from qualification.io.errors import InputError, PlanError
+from qualification.io.messages import InputError, PlanError
+from qualification.stages import STAGES
 
 TESTS = '[[tests]]\ncommand = ["true"]\n'
 RESUME = '[[resume]]\ntrain = ["t", "{out}", "{stop}"]\nresume = ["t", "{out}"]\ncheckpoint = "{out}/c-{step}"\n'
@@ -48,7 +49,7 @@ RESUME = '[[resume]]\ntrain = ["t", "{out}", "{stop}"]\nresume = ["t", "{out}"]\
 )
 def test_a_bad_plan_names_the_place_and_the_cause(text, message):
     with pytest.raises((PlanError, InputError)) as raised:
-        plans.parse(text, "p")
+        plans.parse(text, "p", STAGES)
     assert message in str(raised.value)
 
 
@@ -57,32 +58,32 @@ def test_a_plan_reads_alike_however_it_was_saved(tmp_path, encoding):
     messy = '\n[DEPS]\nLock = "r.txt"\n\n[[Resume]]\nreference = "Flow-DPPO"\nSplits = "ALL"\nlogprob-bound = 0.1\n'
     clean = '[deps]\nlock = "r.txt"\n[[resume]]\nreference = "flow-dppo"\nsplits = "all"\nlogprob_bound = 0.1'
     (tmp_path / "p.toml").write_bytes(messy.replace("\n", "\r\n").encode(encoding))
-    assert plans.load(tmp_path / "p.toml")[0].stages == plans.parse(clean, "p").stages
+    assert plans.load(tmp_path / "p.toml", STAGES)[0].stages == plans.parse(clean, "p", STAGES).stages
 
 
 def test_a_plan_past_its_size_is_refused(tmp_path):
     (tmp_path / "p.toml").write_text("#" * (plans.MAX_PLAN_BYTES + 1))
     with pytest.raises(InputError, match="limit of 1 MiB"):
-        plans.load(tmp_path / "p.toml")
+        plans.load(tmp_path / "p.toml", STAGES)
 
 
 def test_entries_get_distinct_names_and_safe_folders():
     named = "".join(f'{TESTS}name = "{name}"\n' for name in ("tests", "A", "a", "../x", "..", "é"))
-    entries = plans.parse(TESTS + named + TESTS, "p").stages["tests"]
+    entries = plans.parse(TESTS + named + TESTS, "p", STAGES).stages["tests"]
     assert [entries[0].name, entries[-1].name] == ["tests-2", "tests-3"]
     slugs = {entry.slug.lower() for entry in entries}
     assert len(slugs) == len(entries) and not any("/" in slug or slug.startswith(".") for slug in slugs)
 
 
 def test_stages_are_selected_by_name_or_group():
-    plan = plans.parse("[native]\n" + TESTS, "p")
+    plan = plans.parse("[native]\n" + TESTS, "p", STAGES)
     assert plans.select(plan, []) == plans.select(plan, ["CPU"]) == ["tests", "native"]
     assert plans.select(plan, ["native", "deps"]) == ["deps", "native"]
     for word, message in (("sources", "no defaults"), ("natve", "did you mean `native`")):
         with pytest.raises(PlanError, match=message):
             plans.select(plan, [word])
     with pytest.raises(PlanError, match="nothing would be checked"):
-        plans.select(plans.parse("[subject]", "p"), [])
+        plans.select(plans.parse("[subject]", "p", STAGES), [])
 
 
 def test_only_known_placeholders_are_filled():

@@ -6,7 +6,7 @@ import pytest
 from qualification.core import secrets
 from qualification.core.findings import Verdict, overall
 from qualification.evidence import seal
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 
 
 @pytest.fixture

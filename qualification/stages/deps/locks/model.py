@@ -4,7 +4,7 @@ import msgspec
 from packaging.markers import InvalidMarker, Marker
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 
 
 class Pin(msgspec.Struct, frozen=True, omit_defaults=True):

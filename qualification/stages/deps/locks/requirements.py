@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidSdistFilename, InvalidWheelFilename, parse_sdist_filename, parse_wheel_filename
 
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.io.text import read_text
 from qualification.stages.deps.locks.model import Lock, Pin
 

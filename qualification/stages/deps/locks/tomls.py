@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.stages.deps.locks.model import Lock, Pin, checked_marker, checked_specifier
 
 T = TypeVar("T")

@@ -17,7 +17,7 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 from numpy.typing import NDArray
 
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.io.text import open_regular
 
 MAGIC = b"\x7fELF"

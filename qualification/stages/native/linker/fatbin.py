@@ -5,7 +5,7 @@ import re
 import struct
 from collections import Counter
 
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.stages.native.linker.elf import Elf
 
 _SECTIONS = (".nv_fatbin", "__nv_relfatbin")

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from qualification.core import runtimes
-from qualification.io.errors import InputError
+from qualification.io.messages import InputError
 from qualification.stages.native.linker.elf import Elf
 from qualification.stages.native.linker.system import System, version_key
 

@@ -4,13 +4,15 @@ import os
 from collections.abc import Iterator
 
 from qualification.core import runtimes
-from qualification.core.findings import Finding, Outcome, fail, warn
+from qualification.core.facts import NOT_SHOWN, Fact
+from qualification.core.findings import FAIL, WARN, Finding, Outcome
 from qualification.core.folder import Folder, Recorder
 from qualification.core.importing import IMPORTED_FILE, Imported, import_modules, import_problem
 from qualification.core.session import Session
 from qualification.core.stage import Entry, Module, Stage
 from qualification.core.subject import Subject
-from qualification.io.words import count
+from qualification.io.messages import count
+from qualification.stages.imports import rules
 
 _TORCH_DEFAULTS = {"default_dtype": "torch.float32", "float32_matmul_precision": "highest"}
 
@@ -26,6 +28,10 @@ class Config(Entry, frozen=True, kw_only=True):
     @property
     def natural_name(self) -> str:
         return self.module
+
+    @property
+    def imported_modules(self) -> tuple[str, ...]:
+        return (self.module,)
 
     @property
     def trials(self) -> dict[str, tuple[str, ...]]:
@@ -49,7 +55,7 @@ def judge(config: Config, folder: Folder) -> Outcome:
     findings: dict[tuple[str, str], Finding] = {}
     for trial, absent in config.trials.items():
         if problem := import_problem(
-            folder / trial, "imports", _action(config, absent), "needs-optional" if absent else "failed"
+            folder / trial, rules.NEEDS_OPTIONAL if absent else rules.FAILED, _action(config, absent)
         ):
             return Outcome([*findings.values(), problem])
         for finding in _effects(config.module, (folder / trial).read(IMPORTED_FILE, Imported)):
@@ -60,7 +66,9 @@ def judge(config: Config, folder: Folder) -> Outcome:
     if not any(os.path.basename(path).startswith("libcuda.so") for path in seen.mapped):
         limits = ["No GPU driver was loaded, so an import that starts CUDA only when it finds a GPU was not seen."]
     coverage = f"{config.module} imports{also}; {count(len(seen.mapped), 'library', 'libraries')} mapped"
-    return Outcome(list(findings.values()), coverage, {"places": seen.places[config.module], "not_shown": limits})
+    return Outcome(
+        list(findings.values()), coverage, Fact("places", list[str])(seen.places[config.module]) | NOT_SHOWN(limits)
+    )
 
 
 def _effects(module: str, seen: Imported) -> Iterator[Finding]:
@@ -68,39 +76,25 @@ def _effects(module: str, seen: Imported) -> Iterator[Finding]:
         what = (
             "initialises CUDA" if seen.cuda == "context" else "starts the CUDA driver, after which a fork cannot use it"
         )
-        hint = "Move device work out of import time: a worker has not been given its GPU yet."
         caller = f"from {seen.cuda_callers[0]}" if seen.cuda_callers else ""
-        yield (fail if seen.cuda == "context" else warn)(
-            "imports.cuda-initialised", module, f"the import {what}", actual=caller, hint=hint
+        yield rules.CUDA_INITIALISED(
+            module, f"the import {what}", FAIL if seen.cuda == "context" else WARN, actual=caller
         )
     for name, (before, after) in seen.arithmetic.items():
         hint = "A library linked with -ffast-math does this to the whole process. Rebuild it without."
-        yield fail(
-            "imports.floating-point",
-            module,
-            f"the import changes floating-point {name}",
-            expected=before,
-            actual=after,
-            hint=hint,
-        )
+        message = f"the import changes floating-point {name}"
+        yield rules.FLOATING_POINT(module, message, expected=before, actual=after, hint=hint)
     for name, value in seen.torch.items():
         if value != _TORCH_DEFAULTS[name]:
             message = f"after the import, torch's floating-point {name} is not the default"
-            yield warn("imports.floating-point", module, message, expected=_TORCH_DEFAULTS[name], actual=value)
+            yield rules.FLOATING_POINT(module, message, WARN, expected=_TORCH_DEFAULTS[name], actual=value)
     if module in seen.empty:
         message = f"{module} is only a folder with no module in it, so importing it shows nothing"
-        yield fail(
-            "imports.empty",
-            module,
-            message,
-            actual=seen.places[module][0],
-            hint="It is probably left over from an uninstall.",
-        )
+        yield rules.EMPTY(module, message, actual=seen.places[module][0])
     for path in filter(runtimes.is_stub, seen.mapped):
-        hint = "Whichever is loaded first, or found first by name, may be taken for the real one."
-        yield warn("imports.stub-loaded", path, "the import loads a stub of a CUDA library", hint=hint)
+        yield rules.STUB_LOADED(path, "the import loads a stub of a CUDA library")
     for rivalry in runtimes.rivalries({path: runtimes.by_name(path) for path in seen.mapped}):
-        yield warn("imports.rival-runtimes", rivalry.paths[0], rivalry.message, actual=", ".join(rivalry.paths))
+        yield rules.RIVAL_RUNTIMES(rivalry.paths[0], rivalry.message, actual=", ".join(rivalry.paths))
 
 
-STAGE = Stage(Config, collect, judge, describe, concurrent=True)
+STAGE = Stage(Config, collect, judge, describe, rules, concurrent=True)

@@ -3,30 +3,33 @@
 import statistics
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Annotated, Literal, get_args
+from typing import Annotated
 
 import msgspec
 
-from qualification.core import calls, reference
-from qualification.core.findings import Finding, Outcome, fail, incomplete
+from qualification.core import exits, reference
+from qualification.core.facts import NOT_SHOWN, OBJECTIVE, UPDATES, Entries, Fact
+from qualification.core.findings import Finding, Outcome
 from qualification.core.folder import Folder, Recorder
+from qualification.core.sections import Line, Section
 from qualification.core.session import Session
 from qualification.core.stage import Entry, Function, Stage
 from qualification.core.subject import Subject
-from qualification.io.errors import InputError
-from qualification.io.words import count
+from qualification.io.messages import InputError, count
+from qualification.reference.trainable import SYNCHRONOUS, Synchronous
+from qualification.stages.learning import rules
 
-Objective = Literal["ppo", "grpo", "dppo", "flow-dppo"]
 REWARDS_FILE = "rewards.json"
 ARMS = {"plain": 1, "flipped": -1}
 CHANCE = 1 / 13
 # A policy that ignores its prompt can reach the commonest answer's share of the prompts, which is below this.
 LEARNT = 0.3
 FINAL_UPDATES = 5
+REWARDS = Fact("rewards", dict[str, list[list[float]]])
 
 
 class Config(Entry, frozen=True, kw_only=True):
-    reference: Objective
+    reference: Synchronous
     function: Function | None = None
     seeds: Annotated[int, msgspec.Meta(ge=2, le=100)] = 3
     updates: Annotated[int, msgspec.Meta(ge=10, le=10_000)] = 40
@@ -68,7 +71,7 @@ def judge(config: Config, folder: Folder) -> Outcome:
     subject = config.function or f"the reference {config.reference}"
     curves: dict[str, list[list[float]]] = {arm: [] for arm in ARMS}
     for name, (arm, _) in config.runs.items():
-        if problem := calls.problem(folder / name, "learning", subject, REWARDS_FILE):
+        if problem := exits.call_problem(folder / name, "learning", subject, REWARDS_FILE):
             return Outcome([problem])
         curves[arm].append((folder / name).read(REWARDS_FILE, list[float]))
         if len(curves[arm][-1]) != config.updates:
@@ -79,13 +82,8 @@ def judge(config: Config, folder: Folder) -> Outcome:
         f" final reward {_range(final['plain'])}, with the sign flipped {_range(final['flipped'])}, by chance {CHANCE:.2f}"
     )
     limit = "Learning was shown on a toy task and a tiny model. It says nothing about large ones."
-    facts = {
-        "objective": config.reference,
-        "updates": config.updates,
-        "rewards": curves,
-        "chance": CHANCE,
-        "not_shown": [limit],
-    }
+    facts = OBJECTIVE(config.reference) | UPDATES(config.updates) | NOT_SHOWN([limit])
+    facts |= REWARDS(curves) | Fact("chance", float)(CHANCE)
     return Outcome(list(_findings(subject, final)), coverage, facts)
 
 
@@ -102,20 +100,34 @@ def _findings(subject: str, final: dict[str, list[float]]) -> Iterator[Finding]:
             else "Run the `objectives` stage on it."
         )
         message = "the reward does not rise well above chance on every seed"
-        yield fail(
-            "learning.not-learnt",
-            subject,
-            message,
-            expected=f"at least {LEARNT}",
-            actual=_range(final["plain"]),
-            hint=hint,
+        yield rules.NOT_LEARNT(
+            subject, message, expected=f"at least {LEARNT}", actual=_range(final["plain"]), hint=hint
         )
     elif flipped_learns:
         message = "the reward also rises with the loss's sign flipped, so the rise shows nothing about the loss"
-        yield incomplete(
-            "learning.control-learnt", subject, message, expected=f"below {LEARNT}", actual=_range(final["flipped"])
-        )
+        yield rules.CONTROL_LEARNT(subject, message, expected=f"below {LEARNT}", actual=_range(final["flipped"]))
 
 
-DEFAULTS = tuple(Config(reference=objective) for objective in get_args(Objective))
-STAGE = Stage(Config, collect, judge, describe, concurrent=True, defaults=DEFAULTS)
+def _report(entries: Entries) -> Iterator[Section]:
+    charts: dict[str, list[Line]] = {}
+    for name, entry in entries.items():
+        for style, curves in zip(("continuous", "split"), (REWARDS.of(entry.facts) or {}).values(), strict=False):
+            lines = [(style, {str(update): reward for update, reward in enumerate(curve, 1)}) for curve in curves]
+            charts.setdefault(name, [("chance", dict.fromkeys(lines[0][1], CHANCE))]).extend(lines)
+    if charts:
+        legend = {"continuous": "the loss", "split": "its sign flipped", "chance": "chance"}
+        yield Section("Learning on a toy task", "Mean reward by update, a line for each seed:", legend, charts=charts)
+
+
+DEFAULTS = tuple(Config(reference=objective) for objective in SYNCHRONOUS)
+STAGE = Stage(
+    Config,
+    collect,
+    judge,
+    describe,
+    rules,
+    concurrent=True,
+    defaults=DEFAULTS,
+    public=(OBJECTIVE, UPDATES),
+    report=_report,
+)

@@ -1,6 +1,14 @@
-"""Counts and lists, as messages give them."""
+"""What users are told: the errors that stop a command, and the wording of counts and lists."""
 
 from collections.abc import Iterable
+
+
+class PlanError(Exception):
+    """The plan or the command line asks for something that cannot be done."""
+
+
+class InputError(Exception):
+    """A file cannot be read as what it claims to be."""
 
 
 def count(number: int, noun: str, plural: str = "") -> str:

@@ -1,16 +1,24 @@
 """qualify math"""
 
+import contextlib
+import dataclasses
 import functools
+import json
+import socket
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from qualification.cli import options
-
-if TYPE_CHECKING:
-    from qualification.rewards.mathematics.examples import Selection
+from qualification.cli import options, output
+from qualification.io.datasets import optional
+from qualification.io.messages import InputError, count, some
+from qualification.rewards import mathematics
+from qualification.rewards.adapters import exports
+from qualification.rewards.mathematics import checking
+from qualification.rewards.mathematics.catalog import KINDS, LANGUAGES, MODULES
+from qualification.rewards.mathematics.examples import DATASET, Selection, load_valid
 
 _SELECTORS = [
     click.option(
@@ -36,8 +44,6 @@ def selects(command: Callable[..., int]) -> Callable[..., int]:
 
     @functools.wraps(command)
     def with_selection(source: str | None, language: str, mode: str, **given: Any) -> int:
-        from qualification.rewards.mathematics.examples import DATASET, Selection
-
         filters: dict[str, Any] = {
             key: tuple(word.lower() for word in given.pop(key)) for key in ("categories", "modules")
         }
@@ -49,18 +55,15 @@ def selects(command: Callable[..., int]) -> Callable[..., int]:
     return functools.reduce(lambda inner, option: option(inner), reversed(_SELECTORS), with_selection)
 
 
-@click.group("math")
-def mathematics() -> None:
+@click.group()
+def math() -> None:
     """An exact reward for the Mathematics Dataset."""
 
 
-@mathematics.command()
+@math.command()
 @options.as_json
 def catalog(as_json: bool) -> int:
     """List the modules, with their kinds of answer."""
-    from qualification.cli import output
-    from qualification.rewards.mathematics.catalog import KINDS, LANGUAGES, MODULES
-
     if as_json:
         output.print_json({"modules": MODULES, "kinds": KINDS, "languages": LANGUAGES})
     else:
@@ -70,7 +73,7 @@ def catalog(as_json: bool) -> int:
     return options.PASS
 
 
-@mathematics.command()
+@math.command()
 @click.option("--module", required=True)
 @click.option("--question", required=True)
 @click.option("--reference", required=True)
@@ -78,12 +81,6 @@ def catalog(as_json: bool) -> int:
 @options.as_json
 def grade(module: str, question: str, reference: str, answer: str, as_json: bool) -> int:
     """Grade one response. A wrong one still exits 0; an invalid reference exits 2."""
-    import dataclasses
-    import json
-
-    from qualification.io.errors import InputError
-    from qualification.rewards import mathematics
-
     try:
         fields = dataclasses.asdict(result := mathematics.grade(module, question, reference, answer))
     except mathematics.InvalidReference as error:
@@ -98,16 +95,12 @@ def grade(module: str, question: str, reference: str, answer: str, as_json: bool
     return options.USAGE if result.reward is None else options.PASS
 
 
-@mathematics.command("self-check")
+@math.command("self-check")
 @selects
 @click.option("--require-all-modules", is_flag=True, help="Fail unless every module of the mode was seen.")
 @options.as_json
-def self_check(selection: "Selection", require_all_modules: bool, as_json: bool) -> int:
+def self_check(selection: Selection, require_all_modules: bool, as_json: bool) -> int:
     """Check that every reference grades as correct against itself."""
-    from qualification.cli import output
-    from qualification.io.words import count, some
-    from qualification.rewards.mathematics import checking
-
     report = checking.self_check(selection, require_all_modules)
     if as_json:
         output.print_json(report)
@@ -129,38 +122,25 @@ def self_check(selection: "Selection", require_all_modules: bool, as_json: bool)
     return options.EXIT_CODES[report["verdict"]]
 
 
-@mathematics.command()
+@math.command()
 @click.argument("framework", type=click.Choice(["verifiers", "harbor", "nemo", "agentenv"], case_sensitive=False))
 @click.option("--out", required=True, type=options.PATH, metavar="DIR", help="A folder that does not exist yet.")
 @selects
 @options.as_json
-def export(framework: str, out: Path, selection: "Selection", as_json: bool) -> int:
+def export(framework: str, out: Path, selection: Selection, as_json: bool) -> int:
     """Write tasks for a framework."""
-    from qualification.cli import output
-    from qualification.io.words import count
-    from qualification.rewards.adapters import exports
-
     written = exports.export(framework, selection, out)
-    if as_json:
-        output.print_json({"out": str(out), "tasks": written})
-    else:
-        output.say(f"Wrote {count(written, 'task')} to {out}")
+    output.tell(as_json, {"out": str(out), "tasks": written}, f"Wrote {count(written, 'task')} to {out}")
     return options.PASS
 
 
-@mathematics.command()
+@math.command()
 @click.argument("framework", type=click.Choice(["openenv", "nemo"], case_sensitive=False))
 @click.option("--host", default="127.0.0.1", show_default=True, help="The server has no authentication.")
 @click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True)
 @selects
-def serve(framework: str, host: str, port: int, selection: "Selection") -> int:
+def serve(framework: str, host: str, port: int, selection: Selection) -> int:
     """Serve the environment until interrupted. NeMo Gym's requests bring their own rows."""
-    import contextlib
-    import socket
-
-    from qualification.io.datasets import optional
-    from qualification.rewards.mathematics.examples import load_valid
-
     extra = {"nemo": "nemo-gym"}.get(framework, framework)
     adapter, uvicorn = (optional(name, extra) for name in (f"qualification.rewards.adapters.{framework}", "uvicorn"))
     application = adapter.application(host, port) if framework == "nemo" else adapter.application(load_valid(selection))

@@ -1,0 +1,40 @@
+"""What a framework declares."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from qualification.checkpoints.layouts import Layout, at_end
+from qualification.checkpoints.policy import Values
+from qualification.core.diagnosis import Cause
+
+
+@dataclass(frozen=True)
+class Split:
+    """The checkpoint that a diverging run was resumed from."""
+
+    update: int
+    values: Values
+
+    def value(self, ending: str) -> str:
+        """Of the key that ends so, as JSON; empty if there is none."""
+        return next((summary.value for key, summary in self.values.items() if at_end(ending).search(key)), "")
+
+
+@dataclass(frozen=True)
+class Framework:
+    name: str
+    module: str = ""
+    """A script that imports it uses the framework."""
+    package: str = ""
+    """The distribution whose version reports give."""
+    hallmark: str = ""
+    """What a script must also mention, where the module has other uses than training."""
+    checkpoint: str = ""
+    """Where it keeps a step's checkpoint."""
+    preload: Callable[[str], Sequence[str]] = lambda script: ()
+    layout: Layout | None = None
+    options: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By quantity, such as `group_size`, its own names for it. A dotted name matches by its end."""
+    logged: Callable[[Values], Iterable[tuple[str, int, float | None]]] = lambda values: ()
+    """The metric, update and value of each point in a checkpoint's log."""
+    known_issues: Sequence[Callable[[Split], Iterable[Cause]]] = ()
