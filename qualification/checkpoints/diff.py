@@ -40,7 +40,7 @@ class Diff(msgspec.Struct, frozen=True):
     layouts: list[str]
 
 
-def diff(first: Path, second: Path, known: Sequence[layouts.Layout], ignore: Sequence[str] = ()) -> Diff:
+def diff(first: Path, second: Path, ignore: Sequence[str] = (), known: Sequence[layouts.Layout] = ()) -> Diff:
     a, b = reader.read(first), reader.read(second)
     left, right = ({key: describe(leaf) for key, leaf in side.leaves.items()} for side in (a, b))
     groups = {key: role.group for key, role in Policy(known).between(left, right).items()}

@@ -16,17 +16,32 @@ from qualification.cli.options import INCOMPLETE, USAGE
 from qualification.io.messages import InputError, PlanError
 from qualification.io.text import printable
 
-COMMANDS = "run verify explain diff init pin publish compare attest drill data math proof"
+COMMANDS = {
+    "run": "Collect, judge and seal.",
+    "verify": "Check a bundle's seal and judge it again.",
+    "explain": "Say what a rule means and what to do.",
+    "diff": "Compare two checkpoints by value.",
+    "init": "Write a commented plan from what is in this folder.",
+    "pin": "Freeze the plan's source trees.",
+    "publish": "Write a sealed public summary of private evidence.",
+    "compare": "Say what changed between two bundles.",
+    "attest": "Print a bundle's verdict as an in-toto statement.",
+    "drill": "Plant known faults in the reference stack, and see them caught.",
+    "data": "Prepare training data.",
+    "math": "An exact reward for the Mathematics Dataset.",
+    "proof": "A reward for written proofs, from judges.",
+}
 
 
 class _Lazy(click.Group):
     """Imports only the command that was asked for, since start-up is much of a quick command's time."""
 
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return COMMANDS.split()
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        return getattr(importlib.import_module(f"{__name__}.{name}"), name) if name in COMMANDS.split() else None
+        return getattr(importlib.import_module(f"{__name__}.{name}"), name) if name in COMMANDS else None
 
 
 @click.group(cls=_Lazy, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -26,7 +26,7 @@ MAX_ROWS_PER_GROUP = 12
 @options.as_json
 def diff(a: Path, b: Path, ignore: tuple[str, ...], as_json: bool) -> int:
     """Compare two checkpoints by value: 0 equal, 1 different."""
-    result = differ.diff(a, b, frameworks.layouts(), ignore)
+    result = differ.diff(a, b, ignore, frameworks.layouts())
     verdict = "fail" if not result.equal else "pass" if result.compared else "incomplete"
     if as_json:
         print(json.dumps({"verdict": verdict, **msgspec.to_builtins(result), "equal": verdict == "pass"}, indent=1))

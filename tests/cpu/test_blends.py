@@ -154,6 +154,7 @@ def test_the_hub_gives_the_same_splits_and_its_revisions_are_recorded(project, p
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_ray_writes_the_same_bytes(project, prep):
     many = [
         placeholder(SKYWORK, number % 2, f"{number} {{question}}") | {"padding": "x" * 2000} for number in range(7000)

@@ -79,6 +79,7 @@ def test_a_killed_worker_is_retried_and_every_attempt_is_kept(project, campaign)
     }
 
 
+@pytest.mark.long
 def test_without_retries_a_loss_is_incomplete_and_the_next_run_continues(campaign):
     campaign.plan(retries=0)
     with campaign.held() as (_, trainer, result):
@@ -89,6 +90,7 @@ def test_without_retries_a_loss_is_incomplete_and_the_next_run_continues(campaig
     assert (campaign.run().trouble, campaign.calls) == ({"campaign.retried": "warn"}, [*PHASES, PHASES[-1]])
 
 
+@pytest.mark.long
 def test_after_ctrl_c_other_inputs_start_anew_and_the_same_continue(project, campaign):
     campaign.plan()
     helper = project.write("../elsewhere/flags.txt", "RATE = 1")

@@ -36,6 +36,7 @@ def attempts(project, pattern):
     return [json.loads(path.read_text()) for path in sorted(project.bundle.glob(f"stages/campaign/attempts/{pattern}"))]
 
 
+@pytest.mark.long
 def test_two_ray_nodes_with_a_killed_worker_a_cancellation_and_a_continuation(project, network, frameworks):
     network.ray_node(frameworks, head=True)
     network.ray_node(frameworks, head=False)
@@ -105,6 +106,7 @@ def test_an_embedded_ray_leaves_no_process(project, network, frameworks):
     assert all(map(is_gone, started))
 
 
+@pytest.mark.long
 def test_slurm_with_a_service_a_cancellation_a_killed_worker_and_a_continuation(project, network, frameworks):
     network.slurm(nodes=4)
     project.env |= {"SLURM_CONF": network.env["SLURM_CONF"], "HF_TOKEN": "hf_sesame12345"}

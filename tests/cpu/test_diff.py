@@ -21,7 +21,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
 
 
 def diff(first, second):
-    return differ.diff(first, second, frameworks.layouts())
+    return differ.diff(first, second, known=frameworks.layouts())
 
 
 def trained():

@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from qualification.core import plan as plans
+from qualification.stages import STAGES
 from support.project import ROOT
 
 
@@ -14,7 +15,7 @@ def test_init_finds_what_is_there_and_overwrites_nothing(project):
     project.write("tests/test_a.py", "")
     shutil.copy(ROOT / "examples/pytorch/train.py", project.root / 'my "loop".py')
     assert project.qualify("init").status == 0
-    plan = plans.load(project.root / "qualify.toml")[0]
+    plan = plans.load(project.root / "qualify.toml", STAGES)[0]
     (resume,) = plan.stages["resume"]
     assert (plan.subject.python, plan.stages["deps"][0].lock, plan.stages["tests"][0].tool) == (
         ".venv/bin/python",
@@ -37,7 +38,7 @@ def test_what_can_only_be_guessed_is_a_comment(project):
     assert project.qualify("init", "--json").json["found"]["framework"] == "verl"
     text = (project.root / "qualify.toml").read_text()
     assert (
-        list(plans.parse(text, "plan").stages) == ["deps", "native"]
+        list(plans.parse(text, "plan", STAGES).stages) == ["deps", "native"]
         and '# checkpoint = "{out}/global_step_{step}"' in text
     )
     assert project.qualify("run", "--dry-run").status == 0
@@ -47,5 +48,5 @@ def test_what_can_only_be_guessed_is_a_comment(project):
     "path", sorted(ROOT.glob("examples/*/*.toml")), ids=lambda path: f"{path.parent.name}/{path.name}"
 )
 def test_every_example_is_a_valid_plan_and_templates_say_they_were_not_run(path):
-    plan = plans.load(path)[0]
+    plan = plans.load(path, STAGES)[0]
     assert plan.stages and plan.text.startswith("# NOT RUN") == (path.parent.name == "templates")

@@ -50,7 +50,12 @@ def pyenv_versions():
 
 
 @pytest.mark.parametrize(
-    ("version", "route"), [("3.11", "wheel"), pytest.param("3.12", "git", marks=pytest.mark.long), ("3.13", "wheel")]
+    ("version", "route"),
+    [
+        ("3.11", "wheel"),
+        pytest.param("3.12", "git", marks=pytest.mark.long),
+        pytest.param("3.13", "wheel", marks=pytest.mark.long),
+    ],
 )
 def test_the_base_install_audits_and_verifies_without_torch(project, repository, frameworks, version, route):
     source = f"git+{repository.as_uri()}"
@@ -94,6 +99,7 @@ def test_the_workflow_and_the_action_pass_actionlint():
     assert call("actionlint", *ROOT.glob(".github/workflows/*.yml"), cwd=ROOT) == ""
 
 
+@pytest.mark.long
 def test_the_actions_own_steps_gate_on_the_verdict(project, repository):
     steps = {step.get("id"): step for step in yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"]}
     project.write("my plan.toml", table("[[tests]]", command=["false"]))

@@ -138,6 +138,7 @@ class TestDraft:
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_real_weights_give_transformers_logits_and_its_own_modules_pass(project, frameworks, smollm):
     project.write(
         "theirs.py", "import transformers as t\ndef build(config): return t.LlamaForCausalLM(t.LlamaConfig(**config))\n"

@@ -104,6 +104,7 @@ def test_a_bad_entry_is_refused(project, keys, complaint):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_verls_real_losses_are_explained_and_then_qualified(project, frameworks):
     plans = [(ROOT / f"examples/verl/{name}.toml").read_text() for name in ("qualify", "as-named")]
     project.write("losses.py", (ROOT / "examples/verl/losses.py").read_text())

@@ -79,6 +79,7 @@ def test_an_interrupted_run_is_unsealed_and_leaves_nothing_running(project, numb
     assert project.qualify("verify", "bundle", "--json").trouble == {"evidence.unsealed": "fail"}
 
 
+@pytest.mark.long
 def test_a_kill_at_any_point_never_leaves_a_pass(project):
     """The last stage fails, so any bundle that verified as a pass would have lost it."""
     project.write("qualify.toml", table("[[tests]]", command=["true"]) + toy("unloaded-rng"))

@@ -191,6 +191,7 @@ def test_judges_are_found_from_slurms_components():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_an_asynchronous_campaign_resumes_exactly_on_the_proof_reward(project):
     shutil.copytree(ROOT / "examples/proofs", project.root, dirs_exist_ok=True)
     subprocess.run([sys.executable, "make_model.py", "model"], cwd=project.root, check=True, timeout=120)
@@ -202,6 +203,7 @@ def test_an_asynchronous_campaign_resumes_exactly_on_the_proof_reward(project):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_protocol_against_a_real_server(project, frameworks, smollm):
     with clusters.network() as network:
         project.prefix, network.env["HF_HUB_OFFLINE"] = network.prefix, "1"

@@ -70,7 +70,8 @@ def test_a_new_stage_is_run_reported_verified_published_and_explained(project, m
     assert (result.manifest.verdict, finding.rule, finding.hint) == ("fail", "length.too-long", "Split it.")
     assert "<dt>notes</dt><dd>2</dd>" in (result.folder / "report.html").read_text()
     assert ElementTree.parse(result.folder / "junit.xml").find("*/testcase/failure").get("type") == finding.rule
-    assert not (verified := verify.verify(result.folder)).problems
+    verified = verify.verify(result.folder)
+    assert not verified.problems
     summary, _ = publish.publish(verified, project.root / "public", None)
     assert summary.stages["length"].entries[0].facts == {"lines": 2}
     assert intoto.statement(result.manifest, "", "")["predicate"]["failedTests"] == ["length/notes"]
@@ -88,10 +89,10 @@ def test_a_new_framework_reaches_init_diff_recipes_and_diagnoses(project):
     )
     for side in "ab":
         project.write(f"{side}/acme.json", json.dumps({"version": 1, "host": side}))
-    assert not diff(project.root / "a", project.root / "b", frameworks.layouts()).equal
+    assert not diff(project.root / "a", project.root / "b", known=frameworks.layouts()).equal
     frameworks.FRAMEWORKS.insert(0, own)
     try:
-        assert diff(project.root / "a", project.root / "b", frameworks.layouts()).equal
+        assert diff(project.root / "a", project.root / "b", known=frameworks.layouts()).equal
         project.write("train.py", "import acme\n")
         assert survey.look(project.root, None).trainer.checkpoint == "{out}/save-{step}"
         plan = '[[recipe]]\ncommand = ["srun", "--siblings", "4"]\nexpect = { group_size = 4 }\n'

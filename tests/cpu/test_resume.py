@@ -53,7 +53,11 @@ def test_a_healthy_trainer_passes_whatever_its_habits(project, traits):
         ("unloaded-kl_coefficient", "kl_coefficient is saved but not restored", "state/kl_coefficient"),
         ("unsaved-kl_coefficient", "Cause unknown", "state/model/w"),
         ("last-bits", "", "state/model/w"),
-        ("epoch-end", "only when the split ends an epoch", "state/rng/1"),
+        (
+            "epoch-end",
+            "RNG (state/rng/1) is saved but not restored to where it was. Of the splits tried, it happens only when the split ends an epoch",
+            "state/rng/1",
+        ),
         ("schedule-by-stop", "before any resume", "state/model/w"),
     ],
 )

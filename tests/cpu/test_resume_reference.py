@@ -81,8 +81,9 @@ def test_the_plain_pytorch_example_passes_and_fails_when_it_forgets(project):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("ranks", "objectives"),
-    [(2, ["ppo"]), *(pytest.param(ranks, OBJECTIVES, marks=pytest.mark.long) for ranks in (1, 2))],
+    [(1, OBJECTIVES), (2, OBJECTIVES)],
 )
+@pytest.mark.long
 def test_megatron_resumes_exactly_with_its_shim_named(project, ranks, objectives):
     swapped = ["--actor-optimizer", "sgd", "--critic-optimizer", "adam", "--lr", "0.3", "--critic-lr", "0.03"]
     entries = [

@@ -146,6 +146,7 @@ def test_a_reference_may_be_a_worked_solution(project):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_real_math_verify(project, frameworks):
     example = ROOT / "examples/mathematics"
     keys = {

@@ -18,6 +18,7 @@ def test_from_init_to_a_pass(project, frameworks):
     assert "warm start); seen: weights, optimizer, scheduler, RNG, data cursor" in ran.only("resume.ok")["message"]
 
 
+@pytest.mark.long
 def test_both_known_faults_are_diagnosed(project, frameworks):
     ran = project.run(None, "--plan", EXAMPLE / "faults.toml", "--python", frameworks)
     assert (ran.status, ran.trouble) == (1, {"resume.diverged": "fail"}), ran
@@ -28,6 +29,7 @@ def test_both_known_faults_are_diagnosed(project, frameworks):
     assert "RepeatSampler" in epoch["hint"] and "RNG" in epoch["actual"].partition("still equal")[2]
 
 
+@pytest.mark.long
 def test_the_advice_for_the_epoch_fault_cures_it(project, frameworks):
     shutil.copy(EXAMPLE / "train.py", project.root)
     plan = (EXAMPLE / "qualify.toml").read_text().replace('"{stop}"', '"{stop}", "--prompts", "4", "--no-shuffle"')

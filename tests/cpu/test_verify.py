@@ -93,7 +93,7 @@ def claim_other_judges(bundle):
     ("forge", "rule"),
     [
         (lambda bundle: edit(bundle / "manifest.json", '"fail"', '"pass"'), "false-verdict"),
-        (lambda bundle: edit(bundle / "manifest.json", "RNG is saved", "all is well"), "false-manifest"),
+        (lambda bundle: edit(bundle / "manifest.json", "is saved but not restored", "all is well"), "false-manifest"),
         (
             lambda bundle: edit(bundle / "stages/tests/unit/junit.xml", '"a"/>', '"a"><failure/></testcase>'),
             "false-verdict",

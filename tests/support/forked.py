@@ -37,7 +37,7 @@ def run(arguments, cwd, env):
 def _serve():
     from qualification import cli
 
-    for name in cli.COMMANDS.split():
+    for name in cli.COMMANDS:
         cli.qualify.get_command(None, name)
     for line in sys.stdin:
         arguments, cwd, env, logs = json.loads(line)
