@@ -17,6 +17,7 @@ from qualification.io.messages import InputError, PlanError
 from qualification.io.text import printable
 
 COMMANDS = {
+    "check": "Watch a training command that nobody changed.",
     "run": "Collect, judge and seal.",
     "verify": "Check a bundle's seal and judge it again.",
     "explain": "Say what a rule means and what to do.",

@@ -41,7 +41,10 @@ def result_json(
     verdict: Verdict, folder: Path, identity: str, stages: Mapping[str, StageResult | PublicStage]
 ) -> dict[str, Any]:
     def stage_json(stage: StageResult | PublicStage) -> dict[str, Any]:
-        extra = {"coverage": stage.coverage, "seconds": stage.seconds} if isinstance(stage, StageResult) else {}
+        extra: dict[str, Any] = {}
+        if isinstance(stage, StageResult):
+            checks = {name: own for name, entry in stage.entries.items() if (own := view.checks(entry))}
+            extra = {"coverage": stage.coverage, "seconds": stage.seconds, **({"checks": checks} if checks else {})}
         return {"verdict": stage.verdict, "findings": stage.findings, **extra}
 
     listed = {name: stage_json(stage) for name, stage in stages.items()}
@@ -93,10 +96,11 @@ def print_manifest(manifest: Manifest) -> None:
     for name, stage in manifest.stages.items():
         rows.append([name, coloured(stage.verdict), stage.coverage or "nothing", f"{stage.seconds:.1f} s"])
         shown = {n: e for n, e in stage.entries.items() if len(stage.entries) <= MAX_ENTRY_ROWS or e.verdict != "pass"}
-        for entry_name, entry in shown.items() if len(stage.entries) > 1 else ():
-            rows.append(
-                [f" - {entry_name}", coloured(entry.verdict), entry.coverage.partition("; seen")[0] or "nothing", ""]
-            )
+        for entry_name, entry in shown.items():
+            if len(stage.entries) > 1:
+                coverage = entry.coverage.partition("; seen")[0] or "nothing"
+                rows.append([f" - {entry_name}", coloured(entry.verdict), coverage, ""])
+            rows += [[f"   {check.name}", coloured(check.verdict), check.covered, ""] for check in view.checks(entry)]
     print_table(("stage", "verdict", "coverage", "time"), rows)
     say()
     subject = manifest.subject

@@ -48,7 +48,9 @@ class Live:
         self._tasks[label] = self._display.add_task(printable(label), total=1, detail="")
 
     def doing(self, label: str, detail: str, lasting: bool) -> None:
-        self._display.update(self._tasks[label], detail=detail)
+        self._display.update(self._tasks[label], detail=printable(detail))
+        if lasting:
+            self._display.console.print(printable(f"{label}: {detail}"), markup=False, highlight=False, emoji=False)
 
     def finished(self, label: str) -> None:
         self._display.update(self._tasks[label], completed=1, detail="")

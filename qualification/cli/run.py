@@ -50,6 +50,10 @@ def run(
         output.say("\nA dry run: nothing ran, and nothing was shown.")
         return options.PASS
 
+    return run_and_tell(prepared, as_json)
+
+
+def run_and_tell(prepared: runner.Prepared, as_json: bool) -> int:
     with progress() as display:
         result = runner.run(prepared, display)
     manifest = result.manifest

@@ -3,7 +3,7 @@
 import shlex
 import signal
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,8 @@ from typing import Protocol
 import msgspec
 
 PROBES = Path(__file__).parent.parent / "probes"
+OBSERVER_VARIABLE = "QUALIFY_OBSERVER"
+"""Names the folder for one observed command's records."""
 
 
 class Cancelled(BaseException):
@@ -71,7 +73,7 @@ class Exit(msgspec.Struct, frozen=True):
 class Launcher(Protocol):
     jobs: int
 
-    def run(self, command: Command, *, alone: bool = False) -> Exit: ...
+    def run(self, command: Command, *, alone: bool = False, until: Callable[[], bool] | None = None) -> Exit: ...
     def started(self, command: Command) -> AbstractContextManager[socket.socket]: ...
     def allow(self, jobs: int) -> None: ...
     def check(self) -> None: ...

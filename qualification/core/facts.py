@@ -51,6 +51,16 @@ class Measures(msgspec.Struct, frozen=True):
     match: dict[str, str]
 
 
+class Check(msgspec.Struct, frozen=True):
+    """One of several that an entry ran."""
+
+    name: str
+    verdict: Verdict
+    covered: str
+
+
+CHECKS = Fact("checks", list[Check])
+RESUMED = Fact("resumed", bool)
 NOT_SHOWN = Fact("not_shown", list[str])
 REHEARSAL = Fact("rehearsal", bool)
 OBJECTIVE = Fact("objective", str)

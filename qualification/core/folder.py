@@ -55,7 +55,7 @@ class Folder:
 
     def read(self, child: str, kind: type[T]) -> T:
         try:
-            return msgspec.convert(json.loads(self.bytes(child)), kind)
+            return msgspec.convert(json.loads(self.bytes(child)), kind, str_keys=True)
         except (ValueError, RecursionError, msgspec.ValidationError) as error:
             raise InputError(f"{self.place(child)}: {error}") from None
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 
 from qualification.core import secrets
 from qualification.core.plan import Plan
@@ -10,9 +11,14 @@ from qualification.core.secrets import REDACTED, Redactor
 _TOML_STRING = r'''(?:"""(?:\\.|[^\\])*?"""|\'\'\'.*?\'\'\'|"(?:\\.|[^"\\])*"|'[^']*')'''
 
 
+def _environments(plan: Plan) -> list[Mapping[str, str]]:
+    return [plan.subject.env, *(entry.environment for entries in plan.stages.values() for entry in entries)]
+
+
 def redactor_for(plan: Plan) -> Redactor:
-    values = secrets.in_environment(os.environ) | secrets.in_environment(plan.subject.env)
-    values.update(env[name] for env in (os.environ, plan.subject.env) for name in plan.subject.secrets if name in env)
+    values: set[str] = set()
+    for env in (os.environ, *_environments(plan)):
+        values |= secrets.in_environment(env) | {env[name] for name in plan.subject.secrets if name in env}
     for entry in (entry for entries in plan.stages.values() for entry in entries):
         for value in (getattr(entry, field) for field in entry.__struct_fields__):
             for service in value if isinstance(value, tuple) else ():
@@ -25,7 +31,7 @@ def redactor_for(plan: Plan) -> Redactor:
 def without_secrets(plan: Plan) -> str:
     """The plan's text. A secret in `env` goes by its name too, however short it is and however it is quoted."""
     text = plan.text
-    for name, value in plan.subject.env.items():
+    for name, value in (item for env in _environments(plan) for item in env.items()):
         if name in plan.subject.secrets or secrets.is_secret(name, value):
             assignment = rf"""((?<![\w-]){re.escape(name)}["']?\s*=\s*){_TOML_STRING}"""
             text = re.sub(assignment, rf'\1"{REDACTED}"', text, flags=re.DOTALL)

@@ -10,7 +10,7 @@ from qualification.core import rules
 from qualification.core.findings import Finding
 
 STACK = Path(__file__).parents[1] / "reference"
-TRAIN, TRAIN_WITH_FAULT = "train.py", "train_with_fault.py"
+TRAIN, TRAIN_WITH_FAULT, TRAIN_SUPERVISED = "train.py", "train_with_fault.py", "train_supervised.py"
 # torch's optimizers import its compiler on first use, which costs as much again as torch itself.
 TORCH = ("torch", "torch._dynamo")
 _STARTER = """\
@@ -20,7 +20,11 @@ if __name__ == "__main__":
     sys.path.insert(0, os.path.dirname(os.path.abspath(__file__)))
     runpy.run_module({module!r}, run_name="__main__")
 """
-_STARTERS = {TRAIN: "qualification.reference", TRAIN_WITH_FAULT: "qualification.reference.faults"}
+_STARTERS = {
+    TRAIN: "qualification.reference",
+    TRAIN_WITH_FAULT: "qualification.reference.faults",
+    TRAIN_SUPERVISED: "qualification.reference.faults.supervised_main",
+}
 _EXTRAS = {
     "torch": "reference",
     "megatron": "megatron",

@@ -29,3 +29,5 @@ class Section:
     resumed_after: Sequence[int] = ()
     charts: Mapping[str, Sequence[Line]] = field(default_factory=dict)
     terms: Mapping[str, str] = field(default_factory=dict)
+    links: Mapping[str, str] = field(default_factory=dict)
+    """By label, a file of the bundle."""

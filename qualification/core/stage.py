@@ -40,6 +40,11 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
         return ()
 
     @property
+    def environment(self) -> Mapping[str, str]:
+        """The variables that it sets, which may hold secrets."""
+        return {}
+
+    @property
     def lends(self) -> tuple[str, ...]:
         """The names of the commands that other entries may check."""
         return ()

@@ -33,9 +33,13 @@ class SubjectConfig(msgspec.Struct, frozen=True):
     secrets: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        for name, value in self.env.items():
-            if not name or "=" in name or "\0" in name + value:
-                raise ValueError(f"`env`: {name!r} cannot be set in an environment")
+        check_environment(self.env)
+
+
+def check_environment(env: Mapping[str, str]) -> None:
+    for name, value in env.items():
+        if not name or "=" in name or "\0" in name + value:
+            raise ValueError(f"`env`: {name!r} cannot be set in an environment")
 
 
 class Distribution(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -63,6 +63,8 @@ class Options:
     cold: bool = False
     strict: bool = False
     sign: Path | None = None
+    plan_text: str = ""
+    """A plan that is in no file. Its paths are relative to the current folder."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,10 @@ class Result:
 
 
 def prepare(options: Options) -> Prepared:
-    plan, base = plans.load(options.plan, STAGES)
+    if options.plan_text:
+        plan, base = plans.parse(options.plan_text, "the command line", STAGES), Path.cwd()
+    else:
+        plan, base = plans.load(options.plan, STAGES)
     stages = plans.select(plan, options.stages)
     prepared = Prepared(options, plan, base, stages, plan.python(base, options.python))
     prepared.subject(Path())

@@ -2,11 +2,12 @@
 
 import contextlib
 import json
+import select
 import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 
@@ -14,6 +15,7 @@ from qualification.core.command import PROBES, Cancelled, Command, Exit
 
 # How long a keeper may take to end its processes and answer, beyond the command's own deadline.
 KEEPER_SECONDS = 30.0
+POLL_SECONDS = 0.1
 
 
 class LocalLauncher:
@@ -24,8 +26,13 @@ class LocalLauncher:
         self._lifelines: set[socket.socket] = set()
         self._cancelled = False
 
-    def run(self, command: Command, *, alone: bool = False) -> Exit:
+    def run(self, command: Command, *, alone: bool = False, until: Callable[[], bool] | None = None) -> Exit:
+        """`until` is asked from time to time, and ends the command by being true."""
         with self.slot(alone), self.started(command) as lifeline:
+            while until and not select.select([lifeline], [], [], POLL_SECONDS)[0]:
+                if until():
+                    lifeline.shutdown(socket.SHUT_WR)
+                    break
             return self.wait(lifeline, command)
 
     def allow(self, jobs: int) -> None:

@@ -23,6 +23,8 @@ TRAINABLE = {
     "async-grpo": Trainable(critic=False, asynchronous=True),
 }
 SYNCHRONOUS = tuple(name for name, objective in TRAINABLE.items() if not objective.asynchronous)
+SUPERVISED = "supervised"
+"""The name of the plain loop in supervised.py, which has no rollouts."""
 
 if TYPE_CHECKING:
     Objective = str

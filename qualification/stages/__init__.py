@@ -17,6 +17,7 @@ from qualification.stages import (
     reward,
     sources,
     tests,
+    training,
 )
 
 STAGES: dict[str, Stage[Any]] = {
@@ -30,6 +31,7 @@ STAGES: dict[str, Stage[Any]] = {
     "objectives": objectives.STAGE,
     "model": model.STAGE,
     "resume": resume.STAGE,
+    "training": training.STAGE,
     "learning": learning.STAGE,
     "native": native.STAGE,
     "campaign": campaign.STAGE,

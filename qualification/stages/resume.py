@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from qualification.core.facts import OBJECTIVE, Entries, EntryResult
+from qualification.core.facts import OBJECTIVE, RESUMED, Entries, EntryResult
 from qualification.core.sections import NOT_RUN, Column, Section
 from qualification.core.stage import Stage
 from qualification.reference.trainable import SYNCHRONOUS
@@ -18,7 +18,7 @@ def _report(entries: Entries) -> Iterator[Section | Column]:
 
 
 def _limits(entries: Sequence[EntryResult]) -> Iterator[str]:
-    resumed = [entry.facts for entry in entries if facts.START.of(entry.facts)]
+    resumed = [entry.facts for entry in entries if facts.START.of(entry.facts) or RESUMED.of(entry.facts)]
     if all(map(OBJECTIVE.of, resumed)):
         yield "No trainer of the subject's own was resumed" + (", only the reference stack." if resumed else ".")
 

@@ -76,7 +76,7 @@ def test_any_range_of_a_view_is_gathered_through_small_windows(tmp_path, monkeyp
 def test_safetensors_equals_torch_save(tmp_path, tensor):
     torch.save({"w": torch.nn.Parameter(tensor, requires_grad=False)}, tmp_path / "a.pt")
     safetensors.torch.save_file(
-        {"w": tensor.clone(memory_format=torch.contiguous_format)}, tmp_path / "b.bin", {"note": "x"}
+        {"w": tensor.clone(memory_format=torch.contiguous_format)}, tmp_path / "b.bin", {"format": "pt"}
     )
     assert diff(tmp_path / "a.pt", tmp_path / "b.bin").equal
 

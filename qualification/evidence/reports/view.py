@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from qualification.core.facts import OBJECTIVE, REHEARSAL
+from qualification.core.facts import CHECKS, OBJECTIVE, REHEARSAL, Check, EntryResult
 from qualification.core.findings import FAIL, INCOMPLETE, PASS, Finding, Verdict
 from qualification.core.sections import Column
 from qualification.evidence.manifest import Manifest, SubjectRecord
@@ -65,3 +65,7 @@ def revision(subject: SubjectRecord | Summary) -> str:
     if not subject.commit:
         return "no commit (not a Git checkout)"
     return subject.commit + (", with uncommitted changes" if subject.dirty else "")
+
+
+def checks(entry: EntryResult) -> list[Check]:
+    return CHECKS.of(entry.facts) or []

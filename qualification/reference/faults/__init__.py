@@ -3,10 +3,10 @@
 drill.toml says what each one is, which settings expose it, and which rule must catch it.
 """
 
-from qualification.reference.faults import data, modules, numerics, rollouts, saves, state
+from qualification.reference.faults import data, loop, modules, numerics, rollouts, saves, state
 from qualification.reference.faults.planting import FAULTS
 
-__all__ = ["FAULTS", "data", "modules", "numerics", "plant", "rollouts", "saves", "state"]
+__all__ = ["FAULTS", "data", "loop", "modules", "numerics", "plant", "rollouts", "saves", "state"]
 
 
 def plant(name: str) -> None:

@@ -1,0 +1,1 @@
+"""Runs a command under the observer (probes/observer), and compares what two such runs did."""

@@ -1,0 +1,119 @@
+"""Compares two runs link by link. The first link that differs, in the first update where that matters, is the cause."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from qualification.io.messages import some
+from qualification.observation.records import Rank, Update, gap
+
+NEW_WEIGHTS = "new weights"
+LINKS = ("weights", "buffers", "optimizer", "schedule", "batch", "rng", "gradient", NEW_WEIGHTS)
+MEANINGS = {
+    "weights": "the weights differ",
+    "buffers": "the model's buffers differ",
+    "optimizer": "the optimizer's state differs",
+    "schedule": "the optimizer's settings differ",
+    "batch": "the model is given another batch",
+    "rng": "a random generator is in another state",
+    "gradient": "the raw gradient differs",
+    NEW_WEIGHTS: "equal gradients and optimizer state give other weights",
+}
+
+
+@dataclass(frozen=True)
+class Compared:
+    """One update on one rank."""
+
+    rank: Rank
+    update: int
+    differs: dict[str, list[str]]
+    """By link, in the chain's order, the names of the parts that differ."""
+    seen: frozenset[str]
+    matters: bool
+    gradient_gap: float
+    weight_gap: float
+
+    @property
+    def link(self) -> str:
+        return next(iter(self.differs))
+
+    @property
+    def cause(self) -> str:
+        parts = some(filter(None, self.differs[self.link]), 3)
+        equal = [link for link in LINKS[: LINKS.index(self.link)] if link in self.seen]
+        return (
+            MEANINGS[self.link] + (f" ({parts})" if parts else "") + (f", with equal {some(equal, 8)}" if equal else "")
+        )
+
+    @property
+    def sizes(self) -> str:
+        gaps = f"relative gap of the raw gradient {self.gradient_gap:.2g}, of the new weights {self.weight_gap:.2g}"
+        return f"{gaps}\nlinks that differ: {', '.join(self.differs)}"
+
+
+def _links(rank: Rank, update: Update) -> dict[str, Mapping[str, Any]]:
+    def name(key: str) -> str:
+        return rank.parameters[int(key)].name if key.isdigit() else key
+
+    return {
+        "weights": rank.weights(update),
+        "buffers": update.buffers,
+        "optimizer": {name(key): digest for key, digest in update.optimizer.items()},
+        "schedule": {f"{key} of group {n}": v for n, group in enumerate(update.schedule) for key, v in group.items()},
+        "batch": {"": update.batch} if update.batch else {},
+        "rng": {name: update.rng.get(name) for name in update.drawn},
+        "gradient": {name: digest for name, (digest, _) in rank.named(update.gradient).items()},
+        NEW_WEIGHTS: {name: digest for name, (digest, _) in rank.named(update.after).items()},
+    }
+
+
+def _compare(one: Rank, other: Rank, ours: Update, theirs: Update, number: int, first: bool) -> Compared:
+    left, right = _links(one, ours), _links(other, theirs)
+    differs = {}
+    for link in LINKS:
+        a, b = left[link], right[link]
+        # A model that has not had its turn yet is not known to a new process, and a setting may be added on load.
+        shared = link in ("weights", "buffers", "schedule") and a.keys() & b.keys()
+        if names := [key for key in {**a, **b} if a.get(key) != b.get(key) and (not shared or key in shared)]:
+            differs[link] = (
+                [f"{key} is {b[key]:g}, not {a[key]:g}" for key in names] if shared and link == "schedule" else names
+            )
+    # Data-parallel ranks are sent rank 0's buffers within the forward pass, which is after they were read.
+    kept = any(not name.startswith("~") for name in differs.get("buffers", ())) and not (first and one.rank)
+    if not kept and "gradient" not in differs:
+        differs.pop("buffers", None)
+    gaps = []
+    for own, measures in ((ours.gradient, theirs.gradient), (ours.after, theirs.after)):
+        named = other.named(measures)
+        gaps.append(gap((measure, named[name]) for name, measure in one.named(own).items() if name in named))
+    matters = kept or bool(differs.keys() & {"weights", "gradient", NEW_WEIGHTS})
+    seen = frozenset(link for link in LINKS if left[link] or right[link])
+    return Compared(one, number, differs, seen, matters, *gaps)
+
+
+def compare(truth: Sequence[Rank], other: Sequence[Rank], start: int = 0) -> Iterator[Compared]:
+    """In the order of updates. `other` took over after `start` of the truth's."""
+    for offset in range(max((rank.done for rank in other), default=0)):
+        for one, two in zip(truth, other, strict=False):
+            if two.left_out <= offset < two.done and start + offset < one.done:
+                ours, theirs = one.updates[start + offset], two.updates[offset - two.left_out]
+                yield _compare(one, two, ours, theirs, start + offset + 1, first=not offset)
+
+
+def parting(compared: Sequence[Compared]) -> Compared | None:
+    """One rank's lost batch shows on the others as a gradient, so the earliest link of any rank counts."""
+    update = next((own.update for own in compared if own.matters), None)
+    causes = [own for own in compared if own.update == update and own.differs]
+    return min(causes, key=lambda own: (LINKS.index(own.link), not own.matters), default=None)
+
+
+def position(truth: Sequence[Rank], other: Sequence[Rank], expected: int) -> int | None:
+    """After how many of the truth's updates its weights were those that `other` starts with."""
+
+    def fits(done: int) -> bool:
+        return not any("weights" in own.differs for own in compare(truth, firsts, done))
+
+    firsts = [Rank(parameters=rank.parameters, updates=rank.updates[:1]) for rank in other]
+    length = min(rank.done for rank in truth)
+    return next(filter(fits, sorted(range(length), key=lambda done: abs(done - expected))), None)

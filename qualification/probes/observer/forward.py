@@ -1,0 +1,104 @@
+"""What reaches the model: the inputs of each outermost call whose result is then back-propagated."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.nn.modules import module as modules
+
+from . import journal, pretrained, seeds, tensors
+
+MAX_CALLS = 20_000
+
+
+@dataclass
+class Call:
+    rng: dict[str, str]
+    buffers: dict[tuple[int, str], str]
+    inputs: list[str] = field(default_factory=list)
+    used: bool = False
+
+
+@dataclass
+class Window:
+    """From one update to the next. Modules are known by their ids."""
+
+    calls: list[Call] = field(default_factory=list)
+    called: set[int] = field(default_factory=set)
+    first: set[int] = field(default_factory=set)
+    """Those with no trainable layer before them."""
+    backwards: int = 0
+
+
+class _State(threading.local):
+    depth = 0
+    call: Call | None = None
+
+
+window = Window()
+in_backward = 0
+"""Shared by all threads, since a GPU's backward pass has its own."""
+_thread = _State()
+
+
+def next_window() -> Window:
+    global window
+    ended, window = window, Window()
+    return ended
+
+
+@journal.guarded
+def _enter(module: Any, arguments: Any) -> None:
+    _thread.depth += 1
+    if in_backward or not torch.is_grad_enabled():  # A recomputed block is not a model of its own.
+        return
+    window.called.add(id(module))
+    if module._parameters and arguments and not any(own.requires_grad for own in tensors.within(arguments)):
+        window.first.add(id(module))
+    if _thread.depth == 1 and len(window.calls) < MAX_CALLS:
+        parts = () if window.backwards else module.modules()
+        held = ((id(part), name, own) for part in parts for name, own in part._buffers.items() if own is not None)
+        buffers = {(owner, name): tensors.digest(own) for owner, name, own in held}
+        _thread.call = Call({} if window.backwards else seeds.states(), buffers)
+
+
+@journal.guarded
+def _leave(module: Any, *seen: Any) -> None:
+    _thread.depth = max(_thread.depth - 1, 0)
+    if id(module) in pretrained.owners and not in_backward:
+        _on_gradient(seen[-1], lambda _: pretrained.used.add(id(module)))
+    call = None if _thread.depth else _thread.call
+    if call:
+        _thread.call = None
+        call.inputs = [tensors.digest(own) for own in tensors.within(seen[:-1]) if not own.requires_grad]
+        _on_gradient(seen[-1], lambda _: setattr(call, "used", True))
+        window.calls.append(call)
+
+
+def _on_gradient(output: Any, action: Any) -> None:
+    for tensor in tensors.within(output):
+        if tensor.grad_fn is not None and not torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+            tensor.register_hook(action)
+
+
+# The compiler traces hooks. To it these two do nothing, so it compiles what it would have without them.
+def _pre_hook(module: Any, arguments: Any) -> None:
+    if not torch.compiler.is_compiling() and not torch._C._is_tracing():
+        _enter(module, arguments)
+
+
+def _hook(module: Any, *seen: Any) -> None:
+    if not torch.compiler.is_compiling() and not torch._C._is_tracing():
+        _leave(module, *seen)
+
+
+def attach(_: Any) -> None:
+    modules.register_module_forward_pre_hook(_pre_hook)
+    if hasattr(modules, "_global_forward_hooks_with_kwargs"):
+        modules.register_module_forward_hook(_hook, with_kwargs=True, always_call=True)
+    else:
+        journal.unseen.add("inputs that are passed by keyword, which this release of torch hides from hooks")
+        modules.register_module_forward_hook(_hook, always_call=True)

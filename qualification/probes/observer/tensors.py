@@ -1,0 +1,118 @@
+"""Digests and sketches of tensors, computed on whatever device holds them, a small piece at a time."""
+
+from __future__ import annotations
+
+import base64
+import ctypes
+import functools
+import hashlib
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import journal
+
+ZERO = "0"
+"""The digest of a tensor of zeros."""
+SKETCH_SIZE = 8
+# An odd width, so that a change to every element of a row cannot cancel in its sum.
+_ROW = 1021
+_HASHED_WHOLE = 1 << 16
+_BLOCK_ROWS = 1024
+
+
+def text_digest(value: Any) -> str:
+    return hashlib.sha256(value if isinstance(value, bytes) else repr(value).encode()).hexdigest()[:10]
+
+
+def local(tensor: Any) -> Any:
+    """The plain, flat tensor that this process holds of it, or None if its values cannot be read."""
+    tensor = getattr(tensor, "ds_tensor", tensor)
+    tensor = getattr(tensor, "_local_tensor", tensor).detach()
+    if tensor.is_sparse:
+        tensor = tensor.coalesce().values()
+    if tensor.is_nested and hasattr(tensor, "_values"):
+        tensor = tensor.values()
+    wraps = type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+    if wraps or tensor.is_meta or tensor.is_quantized or tensor.is_nested or tensor.layout != torch.strided:
+        journal.unseen.add("the values of quantised or wrapped tensors")
+        return None
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor) or (tensor.numel() and not tensor.data_ptr()):
+        return None
+    flat = tensor.as_subclass(Tensor).resolve_conj().contiguous().view(-1)
+    return torch.view_as_real(flat).view(-1) if flat.is_complex() else flat
+
+
+def raw(flat: Tensor) -> bytes:
+    flat = flat.cpu().contiguous()
+    return ctypes.string_at(flat.data_ptr(), flat.numel() * flat.element_size())
+
+
+def digest(tensor: Any) -> str:
+    """Of its bits. A large tensor is first folded by exact integer sums, which costs one pass over its memory."""
+    flat = local(tensor)
+    if flat is None:
+        return ""
+    if flat.numel() * flat.element_size() <= _HASHED_WHOLE:
+        data = raw(flat)
+    else:
+        octets = (flat.clone() if flat.storage_offset() * flat.element_size() % 8 else flat).view(torch.uint8)
+        whole = len(octets) - len(octets) % (8 * _ROW)
+        data = raw(octets[:whole].view(torch.int64).view(-1, _ROW).sum(1)) + raw(octets[whole:])
+    return text_digest(data + str(flat.dtype).encode()) if data.strip(b"\0") else ZERO
+
+
+@functools.cache
+def _signs(device: Any) -> tuple[Tensor, Tensor]:
+    """Fixed signs for the columns, and for as many rows as there can be in a block and blocks in a tensor."""
+    stream = hashlib.shake_256(b"qualify sketch 1").digest((_ROW * SKETCH_SIZE + 64 * _BLOCK_ROWS) // 8 + 1)
+    bits = [1.0 if byte >> shift & 1 else -1.0 for byte in stream for shift in range(8)]
+    signs = torch.tensor(bits, dtype=torch.float32, device=device)
+    return signs[: _ROW * SKETCH_SIZE].view(_ROW, SKETCH_SIZE), signs[_ROW * SKETCH_SIZE :][: 64 * _BLOCK_ROWS]
+
+
+def sketch(tensor: Any) -> str:
+    """A few fixed projections, whose distance estimates that of the tensors. It is not finite if any value is not."""
+    flat = local(tensor)
+    if flat is None:
+        return ""
+    columns, rows = _signs(flat.device)
+    folded = torch.zeros(_ROW, dtype=torch.float32, device=flat.device)
+    with torch.autocast(flat.device.type, enabled=False):
+        for number, block in enumerate(flat.split(_ROW * _BLOCK_ROWS)):
+            block, signs = block.float(), rows[number * 997 % (63 * _BLOCK_ROWS) :]
+            count, rest = divmod(len(block), _ROW)
+            folded += signs[:count] @ block[: count * _ROW].view(count, _ROW)
+            folded[:rest] += signs[count] * block[count * _ROW :]
+        return base64.b64encode(raw((folded[:, None] * columns).sum(0))).decode()
+
+
+def within(value: Any, depth: int = 0) -> Iterator[Any]:
+    """The tensors in a batch, an output or a state, however it is nested."""
+    if isinstance(value, Tensor):
+        yield value
+    elif depth < 4 and isinstance(value, (Mapping, list, tuple)):
+        items = list(value.values() if isinstance(value, Mapping) else value[:4096])
+        for item in items if len(items) < 64 or not isinstance(items[0], (int, float, str)) else ():
+            yield from within(item, depth + 1)
+    elif depth < 4 and hasattr(type(value), "__dataclass_fields__") and hasattr(value, "__dict__"):
+        yield from within(vars(value), depth + 1)
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """State as something whose repr is equal when the state is. A step count is one value, as a tensor or a number."""
+    numpy = sys.modules.get("numpy")
+    if isinstance(value, Tensor):
+        return float(value) if not value.dim() and not value.is_complex() else digest(value)
+    if numpy and isinstance(value, (numpy.ndarray, numpy.generic)):
+        return text_digest(value.tobytes()) if value.ndim else plain(value.item())
+    if isinstance(value, (bool, int, float)):
+        return float(value)
+    if isinstance(value, Mapping) and depth < 4:
+        return sorted((key, plain(item, depth + 1)) for key, item in value.items() if isinstance(key, str))
+    if isinstance(value, (list, tuple)) and depth < 4:
+        return [plain(item, depth + 1) for item in value]
+    return value if isinstance(value, str) else None

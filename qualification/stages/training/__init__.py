@@ -1,0 +1,16 @@
+"""Watches a trainer that nobody changed."""
+
+from qualification.core.stage import Stage
+from qualification.stages.training import collect, facts, judge, rules
+from qualification.stages.training.config import Config
+
+STAGE = Stage(
+    Config,
+    collect.collect,
+    judge.judge,
+    collect.describe,
+    rules,
+    narrates=True,
+    public=facts.PUBLIC,
+    report=facts.report,
+)

@@ -1,0 +1,91 @@
+"""A `[[training]]` entry."""
+
+import itertools
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import msgspec
+
+from qualification.core import reference as stack
+from qualification.core.stage import Entry
+from qualification.core.subject import check_environment
+from qualification.io import placeholders
+from qualification.reference.trainable import SUPERVISED, SYNCHRONOUS
+
+MAX_UPDATES, MAX_SPLITS = 10_000, 64
+Chain = tuple[int, ...]
+"""The updates after which one arm is ended and resumed."""
+_SEED = re.compile(r"(?i)((?:^|\0)(?:--?)?(?:\w+\.)*seed[=\0])(\d+)(?=\0|$)")
+
+if TYPE_CHECKING:
+    Reference = str
+else:
+    Reference = Literal[(*SYNCHRONOUS, SUPERVISED)]
+
+
+class Config(Entry, frozen=True, kw_only=True):
+    command: tuple[str, ...] = ()
+    updates: Annotated[int, msgspec.Meta(ge=1, le=MAX_UPDATES)] = 12
+    env: dict[str, str] = {}
+    resume: tuple[str, ...] = ()
+    splits: tuple[int | tuple[int, ...], ...] | None = None
+    derive: bool = True
+    isolation: Literal["auto", "copy"] = "auto"
+
+    reference: Reference | None = None
+    fault: str = ""
+    args: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.reference and (self.command or self.resume):
+            raise ValueError("`reference` brings its own `command` and `resume`; give one or the other")
+        if not self.reference and not self.command:
+            raise ValueError("missing key `command` (or name a `reference` trainer)")
+        if not self.reference and (self.fault or self.args):
+            raise ValueError("`fault` and `args` are for the `reference` trainer")
+        for key, words in (("command", self.command), ("resume", self.resume), ("env", tuple(self.env.values()))):
+            placeholders.check(key, words, {"python": "", "out": ""})
+        check_environment(self.env)
+        if self.splits and not self.resumes:
+            raise ValueError("`splits` needs `resume`, the command that continues from a checkpoint")
+        if len(self.chains) > MAX_SPLITS:
+            raise ValueError(f"`splits` has more than {MAX_SPLITS} splits")
+        for chain in self.chains:
+            if not chain or any(a >= b for a, b in itertools.pairwise((0, *chain, self.updates))):
+                raise ValueError(f"`splits`: {list(chain)} must rise, from at least 1 to at most {self.updates - 1}")
+
+    @property
+    def natural_name(self) -> str:
+        return self.reference or ""
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return self.env
+
+    @property
+    def resumes(self) -> bool:
+        return bool(self.resume or self.reference) and self.splits != ()
+
+    @property
+    def chains(self) -> list[Chain]:
+        return [(split,) if isinstance(split, int) else split for split in self.splits or ()]
+
+    def commands(self, shared: Path) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """That which starts the training, and that which resumes it."""
+        if not self.reference:
+            return self.command, self.resume
+        folder, options = stack.folder_in(shared), ["--out", "{out}"]
+        if self.reference == SUPERVISED:
+            program = [str(folder / stack.TRAIN_SUPERVISED), *(["--fault", self.fault] if self.fault else [])]
+        else:
+            program = [str(folder / stack.TRAIN_WITH_FAULT), self.fault] if self.fault else [str(folder / stack.TRAIN)]
+            options += ["--objective", self.reference, "--stop", str(self.updates), "--updates", str(self.updates)]
+        command = ("{python}", *program, *options, *self.args)
+        return command, (*command, "--resume")
+
+
+def with_another_seed(command: tuple[str, ...]) -> tuple[str, ...] | None:
+    """None if it has no `--seed N` or `seed=N`."""
+    text, changes = _SEED.subn(lambda found: f"{found[1]}{int(found[2]) + 1}", "\0".join(command))
+    return tuple(text.split("\0")) if changes else None

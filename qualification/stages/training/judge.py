@@ -1,0 +1,119 @@
+"""Judges one observed command: each check says what it covered, or why it did not run."""
+
+from collections.abc import Iterator
+
+from qualification.core.facts import CHECKS, NOT_SHOWN, OBJECTIVE, RESUMED, UPDATES, Check
+from qualification.core.findings import FAIL, INCOMPLETE, PASS, WARN, Finding, Outcome
+from qualification.core.folder import Folder
+from qualification.core.session import LOG_FILE
+from qualification.io.messages import count, some
+from qualification.observation import chain
+from qualification.observation.records import Observed
+from qualification.stages.training import data, endings, facts, parameters, records, replicas, resumes, rules
+from qualification.stages.training.checks import Result, skipped
+from qualification.stages.training.config import Config
+from qualification.stages.training.endings import ending
+from qualification.stages.training.records import CONTINUOUS, CONTROL, OTHER_SEED, Setup
+
+OF_ONE_RUN = {
+    "finite values": parameters.finite,
+    "parameters learn": parameters.untrained,
+    "gradients cleared": parameters.stale,
+    "replicas agree": replicas.check,
+    "data not shared": data.same_data,
+    "order reshuffled": data.same_order,
+    "rows per epoch": data.rows,
+}
+
+
+def _unobserved(run: Observed) -> Iterator[Finding]:
+    ranks = {rank.rank for rank in run.ranks}
+    if len(ranks) < (world := max(rank.world for rank in run.ranks)):
+        yield rules.UNOBSERVED("ranks", f"only {len(ranks)} of {world} ranks were seen to train")
+    measures = (pair for rank in run.ranks for update in rank.updates for pair in rank.named(update.after).items())
+    if unread := list(dict.fromkeys(name for name, (digest, _) in measures if not digest)):
+        yield rules.UNOBSERVED(unread[0], f"the values of {some(unread, 3)} could not be read")
+
+
+def _control(folder: Folder, truth: Observed) -> tuple[Result, list[facts.Drawn]]:
+    control, problem = ending(folder, CONTROL)
+    compared = list(chain.compare(truth.ranks, control.ranks))
+    if parting := chain.parting(compared):
+        problem = problem or resumes.not_repeatable(parting, "a second run")
+    if [rank.done for rank in control.ranks] != [rank.done for rank in truth.ranks]:
+        problem = problem or rules.NOT_REPEATABLE("", f"a second run did {control.done} updates, not {truth.done}")
+    seeded = sorted({name for rank in truth.ranks for name in rank.seeded})
+    covered = "a second run, bit for bit" + (
+        f"; qualify seeded {some(seeded)}, as the program does not" if seeded else ""
+    )
+    return Result(covered, [problem] if problem else []), list(facts.draw("a second run", compared))
+
+
+def _seed(folder: Folder, truth: Observed, setup: Setup) -> Result:
+    if not setup.other_seed:
+        return skipped("No other seed was tried. That takes a `--seed N` in the command, and `derive`.")
+    run, problem = ending(folder, OTHER_SEED)
+    if problem:
+        return skipped("No other seed was compared, since the command did not train with it.")
+    same = not any(own.matters for own in chain.compare(truth.ranks, run.ranks))
+    finding = rules.SEED_IGNORED(
+        "seed", f"with the next seed, all {count(run.done, 'update')} are the same bit for bit"
+    )
+    return Result("a run with the next seed", [finding] if same else [])
+
+
+def _comparisons(config: Config, folder: Folder, truth: Observed) -> tuple[dict[str, Result], list[facts.Drawn]]:
+    setup = folder.read(records.SETUP_FILE, Setup)
+    control, drawn = _control(folder, truth)
+    resume = skipped("No resume was tried. Give `resume`, or `--resume ARGS`, with what makes the command resume.")
+    if config.resumes and not setup.chains:
+        message = f"the trainer saved nothing before the last of its {count(truth.done, 'update')}"
+        resume = Result("", [rules.NO_CHECKPOINT((folder / CONTINUOUS).place(LOG_FILE), message)])
+    elif config.resumes and control.findings:
+        resume = skipped("No resume was compared, since the command does not repeat itself.")
+    elif config.resumes:
+        resume, more = resumes.check(folder, truth, setup.chains, config.updates)
+        drawn = more + drawn
+    shield = "writes went to private layers" if setup.layered else "each run worked in a copy of the project"
+    shield += f"; an earlier run's {some(setup.hidden, 2)} hidden" if setup.hidden else ""
+    shield += f"; withheld {some(dict.fromkeys(truth.withheld))}" if truth.withheld else ""
+    results = {"repeatable": control, "seed matters": _seed(folder, truth, setup), "resume": resume}
+    return results | {"files untouched": Result(shield)}, drawn
+
+
+def _check(name: str, result: Result) -> Check:
+    verdicts = {finding.verdict for finding in result.findings}
+    return Check(name, next((own for own in (FAIL, INCOMPLETE, WARN) if own in verdicts), PASS), result.covered)
+
+
+def _logs(folder: Folder) -> dict[str, str]:
+    places = [own for arm in folder.children() for own in (arm, *(f"{arm}/{n}" for n in (folder / arm).children()))]
+    return {name: (folder / name).place(LOG_FILE) for name in places if (folder / name).has(LOG_FILE)}
+
+
+def judge(config: Config, folder: Folder) -> Outcome:
+    truth, problem = ending(folder, CONTINUOUS)
+    findings = [endings.of_reference(problem) if config.reference else problem] if problem else []
+    known = facts.LOGS(_logs(folder)) | OBJECTIVE(config.reference)
+    if not truth.ranks:
+        return Outcome([*findings, *parameters.finite(truth).findings], facts=known)
+    results = {name: check(truth) for name, check in OF_ONE_RUN.items()}
+    if not problem:
+        findings += _unobserved(truth)
+        more, drawn = _comparisons(config, folder, truth)
+        results |= more
+        known |= facts.CHAINS(drawn) | RESUMED(bool(more["resume"].covered))
+    findings += [finding for result in results.values() for finding in result.findings]
+    not_shown = [limit for result in results.values() for limit in result.not_shown]
+    not_shown += sorted({f"The observer could not see {what}." for rank in truth.ranks for what in rank.unseen})
+    if not all(any(update.batch for update in rank.updates) for rank in truth.ranks):
+        not_shown.append(
+            "The model's inputs were not seen, as when it is compiled whole or its `forward` is called directly."
+        )
+    checks = [_check(name, result) for name, result in results.items() if result.covered]
+    devices = some(sorted({rank.device for rank in truth.ranks}))
+    coverage = f"{count(truth.done, 'update')} on {count(len(truth.ranks), 'rank')} ({devices})"
+    coverage += ", which was all that it did" if truth.done < config.updates and not problem else ""
+    coverage += f"; {len(checks)} of {len(results)} checks ran"
+    known |= CHECKS(checks) | NOT_SHOWN(not_shown) | UPDATES(truth.done) | facts.RANKS(len(truth.ranks))
+    return Outcome(findings, coverage, known)

@@ -1,0 +1,109 @@
+"""Runs one command under the observer, ends all of its processes together, and records what they did."""
+
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from qualification.core.folder import Recorder
+from qualification.core.session import keep
+from qualification.io import placeholders
+from qualification.observation import entering
+from qualification.observation.journals import Journals
+from qualification.observation.records import OBSERVED_FILE, Observed
+from qualification.stages.training.config import Config
+from qualification.stages.training.workspace import Workspace
+
+# How long to wait for the other ranks once one is done, and for a save that another thread is still writing.
+STRAGGLER_SECONDS, SETTLE_SECONDS = 20.0, 0.5
+REPORTERS_OFF = {
+    "WANDB_MODE": "disabled",
+    "SWANLAB_MODE": "disabled",
+    "COMET_MODE": "offline",
+    "COMET_START_ONLINE": "0",
+    "NEPTUNE_MODE": "debug",
+    "CLEARML_OFFLINE_MODE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+
+
+@dataclass(frozen=True)
+class Phase:
+    argv: Sequence[str]
+    updates: int
+    seed: str = "first"
+    hash_seed: str = "1"
+    hidden: Sequence[Path] = ()
+    then_resumed: bool = False
+    alone: bool = True
+
+
+@dataclass
+class _Watcher:
+    journals: Journals
+    phase: Phase
+    workspace: Workspace
+    log: Path
+    name: str
+    log_size: int | None = None
+    _changed: float = field(default_factory=time.monotonic)
+    _on_disk: int = 0
+    _told: int = 0
+
+    def is_over(self) -> bool:
+        journals, now = self.journals, time.monotonic()
+        if journals.read():
+            self._changed = now
+        if (quarter := 4 * journals.done // self.phase.updates) > self._told:
+            self._told = quarter
+            self.workspace.session.say(f"{self.name}: update {journals.done} of {self.phase.updates}")
+        patience = 0.0 if journals.all_parked else STRAGGLER_SECONDS
+        if journals.parked and self.phase.then_resumed:
+            patience = max(patience, SETTLE_SECONDS)
+            if self._on_disk != (size := _bytes_in(self.workspace.out) + _bytes_in(self.workspace.changes)):
+                self._on_disk, self._changed = size, now
+        if journals.is_stuck or (journals.parked and now - self._changed >= patience):
+            self.log_size = self.log.stat().st_size
+        return self.log_size is not None
+
+
+def _bytes_in(top: Path) -> int:
+    paths = (os.path.join(folder, name) for folder, _, names in os.walk(top) for name in names)
+    try:
+        return sum(os.lstat(path).st_size for path in paths)
+    except FileNotFoundError:
+        return -time.monotonic_ns()
+
+
+def run(config: Config, phase: Phase, workspace: Workspace, out: Recorder, name: str) -> tuple[Observed, Journals]:
+    session, subject = workspace.session, workspace.session.subject
+    values = {"python": subject.python, "out": str(workspace.out)}
+    argv = placeholders.fill_all(phase.argv, values)
+    env = {"PYTHONHASHSEED": subject.own_env.get("PYTHONHASHSEED", phase.hash_seed)}
+    env |= {key: placeholders.fill(value, values) for key, value in config.env.items()}
+    env |= REPORTERS_OFF | {"MLFLOW_TRACKING_URI": (workspace.temporary / "mlruns").as_uri()}
+    watch = [str(workspace.out), str(workspace.changes)]
+    settings = entering.Settings(phase.updates, phase.seed, [*workspace.writable, "/dev", "/proc"], watch, list(env))
+    records = workspace.folder / "records" / name
+    env |= workspace.env | entering.environment(
+        settings, records, session.shared, {**subject.env, **env}, config.timeout
+    )
+    command = session.command(workspace.wrap(argv, phase.hidden), config.timeout, env, workspace.cwd)
+    watcher = _Watcher(Journals(records), phase, workspace, command.log, name)
+    session.say(f"{name}: started")
+    try:
+        ended = session.launcher.run(command, alone=phase.alone, until=watcher.is_over)
+    finally:
+        (records / entering.END_FILE).touch()
+    observed = watcher.journals.observed()
+    observed.stopped = watcher.log_size is not None and ended.status is None and not watcher.journals.is_stuck
+    if watcher.log_size is not None and ended.status is None:  # The rest is a launcher's complaint about being ended.
+        os.truncate(command.log, watcher.log_size)
+    keep(command, msgspec.structs.replace(ended, argv=tuple(argv), cwd=str(subject.cwd)), out / name)
+    for rank in observed.ranks if phase.then_resumed and phase.seed == "first" else ():
+        rank.left_out, rank.updates, rank.epochs = len(rank.updates) - 1, rank.updates[-1:], []
+    (out / name).record(OBSERVED_FILE, observed, indent=None)
+    return observed, watcher.journals

@@ -1,0 +1,71 @@
+"""From one run: ranks that should hold the same weights."""
+
+from collections.abc import Iterator
+
+from qualification.core.findings import Finding
+from qualification.io.messages import count, some
+from qualification.observation.records import ZERO, Observed, Rank, gap
+from qualification.stages.training import rules
+from qualification.stages.training.checks import Result, skipped
+
+
+def peers(run: Observed) -> list[list[Rank]]:
+    """The groups of ranks that may be data-parallel."""
+    groups: dict[object, dict[int, Rank]] = {}
+    for rank in run.ranks:
+        if rank.rank is not None and (rank.part is not None or not rank.pipelined):
+            names = frozenset(parameter.name for parameter in rank.parameters)
+            groups.setdefault((rank.part, names), {}).setdefault(rank.rank, rank)
+    return [list(group.values()) for group in groups.values() if len(group) > 1]
+
+
+def _agreement(one: Rank, other: Rank) -> dict[str, list[bool]]:
+    """By whole parameter, whether the two held the same value before each update."""
+    shapes = {own.name: own.shape for own in other.parameters if not own.sharded}
+    agreed: dict[str, list[bool]] = {p.name: [] for p in one.parameters if shapes.get(p.name) == p.shape}
+    for ours, theirs in zip(one.updates, other.updates, strict=False):
+        weights = other.weights(theirs)
+        for name, digest in one.weights(ours).items():
+            if name in agreed and name in weights:
+                agreed[name].append(digest == weights[name])
+    return {name: history for name, history in agreed.items() if history}
+
+
+def _differences(one: Rank, other: Rank, agreed: dict[str, list[bool]]) -> Iterator[Finding]:
+    ranks = f"ranks {one.rank} and {other.rank}"
+    trained = {name for update in one.updates for name in one.named(update.after)}
+    # Shards of a layer that was split by hand may start equal too, if they are all zeros or ones.
+    telling = {own.name for own in one.parameters if not own.uniform or one.part is not None}
+    # Ranks that average their weights from time to time come together again.
+    parted = [name for name, own in agreed.items() if own[0] and not own[-1] and own == sorted(own, reverse=True)]
+    rejoins = any(own != sorted(own, reverse=True) for own in agreed.values())
+    if telling.intersection(parted) and not rejoins:
+        update = min(agreed[name].index(False) for name in parted)
+        ours, theirs = (rank.named(rank.updates[update - 1].gradient) for rank in (one, other))
+        pairs = [(ours[name], theirs[name]) for name in parted if name in ours and name in theirs]
+        cause = "their gradients are equal, so the steps differ"
+        if any(a[0] != b[0] for a, b in pairs):
+            cause = f"their gradients differ, by {gap(pairs):.2g} of their size"
+        message = f"{ranks} start equal and part at update {update}, in {some(parted, 3)}. Cause, as measured: {cause}."
+        yield rules.REPLICAS_DIFFER(parted[0], message, also=tuple(parted[1:]))
+    elif apart := [name for name, own in agreed.items() if not any(own) and name in trained]:
+        ours, theirs = (rank.named(rank.updates[0].gradient) for rank in (one, other))
+        averaged = [name for name in apart if name in ours and ours[name] == theirs.get(name) and ours[name][0] != ZERO]
+        unconnected = len(one.updates) > 1 and not any(own[-1] for name, own in agreed.items() if name in trained)
+        data_parallel = one.part is not None or one.updates[0].batch != other.updates[0].batch
+        if names := averaged or (apart if unconnected and data_parallel else []):
+            sharing = "they share gradients" if averaged else "they share no gradient either"
+            message = f"{ranks} start from different values of {some(names, 3)} and never agree; {sharing}"
+            yield rules.REPLICAS_DIFFER(names[0], message, also=tuple(names[1:]))
+
+
+def check(run: Observed) -> Result:
+    if len(run.ranks) < 2:
+        return skipped("Nothing was compared between ranks. Start two, as with `torchrun --nproc-per-node 2`.")
+    pairs = [(one, other, _agreement(one, other)) for one, *others in peers(run) for other in others]
+    findings = [finding for pair in pairs for finding in _differences(*pair)][:1]
+    tensors = {name for _, _, agreed in pairs for name, own in agreed.items() if any(own) or findings}
+    if not findings and (not tensors or run.done < 2):
+        return skipped("No replicas were compared. That takes two updates, and two ranks that hold a tensor whole.")
+    ranks = count(sum(map(len, peers(run))), "rank")
+    return Result(f"{count(len(tensors), 'tensor')} on {ranks}, before each of {count(run.done, 'update')}", findings)

@@ -1,0 +1,102 @@
+"""Judges the arms that were ended after a save and resumed."""
+
+from collections.abc import Sequence
+
+from qualification.core import rules as common
+from qualification.core.command import Exit
+from qualification.core.findings import Finding
+from qualification.core.folder import Folder
+from qualification.core.session import EXIT_FILE
+from qualification.io.messages import count, some
+from qualification.observation import chain as chains
+from qualification.observation.chain import NEW_WEIGHTS, Compared
+from qualification.observation.records import Observed
+from qualification.stages.training import facts, rules, splits
+from qualification.stages.training.checks import Result
+from qualification.stages.training.config import Chain
+from qualification.stages.training.endings import STAGE, ending
+from qualification.stages.training.records import arm_name, phase_name
+
+FLOAT32_ROUNDING = 1e-5
+_ADVICE = {
+    "weights": "Save every parameter in full precision, and load them after anything that initialises the model.",
+    "buffers": "Save the model's whole state_dict, which has its buffers too.",
+    "optimizer": "Save the optimizer's state_dict, and load it into the optimizer that takes the steps.",
+    "schedule": "Save the scheduler's state, and load it once, after the scheduler is made.",
+    "batch": "Save all that decides the data's order: the position, the epoch and the sampler's generator.",
+    "rng": "Save each rank's generators, and restore them after anything else that draws from them.",
+    "gradient": "Look for state outside the model and the optimizer, such as a running baseline or a loss scale.",
+    NEW_WEIGHTS: "Look for state that the optimizer keeps outside its `state` and `param_groups`.",
+}
+
+
+def not_repeatable(parting: Compared, what: str) -> Finding:
+    message = f"{what} parts from the first run at update {parting.update}{parting.rank.label}: {parting.cause}"
+    return rules.NOT_REPEATABLE(parting.link, message, actual=parting.sizes)
+
+
+def _diverged(parting: Compared, context: str, restarted: bool, repeat: str) -> Finding:
+    link = "optimizer" if parting.link == NEW_WEIGHTS else parting.link
+    part = parting.differs[parting.link][0].partition(" ")[0]
+    when = f"{context}, update {parting.update}{parting.rank.label} is the first to differ."
+    if link == "gradient" and parting.rank.world > 2 and parting.gradient_gap < FLOAT32_ROUNDING:
+        return rules.RESUME_ROUNDED(link, f"{when} Only its gradient does, by rounding.", actual=parting.sizes)
+    cause = "the resumed run starts from the initial weights" if restarted else parting.cause
+    return rules.RESUME_DIVERGED(
+        f"{link}: {part}" if part else link,
+        f"{when} Cause, as measured: {cause}.",
+        actual=parting.sizes,
+        hint="See that the resume command finds the checkpoint." if restarted else _ADVICE[parting.link],
+        repeat=(repeat,),
+    )
+
+
+def _arm(folder: Folder, truth: Observed, chain: Chain, updates: int) -> tuple[list[Compared], Finding | None]:
+    first, problem = ending(folder, phase_name(chain, 0))
+    if problem:
+        return [], problem
+    if parting := chains.parting(list(chains.compare(truth.ranks, first.ranks))):
+        return [], not_repeatable(parting, f"before any resume, {arm_name(chain)}")
+    compared: list[Compared] = []
+    for start, stop in zip(chain, (*chain[1:], updates), strict=True):
+        run, problem = ending(folder, name := phase_name(chain, start), may_idle=True)
+        if problem:
+            return compared, problem
+        context = f"resumed after update {start}, {splits.kind_of(truth, start)}"
+        context += f" (a second resume; the one after update {chain[0]} was exact)" if start != chain[0] else ""
+        line = (folder / name).read(EXIT_FILE, Exit).shell_line
+        found = chains.position(truth.ranks, run.ranks, start) if run.ranks else start
+        own = list(chains.compare(truth.ranks, run.ranks, found or start))
+        compared += own
+        if parting := chains.parting(own):
+            return compared, _diverged(parting, context, found == 0, line)
+        if found and found != start:
+            message = f"ended after its save of update {start}, the trainer resumed from update {found}"
+            return compared, rules.OLDER_CHECKPOINT(arm_name(chain), message, repeat=(line,))
+        if run.done != (due := min(stop, truth.done) - start) or len(run.ranks) != len(truth.ranks):
+            message = f"{context}, it did {count(run.done, 'update')} on {count(len(run.ranks), 'rank')}"
+            message += f", where the unbroken run did {due} more on {len(truth.ranks)}"
+            hint = "Restore the count of updates and the position in the data."
+            return compared, rules.RESUME_DIVERGED("batch" if run.done < due else "schedule", message, hint=hint)
+    if not any(update.moves for rank in truth.ranks for update in rank.updates[chain[-1] :]):
+        message = f"no update after {chain[-1]} moved a weight, so a lost state would not have shown"
+        return compared, common.EXAMINED_NOTHING.of(STAGE)(arm_name(chain), message, hint="Raise `updates`.")
+    return compared, None
+
+
+def check(folder: Folder, truth: Observed, tried: Sequence[Chain], updates: int) -> tuple[Result, list[facts.Drawn]]:
+    findings, drawn = dict[tuple[str, str], Finding](), list[facts.Drawn]()
+    for chain in tried:
+        compared, finding = _arm(folder, truth, chain, updates)
+        drawn += facts.draw(f"resumed after {' and '.join(map(str, chain))}", compared, chain)
+        if finding:
+            findings.setdefault((finding.rule, finding.where), finding)
+    kinds = {splits.kind_of(truth, split) for chain in tried for split in chain}
+    kinds |= {splits.TWICE for chain in tried if chain[1:]}
+    untried = [kind for kind in splits.KINDS if kind not in kinds]
+    limit = (
+        f"No resume was tried {', or '.join(untried)}. That takes `splits` there, with saves and `updates` to match."
+    )
+    where = some((" then ".join(map(str, chain)) for chain in tried), 8)
+    covered = f"bit for bit up to update {truth.done}, resumed after {where}"
+    return Result(covered, list(findings.values()), [limit] if untried else []), drawn

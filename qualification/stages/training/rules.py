@@ -1,0 +1,108 @@
+"""The rules of the `training` stage."""
+
+from qualification.core.catalogue import Rule
+from qualification.core.findings import FAIL, INCOMPLETE, WARN
+
+RESUME_DIVERGED = Rule(
+    "training.resume-diverged",
+    (FAIL,),
+    "A resumed run does not continue as the unbroken one did. `where` starts with the first link that differs.",
+    "Save that state with the checkpoint, and restore it last.",
+)
+RESUME_ROUNDED = Rule(
+    "training.resume-rounded",
+    (WARN,),
+    "On more than two ranks, a resumed run's gradient differs by rounding alone, with all of its state equal.",
+    "A new process may sum over the ranks in another order. Check the resume on two ranks to compare further.",
+)
+OLDER_CHECKPOINT = Rule(
+    "training.older-checkpoint",
+    (WARN,),
+    "The resume continued exactly, but from an earlier update than the last one that was saved.",
+    "Check how the latest checkpoint is chosen. As text, 9 sorts after 10.",
+)
+NO_CHECKPOINT = Rule(
+    "training.no-checkpoint",
+    (INCOMPLETE,),
+    "A resume was asked for, but the trainer saved nothing before the last update that was watched.",
+    "Make it save more often, or raise `updates` past its first save.",
+)
+UNTRAINED = Rule(
+    "training.untrained-parameter",
+    (FAIL, WARN),
+    "A parameter should learn and does not: it gets no gradient, is in no optimizer, has every step rounded away, or "
+    "was made anew and then frozen.",
+    "If it is meant to stay as it is, set `requires_grad` to false.",
+)
+STALE_GRADIENT = Rule(
+    "training.stale-gradient",
+    (FAIL,),
+    "An update starts on the gradient of the one before it.",
+    "Clear the gradients of every optimizer between a step and the next backward pass.",
+)
+REPLICAS_DIFFER = Rule(
+    "training.replicas-differ",
+    (FAIL,),
+    "Ranks that should hold the same weights do not.",
+    "Check that gradients are averaged before each step, and that the ranks start from the same weights.",
+)
+SAME_DATA = Rule(
+    "training.same-data",
+    (FAIL, WARN),
+    "Data-parallel ranks or loader workers give the same rows or the same random draws.",
+    "Give each rank and worker its own share of the rows, and its own seed for what it draws.",
+)
+SAME_ORDER = Rule(
+    "training.same-order",
+    (WARN,),
+    "A loader that is meant to shuffle repeats its order each epoch.",
+    "See that `set_epoch` reaches the sampler, or that its generator is not seeded again.",
+)
+ROWS_LOST = Rule(
+    "training.rows-lost",
+    (WARN,),
+    "An epoch leaves out more of the data set than a short last batch explains.",
+    "Check how the sampler divides the rows among the ranks.",
+)
+ROWS_REPEATED = Rule(
+    "training.rows-repeated",
+    (WARN,),
+    "An epoch gives some rows more often than others, and more of them than padding explains.",
+    "Check the sampler. If it draws with replacement on purpose, waive this.",
+)
+NOT_FINITE = Rule(
+    "training.not-finite",
+    (FAIL, WARN),
+    "A loss, a gradient or a weight is NaN or infinite. It is a warning if training goes on with finite weights.",
+    "Look at that update's batch, and for a division by zero or a logarithm of zero.",
+)
+SEED_IGNORED = Rule(
+    "training.seed-ignored",
+    (WARN,),
+    "With another value for the command's seed, every update is the same.",
+    "Pass the seed on to the generators, and see that nothing seeds them again with a constant.",
+)
+NOT_REPEATABLE = Rule(
+    "training.not-repeatable",
+    (INCOMPLETE,),
+    "Two runs of the same command differ, so a resume cannot be compared with either.",
+    "Seed every generator, keep sets out of the data's order, and ask torch for deterministic algorithms.",
+)
+NO_UPDATES = Rule(
+    "training.no-updates",
+    (INCOMPLETE,),
+    "No step of a PyTorch optimizer was seen.",
+    "Give the command that trains. It must keep PYTHONPATH, and run Python without -I, -E or -S.",
+)
+UNOBSERVED = Rule(
+    "training.unobserved",
+    (INCOMPLETE,),
+    "Part of the training could not be observed: a rank, or the values of the trained tensors.",
+    "Run all ranks on this host, with parameters that are ordinary tensors.",
+)
+WOULD_WRITE = Rule(
+    "training.would-write",
+    (INCOMPLETE,),
+    "The command was stopped before it changed something that qualify could not shield.",
+    "Point that output at {out}, a folder that each arm gets for itself.",
+)

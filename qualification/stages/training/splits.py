@@ -1,0 +1,52 @@
+"""Where an unbroken run saved, and after which of those saves it is worth resuming."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from qualification.observation.records import Observed
+from qualification.stages.training.config import Chain
+
+# Of the trained parameters' bytes. Weights may be saved in half their precision.
+LEAST_SAVED = 0.4
+IN_FIRST, AT_END, IN_LATER, TWICE = KINDS = (
+    "inside the first epoch",
+    "at an epoch's end",
+    "inside a later epoch",
+    "twice in a row",
+)
+
+
+def saves(run: Observed) -> list[int]:
+    """The updates after which it wrote enough to hold its weights. Those with the optimizer's state count first."""
+    written, asked = Counter[int](), dict[int, set[str]]()
+    for write in (write for rank in run.ranks for write in rank.writes):
+        asked.setdefault(write.update, set()).update(write.asked)
+        written[write.update] += write.binary + (write.text if write.asked else 0)
+    trained = [sum(rank.parameters[n].bytes for n in {n for u in rank.updates for n in u.after}) for rank in run.ranks]
+    enough = [n for n, size in sorted(written.items()) if size and size >= LEAST_SAVED * max(trained) and n < run.done]
+    choices = ([update for update in enough if what in asked[update]] for what in ("optimizer", "weights"))
+    return next(filter(None, choices), enough)
+
+
+def _epoch_ends(run: Observed) -> list[int]:
+    """A loader is read ahead, so an epoch is known to have ended by the start of the next."""
+    epochs = run.ranks[0].training_epochs
+    return [own.batches[0].update for own in epochs[1:] if own.batches[0].update and own.size == epochs[0].size]
+
+
+def kind_of(run: Observed, update: int) -> str:
+    ends = _epoch_ends(run)
+    return AT_END if update in ends else IN_LATER if ends and update > ends[0] else IN_FIRST
+
+
+def choose(run: Observed, asked: Sequence[Chain]) -> list[Chain]:
+    """A split that was asked for moves to the next save, or else to the last."""
+    if not (saved := saves(run)):
+        return []
+    chains = [tuple(sorted({next((s for s in saved if s >= split), saved[-1]) for split in chain})) for chain in asked]
+    for kind in () if asked else KINDS[:3]:
+        # After one update there is little state to lose, and some losses take two updates to show.
+        if own := sorted((s for s in saved if kind_of(run, s) == kind), key=lambda s: not 1 < s < run.done - 1):
+            later = sorted((s for s in saved if s > own[0]), key=lambda s: not own[0] + 1 < s < run.done - 1)
+            chains.append((own[0], *([] if chains else later[:1])))
+    return list(dict.fromkeys(chains))
