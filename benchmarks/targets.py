@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.data_targets import grader, prep
+from benchmarks.observer_targets import observer
 from benchmarks.timing import FRAMEWORKS, OURS, QUALIFY, Row, against, peak_megabytes, race, run, within
 
 MIB = 1 << 20
@@ -116,4 +117,6 @@ def verify(scratch: Path) -> Iterator[Row]:
     yield against("`verify`, 100,000 files", many, "10,000 files", few, 10)
 
 
-TARGETS = {target.__name__: target for target in (start, cpu, resume, drill, diff, native, verify, prep, grader)}
+TARGETS = {
+    target.__name__: target for target in (start, cpu, observer, resume, drill, diff, native, verify, prep, grader)
+}

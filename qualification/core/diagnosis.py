@@ -34,7 +34,7 @@ def diagnose(diagnoses: Iterable[Callable[[E], Iterable[Cause]]], evidence: E) -
             causes += diagnosis(evidence)
         except Exception as error:
             causes.append(Cause(Basis.BROKEN, f"{type(error).__name__}: {error}"))
-    blamed = {cause.about for cause in causes if cause.basis is Basis.MEASURED}
+    blamed = {cause.about for cause in causes if cause.basis is Basis.MEASURED and cause.about}
     kept = (c for c in causes if c.basis is not Basis.KNOWN_ISSUE or not blamed or c.about in blamed)
     return sorted(kept, key=lambda cause: list(Basis).index(cause.basis))
 

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 
-from qualification.core.command import PROBES, Command, Exit, NotWarm
+from qualification.core.command import OBSERVER_VARIABLE, PROBES, Command, Exit, NotWarm
 from qualification.launch.local import LocalLauncher
 
 _HARMLESS_FLAGS = ("-u", "-B", "-s", "-E", "-O", "-OO")
@@ -51,7 +51,8 @@ class WarmPool:
 
     def run(self, command: Command, python: str, modules: Sequence[str], *, alone: bool = False) -> Exit:
         flags, program, path_entry = _split(command, python)
-        key = (python, *flags, path_entry, command.cwd, tuple(modules), frozenset(command.env.items()))
+        fixed = frozenset(item for item in command.env.items() if item[0] != OBSERVER_VARIABLE)
+        key = (python, *flags, path_entry, command.cwd, tuple(modules), fixed)
         with self._lock:
             server = self._servers.setdefault(key, _Server())
         with server.lock:

@@ -124,6 +124,7 @@ def main() -> None:
     if obstacle:
         os._exit(0)
     request = serve(control, keep)
+    os.environ.update({name: value for name, value in request["env"].items() if name == "QUALIFY_OBSERVER"})
     before = import_time_settings()
     status = status_of(request["argv"])
     changed = sorted({name for name, _ in before ^ import_time_settings()})

@@ -7,13 +7,17 @@ from dataclasses import dataclass
 from qualification.core.diagnosis import Basis, Cause
 from qualification.frameworks import FRAMEWORKS
 from qualification.frameworks.framework import Split
+from qualification.observation import chain
+from qualification.observation.records import OBSERVED_FILE, Observed
 from qualification.resume import rollouts, sensitivity
 from qualification.resume.arm_policy import ArmPolicy
 from qualification.resume.compare import Difference
-from qualification.resume.records import DYE, Arm, Phase
+from qualification.resume.records import DYE, OBSERVED, OBSERVED_UNBROKEN, Arm, Phase
 
 _SUBJECTS = {"weights": "the weights are", "critic": "the critic is", "optimizer": "optimizer state is"}
 _COUNTERS = {"cursor": "the data cursor", "scheduler": "the scheduler", "rng": "RNG"}
+# Another batch blames no one group, since a trainer that samples its own data can get it from any of them.
+_GROUP_OF_LINK = {"weights": "weights", "optimizer": "optimizer", "schedule": "scheduler", "rng": "rng"}
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,20 @@ def _in_the_trace(divergence: Divergence) -> Iterator[Cause]:
         yield Cause(Basis.MEASURED, "other prompts were drawn", "Save all that decides the data's order.", "cursor")
 
 
+def _observed(divergence: Divergence) -> Iterator[Cause]:
+    folders = [divergence.phase.variant(name).folder for name in (OBSERVED_UNBROKEN, OBSERVED)]
+    if not all(folder.has(OBSERVED_FILE) for folder in folders) or divergence.policy.tolerances:
+        return
+    unbroken, resumed = (folder.read(OBSERVED_FILE, Observed) for folder in folders)
+    if not resumed.ranks or len(resumed.ranks) != len(unbroken.ranks):
+        return
+    expected = max(unbroken.done - resumed.done, 0)
+    start = chain.position(unbroken.ranks, resumed.ranks, expected)
+    if parting := chain.parting(list(chain.compare(unbroken.ranks, resumed.ranks, start or expected))):
+        text = f"at optimizer step {parting.update}{parting.rank.label}, {parting.cause}"
+        yield Cause(Basis.MEASURED, text, about=_GROUP_OF_LINK.get(parting.link, ""))
+
+
 def _not_restored(divergence: Divergence) -> Iterator[Cause]:
     """Saved values that the weights cannot have moved, or that are where the unbroken run's were soon after its start."""
     update, stored = divergence.first[0].update, [d for d in divergence.first if not d.traced and d.group != "logs"]
@@ -88,4 +106,4 @@ def _known_issues(divergence: Divergence) -> Iterator[Cause]:
         yield Cause(Basis.KNOWN_ISSUE, "the KL, which falls to zero, is against a copy of the resumed policy", advice)
 
 
-DIAGNOSES = [_before_any_resume, _idle, _unread, _in_the_trace, _not_restored, _known_issues]
+DIAGNOSES = [_before_any_resume, _idle, _unread, _in_the_trace, _observed, _not_restored, _known_issues]

@@ -18,7 +18,19 @@ from qualification.resume.compare import between_phases, compare
 from qualification.resume.config import Config
 from qualification.resume.contract import contract_for
 from qualification.resume.phases import FIRST_SEED, Crowded, PhaseRunner
-from qualification.resume.records import CONTINUOUS, CONTROL, DYE, UNSAVED, Arm, Start, arm_name, phase_name
+from qualification.resume.records import (
+    CONTINUOUS,
+    CONTROL,
+    DYE,
+    OBSERVED,
+    OBSERVED_UNBROKEN,
+    UNSAVED,
+    Arm,
+    Phase,
+    Start,
+    arm_name,
+    phase_name,
+)
 
 MAX_DIAGNOSED_ARMS = 3
 
@@ -115,6 +127,16 @@ def _measure(runner: PhaseRunner, truth: Arm, arm: Arm, out: Recorder) -> None:
     (out / arm.name).record(records.GAPS_FILE, found, indent=None)
 
 
+def _observe(runner: PhaseRunner, arm: Arm, phase: Phase, out: Recorder) -> None:
+    """Runs the unbroken and the resumed phase again under the observer, which sees what was never saved."""
+    unbroken, resumed = (phase_name(phase.start, phase.stop, own) for own in (OBSERVED_UNBROKEN, OBSERVED))
+    folder, seed = runner.folder(arm.name), arms.seed_of(arm.chain, phase.start)
+    with contextlib.suppress(NotWarm, Crowded):
+        if runner.run_observed(runner.folder(f"{arm.name}.{unbroken}"), 0, phase.stop, FIRST_SEED, out / unbroken):
+            with arms.rewound(folder, phase.start, resumed):
+                runner.run_observed(folder, phase.start, phase.stop, seed, out / resumed)
+
+
 def _diagnose(runner: PhaseRunner, policy: ArmPolicy, truth: Arm, arm: Arm, out: Recorder) -> None:
     comparison = compare(policy, truth, arm)
     update = comparison.first[0].update
@@ -125,6 +147,9 @@ def _diagnose(runner: PhaseRunner, policy: ArmPolicy, truth: Arm, arm: Arm, out:
     saved = set(policy.groups(arm.snapshots[phase.start].values).values())
     for group in (group for group in arms.DYED_GROUPS if group in saved):
         arms.run_dyed(runner, arm.chain, phase.start, phase.stop, out / arm.name, f"{DYE}-{group}", [group])
+
+    if "torch" in runner.session.interpreter.installed():
+        _observe(runner, arm, phase, out / arm.name)
 
     folder = runner.folder(arm.name)
     low = max((step for step in comparison.compared if phase.start < step < update), default=phase.start)

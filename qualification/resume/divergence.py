@@ -92,13 +92,13 @@ def diverged(
     known = max((step for step in comparison.compared if phase.start < step < update), default=phase.start)
     when = f"update {update}" if update - known <= 1 else f"one of updates {known + 1} to {update}"
     equal = [NAMES.get(g, g) for g in seen if g in comparison.compared[update] and all(d.group != g for d in first)]
-    blamed = next((cause.about for cause in causes if cause.basis is not Basis.KNOWN_ISSUE), "")
+    blamed = next((cause.about for cause in causes if cause.about and cause.basis is not Basis.KNOWN_ISSUE), "")
     key = _telling(first, blamed if any(d.group == blamed for d in first) else "weights")
     return rules.DIVERGED(
         key.key,
         f"split {after(arm.chain)}: {when} is the first to differ. {diagnosis.wording(causes)}{context}",
         expected=key.expected,
         actual="\n".join([key.actual, by_group(first), *([f"still equal: {', '.join(equal)}"] if equal else [])]),
-        hint=" ".join(cause.advice for cause in causes).strip(),
+        hint=" ".join(cause.advice for cause in causes if cause.advice),
         repeat=repeat(truth, arm),
     )

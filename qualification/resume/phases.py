@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,11 +14,15 @@ from qualification.checkpoints.reader import Checkpoint
 from qualification.checkpoints.summary import summarise_all
 from qualification.checkpoints.values import Leaf, Scalar
 from qualification.core import secrets
-from qualification.core.command import Watch
+from qualification.core.command import Exit, Watch
 from qualification.core.folder import Recorder
 from qualification.core.session import Session, keep
 from qualification.io.messages import InputError
 from qualification.io.text import read_bytes
+from qualification.observation import entering
+from qualification.observation.entering import Settings
+from qualification.observation.journals import Journals
+from qualification.observation.records import OBSERVED_FILE
 from qualification.resume.config import Config
 from qualification.resume.contract import Contract
 from qualification.resume.records import PHASE_FILE, TRACE_FILE, PhaseRecord, Snapshot, Start
@@ -63,12 +68,35 @@ class PhaseRunner:
         watch: Watch | None = None,
     ) -> bool:
         """Whether the command succeeded."""
-        session = self.session
-        seed = session.subject.own_env.get("PYTHONHASHSEED", seed)
-        out.mkdir(parents=True, exist_ok=True)
+        seed = self.session.subject.own_env.get("PYTHONHASHSEED", seed)
         earlier_trace = self._trace(out)[0]
-        argv = self.contract.command(session.subject.python, out, start, stop, save_every)
-        command = dataclasses.replace(session.command(argv, self.config.timeout, {"PYTHONHASHSEED": seed}), watch=watch)
+        argv = self.contract.command(self.session.subject.python, out, start, stop, save_every)
+        ended = self._launch(argv, out, {"PYTHONHASHSEED": seed}, record, watch)
+        phase = PhaseRecord(str(out), seed, [])
+        if ended.status == 0:
+            trace, error = self._trace(out)
+            if trace:
+                record.write(TRACE_FILE, trace.removeprefix(earlier_trace).replace(out.name.encode(), b"{arm}"))
+            phase = msgspec.structs.replace(self._observe(phase, out, start, stop, record), trace_error=error)
+        record.record(PHASE_FILE, phase)
+        return ended.status == 0
+
+    def run_observed(self, out: Path, start: int, stop: int, seed: str, record: Recorder) -> bool:
+        """Whether the observer saw it train."""
+        subject, events = self.session.subject, self.session.scratch() / "events"
+        env = entering.environment(Settings(sys.maxsize), events, self.session.shared, subject.env, self.config.timeout)
+        env["PYTHONHASHSEED"] = subject.own_env.get("PYTHONHASHSEED", seed)
+        if self._launch(self.contract.command(subject.python, out, start, stop), out, env, record).status != 0:
+            return False
+        record.record(OBSERVED_FILE, observed := Journals(events).observed(), indent=None)
+        return bool(observed.ranks)
+
+    def _launch(
+        self, argv: list[str], out: Path, env: dict[str, str], record: Recorder, watch: Watch | None = None
+    ) -> Exit:
+        session = self.session
+        out.mkdir(parents=True, exist_ok=True)
+        command = dataclasses.replace(session.command(argv, self.config.timeout, env), watch=watch)
         session.say("/".join(record.folder.name.split("/")[-2:]))
         alone = self.start.one_at_a_time
         if self.start.warm and session.warm:
@@ -78,14 +106,7 @@ class PhaseRunner:
         keep(command, ended, record)
         if ended.status and not alone and _PORT_TAKEN.search(record.folder.bytes(command.log.name)):
             raise Crowded
-        phase = PhaseRecord(str(out), seed, [])
-        if ended.status == 0:
-            trace, error = self._trace(out)
-            if trace:
-                record.write(TRACE_FILE, trace.removeprefix(earlier_trace).replace(out.name.encode(), b"{arm}"))
-            phase = msgspec.structs.replace(self._observe(phase, out, start, stop, record), trace_error=error)
-        record.record(PHASE_FILE, phase)
-        return ended.status == 0
+        return ended
 
     def _trace(self, out: Path) -> tuple[bytes, str]:
         try:

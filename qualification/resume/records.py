@@ -18,6 +18,7 @@ CONTINUOUS, CONTROL, UNSAVED = "continuous", "control", "unsaved"
 START_FILE, PHASE_FILE, GAPS_FILE, TRACE_FILE = "start.json", "phase.json", "gaps.json", "trace.jsonl"
 DYE = "dye"
 PROBE = "probe"
+OBSERVED, OBSERVED_UNBROKEN = "observed", "observed-unbroken"
 
 Gaps = dict[str, Gap]
 
