@@ -9,6 +9,7 @@ from qualification.core.findings import Finding
 from qualification.core.folder import Folder
 from qualification.core.session import EXIT_FILE, LOG_FILE
 
+PORT_TAKEN = re.compile(rb"EADDRINUSE|[Aa]ddress already in use")
 _DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 

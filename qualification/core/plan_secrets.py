@@ -12,7 +12,8 @@ _TOML_STRING = r'''(?:"""(?:\\.|[^\\])*?"""|\'\'\'.*?\'\'\'|"(?:\\.|[^"\\])*"|'[
 
 
 def _environments(plan: Plan) -> list[Mapping[str, str]]:
-    return [plan.subject.env, *(entry.environment for entries in plan.stages.values() for entry in entries)]
+    entries = (entry for entries in plan.stages.values() for entry in entries)
+    return [plan.subject.env, *(env for entry in entries for env in entry.environments)]
 
 
 def redactor_for(plan: Plan) -> Redactor:

@@ -40,9 +40,9 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
         return ()
 
     @property
-    def environment(self) -> Mapping[str, str]:
+    def environments(self) -> Sequence[Mapping[str, str]]:
         """The variables that it sets, which may hold secrets."""
-        return {}
+        return ()
 
     @property
     def lends(self) -> tuple[str, ...]:

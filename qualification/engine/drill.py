@@ -74,13 +74,19 @@ def _twin_name(fault: Fault) -> str:
     return f"clean-{fault.twin}"
 
 
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + "}"
+    return f"[{', '.join(map(_toml, value))}]" if isinstance(value, list) else json.dumps(value)
+
+
 def plan_text(faults: Sequence[Fault]) -> str:
     entries = {_twin_name(fault): fault for fault in faults} | {fault.name: fault for fault in faults}
     lines = ['[subject]\nname = "a drill on the reference stack"']
     for name, fault in entries.items():
         planted = {"fault": name} if name == fault.name else {}
         keys = {"name": name, **tomllib.loads(f"entry = {fault.entry}")["entry"], **planted}
-        lines += [f"\n[[{fault.stage}]]", *(f"{key} = {json.dumps(value)}" for key, value in keys.items())]
+        lines += [f"\n[[{fault.stage}]]", *(f"{key} = {_toml(value)}" for key, value in keys.items())]
     return "\n".join(lines) + "\n"
 
 

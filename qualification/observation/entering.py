@@ -28,6 +28,10 @@ class Settings(msgspec.Struct, frozen=True):
     """Where its saves can be seen."""
     forward: Sequence[str] = ()
     """The variables that the workers of a running cluster need too."""
+    twin: bool = False
+    """Dropout is off, and a sharded gradient is gathered."""
+    nudge: bool = False
+    """Every layer's output is changed in its last place."""
 
 
 def _site(shared: Path) -> Path:

@@ -26,6 +26,7 @@ class Parameter(msgspec.Struct, frozen=True, array_like=True):
     """Shared by the parameters at one place in each member of a list of modules, such as experts."""
     sharded: bool
     uniform: bool
+    whole_gradient: bool
 
 
 class Update(msgspec.Struct, omit_defaults=True):
@@ -49,6 +50,9 @@ class Update(msgspec.Struct, omit_defaults=True):
     """Called, with no trainable layer before them."""
     anew: list[int] = []
     masters: bool = False
+    batch_statistics: bool = False
+    precision: float = 0.0
+    """The machine epsilon of the coarsest type that a layer computed in."""
 
     @property
     def moves(self) -> bool:

@@ -1,6 +1,7 @@
 """A plain supervised loop with a DataLoader, which the drill plants the faults of such loops in."""
 
 import argparse
+import os
 import random
 from collections.abc import Iterator
 from pathlib import Path
@@ -55,7 +56,8 @@ class Loop:
         self.scheduler = torch.optim.lr_scheduler.ExponentialLR(self.optimizer, 0.9)
 
     def make_model(self) -> nn.Sequential:
-        return nn.Sequential(nn.Linear(WIDTH, 16), nn.BatchNorm1d(16), nn.Tanh(), nn.Dropout(0.2), nn.Linear(16, 1))
+        norm = nn.LayerNorm(16) if self.options.layer_norm else nn.BatchNorm1d(16)
+        return nn.Sequential(nn.Linear(WIDTH, 16), norm, nn.Tanh(), nn.Dropout(0.2), nn.Linear(16, 1))
 
     def trained(self) -> list[nn.Parameter]:
         return list(self.model.parameters())
@@ -97,7 +99,8 @@ class Loop:
             seeds = torch.Generator().manual_seed(self.options.seed + epoch)
             for batch in DataLoader(Rows(workers > 0), BATCH, sampler=share, num_workers=workers, generator=seeds):
                 self.clear()
-                torch.autograd.backward(self.loss(*batch))
+                for part in zip(*(own.chunk(self.options.accumulate) for own in batch), strict=True):
+                    torch.autograd.backward(self.loss(*part) / self.options.accumulate)
                 self.average()
                 self.optimizer.step()
                 self.scheduler.step()
@@ -109,6 +112,8 @@ def parser() -> argparse.ArgumentParser:
     own = argparse.ArgumentParser(description=__doc__)
     own.add_argument("--out", required=True)
     own.add_argument("--resume", action="store_true")
+    own.add_argument("--layer-norm", action="store_true")
+    own.add_argument("--accumulate", type=int, default=int(os.environ.get("ACCUMULATE", 1)))
     for name, default in (("--seed", 0), ("--ranks", 1), ("--workers", 0)):
         own.add_argument(name, type=int, default=default)
     return own

@@ -1,7 +1,6 @@
 """Runs one phase and records what it left: its exit, its part of the trace and snapshots of its checkpoints."""
 
 import dataclasses
-import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,7 @@ from qualification.checkpoints.flatten import add
 from qualification.checkpoints.reader import Checkpoint
 from qualification.checkpoints.summary import summarise_all
 from qualification.checkpoints.values import Leaf, Scalar
-from qualification.core import secrets
+from qualification.core import exits, secrets
 from qualification.core.command import Exit, Watch
 from qualification.core.folder import Recorder
 from qualification.core.session import Session, keep
@@ -30,7 +29,6 @@ from qualification.resume.records import PHASE_FILE, TRACE_FILE, PhaseRecord, Sn
 # Two interpreters that order their sets differently. Cold phases get the same seeds, so that their results are equal.
 FIRST_SEED, SECOND_SEED = "1", "2"
 MAX_STEPS_TO_SNAPSHOT_ALL = 12
-_PORT_TAKEN = re.compile(rb"EADDRINUSE|[Aa]ddress already in use")
 
 
 class Crowded(Exception):
@@ -104,7 +102,7 @@ class PhaseRunner:
         else:
             ended = session.launcher.run(command, alone=alone)
         keep(command, ended, record)
-        if ended.status and not alone and _PORT_TAKEN.search(record.folder.bytes(command.log.name)):
+        if ended.status and not alone and exits.PORT_TAKEN.search(record.folder.bytes(command.log.name)):
             raise Crowded
         return ended
 

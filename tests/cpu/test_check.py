@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
@@ -56,6 +57,28 @@ def test_weights_that_never_move_fail_and_are_told_at_once(project, kind, words)
     assert ran.trouble == {"training.untrained-parameter": "fail"}, ran
     assert words in ran.only("training.untrained-parameter")["message"]
     assert ran.err.index("found training.untrained-parameter") < ran.err.index("control: started")
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_twins_must_train_the_same_and_a_finding_gives_the_shape_of_the_error(project):
+    shutil.copytree(TRAINERS, project.root, dirs_exist_ok=True)
+    twins = [{"name": kind, "command": ["{python}", "single.py", kind]} for kind in ("accumulated", "summed", "faster")]
+    ran = project.run(table("[[training]]", command=["{python}", "single.py", "plain"], same=twins))
+    summed, faster = (finding["message"] for finding in ran.findings)
+    assert (
+        ran.trouble == {"training.not-same": "fail"} and "`accumulated` within" in checks(ran)["twins"]["covered"]
+    ), ran
+    assert "`summed` parts at update 1" in summed and "exactly 4 times as large" in summed
+    assert "learning rate" in faster and "0.02, not 0.01" in faster
+
+
+def test_twins_come_from_the_command_line_too(project):
+    options = ["--same", "--fast 'a b'", "--against", sys.executable]
+    assert check(project, "-c", "pass", options=options).status == 3
+    first, second = tomllib.loads((project.bundle / "plan.toml").read_text())["training"][0]["same"]
+    assert (first["command"][-2:], second["python"]) == (["--fast", "a b"], sys.executable)
+    assert check(project, "-c", "pass", options=["--against", "no/such/python"]).status == 2
 
 
 def contents(folder):

@@ -1,12 +1,13 @@
 """The observer in real launchers and frameworks."""
 
 import json
+import shutil
 import sys
 
 import pytest
 
 from qualification.reference.trainable import SYNCHRONOUS
-from support.observed import TORCHRUN, assert_unchanged_by_watching, check, checks
+from support.observed import ENV, TORCHRUN, TRAINERS, assert_unchanged_by_watching, check, checks
 from support.project import table
 
 pytestmark = [pytest.mark.slow, pytest.mark.long]
@@ -53,6 +54,15 @@ def test_data_parallel_ranks_pass_and_resume(project, kind, ran_too):
 def test_ranks_that_differ_rightly_and_wrongly(project, kind, trouble):
     ran = check(project, *TORCHRUN, "parallel.py", kind, options=["--updates", "8"])
     assert ran.trouble == trouble, ran
+
+
+def test_one_rank_is_a_twin_of_two_replicated_or_sharded_ones_but_not_of_two_unconnected(project):
+    shutil.copytree(TRAINERS, project.root, dirs_exist_ok=True)
+    kinds = ("replicated", "fsdp", "apart")
+    twins = [{"name": kind, "command": ["{python}", *TORCHRUN, "parallel.py", kind]} for kind in kinds]
+    command = ["{python}", *TORCHRUN[:-1], "1", "parallel.py", "replicated"]
+    ran = project.run(table("[[training]]", command=command, same=twins, updates=6, env=ENV))
+    assert ran.trouble == {"training.not-same": "fail"} and "`apart`" in ran.only("training.not-same")["message"], ran
 
 
 @pytest.mark.parametrize("stage", ["0", "1", "2", "3", "pipeline"])

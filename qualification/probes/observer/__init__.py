@@ -18,7 +18,15 @@ from .patching import after_import
 
 # By the module that the program imports, our module and the function that is then given it.
 _ATTACHMENTS = {
-    "torch": ["forward.attach", "steps.attach", "loaders.attach", "parallel.attach", "saves.attach", "guard.attach"],
+    "torch": [
+        "forward.attach",
+        "steps.attach",
+        "loaders.attach",
+        "parallel.attach",
+        "saves.attach",
+        "guard.attach",
+        "twinning.attach",
+    ],
     "deepspeed.runtime.engine": ["engines.attach_deepspeed"],
     "megatron.core.optimizer": ["engines.attach_megatron"],
     "transformers.modeling_utils": ["pretrained.attach"],

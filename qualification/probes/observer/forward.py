@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch.nn.modules import batchnorm
 from torch.nn.modules import module as modules
 
-from . import journal, pretrained, seeds, tensors
+from . import journal, pretrained, seeds, tensors, twinning
 
 MAX_CALLS = 20_000
 
@@ -31,6 +32,9 @@ class Window:
     first: set[int] = field(default_factory=set)
     """Those with no trainable layer before them."""
     backwards: int = 0
+    batch_statistics: bool = False
+    precision: float = 0.0
+    """The machine epsilon of the coarsest type that a layer computed in."""
 
 
 class _State(threading.local):
@@ -56,6 +60,7 @@ def _enter(module: Any, arguments: Any) -> None:
     if in_backward or not torch.is_grad_enabled():  # A recomputed block is not a model of its own.
         return
     window.called.add(id(module))
+    window.batch_statistics |= isinstance(module, batchnorm._BatchNorm) and module.training
     if module._parameters and arguments and not any(own.requires_grad for own in tensors.within(arguments)):
         window.first.add(id(module))
     if _thread.depth == 1 and len(window.calls) < MAX_CALLS:
@@ -66,7 +71,7 @@ def _enter(module: Any, arguments: Any) -> None:
 
 
 @journal.guarded
-def _leave(module: Any, *seen: Any) -> None:
+def _leave(module: Any, *seen: Any) -> Any:
     _thread.depth = max(_thread.depth - 1, 0)
     if id(module) in pretrained.owners and not in_backward:
         _on_gradient(seen[-1], lambda _: pretrained.used.add(id(module)))
@@ -76,6 +81,12 @@ def _leave(module: Any, *seen: Any) -> None:
         call.inputs = [tensors.digest(own) for own in tensors.within(seen[:-1]) if not own.requires_grad]
         _on_gradient(seen[-1], lambda _: setattr(call, "used", True))
         window.calls.append(call)
+    output = seen[-1]
+    if module._parameters and isinstance(output, torch.Tensor) and output.is_floating_point():
+        window.precision = max(window.precision, torch.finfo(output.dtype).eps)
+        if journal.settings()["nudge"] and type(output) is torch.Tensor:
+            return twinning.nudged(output)
+    return None
 
 
 def _on_gradient(output: Any, action: Any) -> None:
@@ -90,9 +101,10 @@ def _pre_hook(module: Any, arguments: Any) -> None:
         _enter(module, arguments)
 
 
-def _hook(module: Any, *seen: Any) -> None:
+def _hook(module: Any, *seen: Any) -> Any:
     if not torch.compiler.is_compiling() and not torch._C._is_tracing():
-        _leave(module, *seen)
+        return _leave(module, *seen)
+    return None
 
 
 def attach(_: Any) -> None:

@@ -125,6 +125,7 @@ def _describe(slot: Slot) -> dict[str, Any]:
         "bytes": 0 if flat is None else flat.numel() * flat.element_size(),
         "kin": slot.kin,
         "sharded": parallel.is_sharded(tensor),
+        "whole_gradient": parallel.has_whole_gradient(tensor),
         "uniform": flat is None or not flat.numel() or bool(flat[:4096].eq(flat[0]).all()),
     }
 

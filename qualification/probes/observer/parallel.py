@@ -19,6 +19,11 @@ def is_sharded(tensor: Any) -> bool:
     return own or hasattr(tensor, "ds_id") or any(not placement.is_replicate() for placement in placements)
 
 
+def has_whole_gradient(tensor: Any) -> bool:
+    """Whether the gradient that is recorded for a twin is that of all the shards together."""
+    return not is_sharded(tensor) or hasattr(tensor, "ds_id") or hasattr(tensor, "full_tensor")
+
+
 def _part(roots: list[Any], parameters: Iterable[Any]) -> str | None:
     """Ranks with the same part are data-parallel peers. None where no live object says so."""
     megatron = sys.modules.get("megatron.core.parallel_state")

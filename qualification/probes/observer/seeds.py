@@ -56,7 +56,7 @@ def states() -> dict[str, str]:
 def _seed(name: str, rank: object = None) -> None:
     """Alike for the control, and otherwise for another rank, worker or phase."""
     worker = sys.modules["multiprocessing"].current_process().name if "multiprocessing" in sys.modules else ""
-    identity = (journal.settings()["seed"], name, os.environ.get("RANK") if rank is None else rank, _lineage)
+    identity = (journal.settings()["seed"], name, os.environ.get("RANK", "0") if rank is None else str(rank), _lineage)
     _seeders[name](int(_digest((*identity, "" if worker == "MainProcess" else worker))[:8], 16))
     _untouched[name] = states().get(name, "")
 

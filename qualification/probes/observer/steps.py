@@ -65,6 +65,8 @@ def _quietly(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _measure(gradient: Any) -> list[str]:
+    if journal.settings()["twin"] and hasattr(gradient, "full_tensor"):  # Twins may shard it in other ways.
+        gradient = gradient.full_tensor()
     digest = tensors.digest(gradient)
     return [digest, "" if digest == tensors.ZERO else tensors.sketch(gradient)]
 
@@ -140,6 +142,13 @@ def _schedule(stepper: Stepper) -> list[dict[str, float]]:
     return [dict(settings(group)) for inner in stepper.inner for group in inner.param_groups]
 
 
+def _uses_tf32() -> bool:
+    matmul = torch.backends.cuda.matmul
+    return torch.cuda.is_initialized() and bool(
+        matmul.fp32_precision == "tf32" if hasattr(torch.backends, "fp32_precision") else matmul.allow_tf32
+    )
+
+
 def _window(window: forward.Window) -> dict[str, Any]:
     used, live = [call for call in window.calls if call.used], models.live()
     at_call = {key: digest for call in reversed(used) for key, digest in call.buffers.items()}
@@ -152,6 +161,8 @@ def _window(window: forward.Window) -> dict[str, Any]:
         "called": [n for n, slot in live.items() if id(slot.owner()) in window.called],
         "first": [n for n, slot in live.items() if id(slot.owner()) in window.first],
         "anew": models.made_anew(),
+        "batch_statistics": window.batch_statistics,
+        "precision": max(window.precision, 2.0**-10 if _uses_tf32() else 0.0),
     }
 
 

@@ -57,6 +57,15 @@ def loop_resumes_older() -> None:
 
 
 @fault
+def loop_rounds_otherwise() -> None:
+    def round_again(loop: Loop) -> None:
+        for own in loop.model.parameters() if loop.options.resume else ():
+            own.grad = None if own.grad is None else own.grad * 3 / 3
+
+    after(Loop, "average", round_again)
+
+
+@fault
 def loop_never_saves() -> None:
     skip(Loop, "save")
 
@@ -135,6 +144,16 @@ def silent_rank() -> None:
 @fault
 def writes_elsewhere() -> None:
     replace(Loop, "path", lambda original, loop, updates: Path(__file__).with_name(f"{updates}.pt"))
+
+
+@fault
+def summed_not_averaged() -> None:
+    replace(Loop, "loss", lambda original, loop, *batch: original(loop, *batch) * loop.options.accumulate)
+
+
+@fault
+def noisy_inputs() -> None:
+    replace(Loop, "loss", lambda original, loop, x, y: original(loop, x + torch.rand_like(x), y))
 
 
 @fault

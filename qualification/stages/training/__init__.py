@@ -10,6 +10,8 @@ STAGE = Stage(
     judge.judge,
     collect.describe,
     rules,
+    collect.check_inputs,
+    concurrent=True,
     narrates=True,
     public=facts.PUBLIC,
     report=facts.report,

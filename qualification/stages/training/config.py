@@ -1,6 +1,7 @@
 """A `[[training]]` entry."""
 
 import itertools
+import os
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -13,9 +14,10 @@ from qualification.core.subject import check_environment
 from qualification.io import placeholders
 from qualification.reference.trainable import SUPERVISED, SYNCHRONOUS
 
-MAX_UPDATES, MAX_SPLITS = 10_000, 64
+MAX_UPDATES, MAX_SPLITS, MAX_TWINS = 10_000, 64, 32
 Chain = tuple[int, ...]
 """The updates after which one arm is ended and resumed."""
+PYTHON = re.compile(r"python[\d.]*")
 _SEED = re.compile(r"(?i)((?:^|\0)(?:--?)?(?:\w+\.)*seed[=\0])(\d+)(?=\0|$)")
 
 if TYPE_CHECKING:
@@ -24,12 +26,28 @@ else:
     Reference = Literal[(*SYNCHRONOUS, SUPERVISED)]
 
 
+class Twin(msgspec.Struct, frozen=True):
+    """A run that must train as the entry's command does."""
+
+    name: str = ""
+    command: tuple[str, ...] = ()
+    python: str = ""
+    env: dict[str, str] | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.command or self.python or self.env is not None):
+            raise ValueError("a twin needs a `command`, `python` or `env` of its own")
+        check_environment(self.env or {})
+        placeholders.check("same", (*self.command, *(self.env or {}).values()), {"python": "", "out": ""})
+
+
 class Config(Entry, frozen=True, kw_only=True):
     command: tuple[str, ...] = ()
     updates: Annotated[int, msgspec.Meta(ge=1, le=MAX_UPDATES)] = 12
     env: dict[str, str] = {}
     resume: tuple[str, ...] = ()
     splits: tuple[int | tuple[int, ...], ...] | None = None
+    same: Annotated[tuple[Twin, ...], msgspec.Meta(max_length=MAX_TWINS)] = ()
     derive: bool = True
     isolation: Literal["auto", "copy"] = "auto"
 
@@ -60,8 +78,13 @@ class Config(Entry, frozen=True, kw_only=True):
         return self.reference or ""
 
     @property
-    def environment(self) -> dict[str, str]:
-        return self.env
+    def environments(self) -> list[dict[str, str]]:
+        return [self.env, *(twin.env for twin in self.same if twin.env)]
+
+    @property
+    def twins(self) -> dict[str, Twin]:
+        """By the names of their arms."""
+        return {f"twin-{number}": twin for number, twin in enumerate(self.same, 1)}
 
     @property
     def resumes(self) -> bool:
@@ -89,3 +112,13 @@ def with_another_seed(command: tuple[str, ...]) -> tuple[str, ...] | None:
     """None if it has no `--seed N` or `seed=N`."""
     text, changes = _SEED.subn(lambda found: f"{found[1]}{int(found[2]) + 1}", "\0".join(command))
     return tuple(text.split("\0")) if changes else None
+
+
+def on_interpreter(command: tuple[str, ...], usual: str, other: str) -> tuple[str, ...]:
+    """A program of the usual interpreter's becomes the other's. One without a folder is found through the PATH."""
+    folder, name = os.path.split(command[0])
+    if other and PYTHON.fullmatch(name):
+        return (other, *command[1:])
+    if other and folder and os.path.abspath(folder) == os.path.dirname(usual):
+        return (os.path.join(os.path.dirname(other), name), *command[1:])
+    return command

@@ -33,7 +33,7 @@ def ending(entry: Folder, name: str, may_idle: bool = False) -> tuple[Observed, 
     if problem := None if run.stopped else exits.problem(folder, STAGE, after):
         return run, problem
     if not run.ranks and not may_idle:
-        reason = f"none of its {count(run.processes, 'Python process', 'Python processes')} stepped a PyTorch optimizer"
+        reason = "no Python process of it stepped a PyTorch optimizer"
         reason = reason if run.processes else "the observer got into no Python process"
         return run, rules.NO_UPDATES(log, f"{what} ended, and {reason}", actual=tail)
     return run, None

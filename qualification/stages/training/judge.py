@@ -9,7 +9,7 @@ from qualification.core.session import LOG_FILE
 from qualification.io.messages import count, some
 from qualification.observation import chain
 from qualification.observation.records import Observed
-from qualification.stages.training import data, endings, facts, parameters, records, replicas, resumes, rules
+from qualification.stages.training import data, endings, facts, parameters, records, replicas, resumes, rules, twins
 from qualification.stages.training.checks import Result, skipped
 from qualification.stages.training.config import Config
 from qualification.stages.training.endings import ending
@@ -78,6 +78,8 @@ def _comparisons(config: Config, folder: Folder, truth: Observed) -> tuple[dict[
     shield += f"; an earlier run's {some(setup.hidden, 2)} hidden" if setup.hidden else ""
     shield += f"; withheld {some(dict.fromkeys(truth.withheld))}" if truth.withheld else ""
     results = {"repeatable": control, "seed matters": _seed(folder, truth, setup), "resume": resume}
+    unrepeatable = skipped("No twin was compared, since the command does not repeat itself.")
+    results["twins"] = unrepeatable if config.same and control.findings else twins.check(config, folder)
     return results | {"files untouched": Result(shield)}, drawn
 
 

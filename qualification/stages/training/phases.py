@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -39,6 +39,10 @@ class Phase:
     hidden: Sequence[Path] = ()
     then_resumed: bool = False
     alone: bool = True
+    twin: bool = False
+    nudge: bool = False
+    python: str = ""
+    env: Mapping[str, str] | None = None
 
 
 @dataclass
@@ -80,13 +84,17 @@ def _bytes_in(top: Path) -> int:
 
 def run(config: Config, phase: Phase, workspace: Workspace, out: Recorder, name: str) -> tuple[Observed, Journals]:
     session, subject = workspace.session, workspace.session.subject
-    values = {"python": subject.python, "out": str(workspace.out)}
+    values = {"python": phase.python or subject.python, "out": str(workspace.out)}
     argv = placeholders.fill_all(phase.argv, values)
     env = {"PYTHONHASHSEED": subject.own_env.get("PYTHONHASHSEED", phase.hash_seed)}
-    env |= {key: placeholders.fill(value, values) for key, value in config.env.items()}
+    if phase.python:
+        env["PATH"] = os.pathsep.join([os.path.dirname(phase.python), subject.env.get("PATH", os.defpath)])
+    given = config.env if phase.env is None else phase.env
+    env |= {key: placeholders.fill(value, values) for key, value in given.items()}
     env |= REPORTERS_OFF | {"MLFLOW_TRACKING_URI": (workspace.temporary / "mlruns").as_uri()}
     watch = [str(workspace.out), str(workspace.changes)]
-    settings = entering.Settings(phase.updates, phase.seed, [*workspace.writable, "/dev", "/proc"], watch, list(env))
+    allowed = [*workspace.writable, "/dev", "/proc"]
+    settings = entering.Settings(phase.updates, phase.seed, allowed, watch, list(env), phase.twin, phase.nudge)
     records = workspace.folder / "records" / name
     env |= workspace.env | entering.environment(
         settings, records, session.shared, {**subject.env, **env}, config.timeout

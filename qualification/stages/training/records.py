@@ -6,6 +6,7 @@ from qualification.stages.training.config import Chain
 
 SETUP_FILE = "setup.json"
 CONTINUOUS, CONTROL, OTHER_SEED = "continuous", "control", "other-seed"
+TWIN_BASE, NUDGED = "twin-base", "twin-base-nudged"
 
 
 class Setup(msgspec.Struct, frozen=True):

@@ -27,6 +27,18 @@ NO_CHECKPOINT = Rule(
     "A resume was asked for, but the trainer saved nothing before the last update that was watched.",
     "Make it save more often, or raise `updates` past its first save.",
 )
+NOT_SAME = Rule(
+    "training.not-same",
+    (FAIL,),
+    "A twin's raw gradient, learning rate or weights part from the command's by more than rounding.",
+    "See that both take the same rows in each update, and how each scales and averages its loss.",
+)
+TWIN_UNFIT = Rule(
+    "training.twin-unfit",
+    (INCOMPLETE,),
+    "A twin cannot be compared: it may differ rightly, or rounding alone is as large as a fault would be.",
+    "Compare them without sampling, noise or batch statistics, and in float32.",
+)
 UNTRAINED = Rule(
     "training.untrained-parameter",
     (FAIL, WARN),

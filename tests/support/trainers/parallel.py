@@ -17,6 +17,7 @@ if kind != "unseeded":
 model, parts = network(), world
 if kind == "ddp":
     model.insert(1, nn.BatchNorm1d(16))
+if kind in ("ddp", "replicated"):
     model = nn.parallel.DistributedDataParallel(model)
 if kind in ("fsdp", "tensor"):
     from torch.distributed import device_mesh, fsdp
@@ -41,7 +42,7 @@ if "--resume" in sys.argv:
     state = dict(enumerate(get_state_dict(model, optimizer)))
     dcp.load(state := {str(key): value for key, value in state.items()}, checkpoint_id=f"{sys.argv[2]}/{step}")
     set_state_dict(model, optimizer, model_state_dict=state["0"], optim_state_dict=state["1"])
-loader = DataLoader(rows(32), 4, sampler=sampler)
+loader = DataLoader(rows(32), 8 // parts, sampler=sampler)
 for epoch in range(step // len(loader), 3):
     sampler.set_epoch(epoch)
     for number, (x, y) in enumerate(loader, epoch * len(loader) + 1):
@@ -60,5 +61,7 @@ for epoch in range(step // len(loader), 3):
             from torch.distributed.checkpoint.state_dict import get_state_dict
 
             state = dict(zip("01", get_state_dict(model, optimizer), strict=True))
-            dcp.save(state, checkpoint_id=f"{sys.argv[2]}/{number}")
+            # By default any rank's running statistics may be saved, though it is rank 0's that DDP goes on with.
+            planner = dcp.DefaultSavePlanner(dedup_save_to_lowest_rank=True)
+            dcp.save(state, checkpoint_id=f"{sys.argv[2]}/{number}", planner=planner)
 dist.destroy_process_group()

@@ -117,7 +117,7 @@ def masters():
     return model, [optimizer], update
 
 
-def plain(dtype=torch.float32, rate=1e-2, compiled=False):
+def plain(dtype=torch.float32, rate=1e-2, compiled=False, parts=1, mean=True):
     model = network(0.1).to(dtype)
     optimizer, graphs = torch.optim.AdamW(model.parameters(), rate), []
 
@@ -129,7 +129,8 @@ def plain(dtype=torch.float32, rate=1e-2, compiled=False):
     call = torch.compile(model, backend=backend, fullgraph=True) if compiled else model
 
     def update(x, y):
-        mse(call(x.to(dtype)).float(), y).backward()
+        for part, targets in zip(x.chunk(parts), y.chunk(parts), strict=True):
+            (mse(call(part.to(dtype)).float(), targets) / (parts if mean else 1)).backward()
         optimizer.step()
         optimizer.zero_grad()
 
@@ -141,6 +142,9 @@ KINDS = {
     "fused": lambda: scaled(fused=True),
     "compiled": lambda: plain(compiled=True),
     "rounded": lambda: plain(torch.bfloat16, 1e-7),
+    "accumulated": lambda: plain(parts=4),
+    "summed": lambda: plain(parts=4, mean=False),
+    "faster": lambda: plain(rate=2e-2),
     "halted": lambda: plain(rate=0.0),
 }
 

@@ -1,0 +1,47 @@
+"""Changes that only the runs of a twin comparison get: no dropout, and for one of them a nudge to every layer."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from . import journal
+from .patching import around
+
+_DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
+_PERIOD = 1021
+
+
+@functools.cache
+def _factors(device: Any, dtype: Any) -> Any:
+    signs = torch.tensor(
+        [1.0 if byte & 1 else -1.0 for byte in hashlib.shake_256(b"nudge").digest(_PERIOD)], dtype=torch.float64
+    )
+    return (1 + signs * torch.finfo(dtype).eps).to(device, dtype)
+
+
+def nudged(output: Any) -> Any:
+    """Each value moves by about one unit in its last place, as it might under another kernel or order of summation."""
+    factors = _factors(output.device, output.dtype).repeat(output.numel() // _PERIOD + 1)
+    return output * factors[: output.numel()].view(output.shape)
+
+
+def _without_rate(place: int, name: str) -> Callable[..., Any]:
+    def call(original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+        if len(arguments) > place:
+            return original(*arguments[:place], 0.0, *arguments[place + 1 :], **named)
+        return original(*arguments, **{**named, name: 0.0})
+
+    return call
+
+
+def attach(_: Any) -> None:
+    if journal.settings()["twin"]:
+        for name in _DROPOUTS:
+            around(functional, name, _without_rate(1, "p"))
+        around(functional, "scaled_dot_product_attention", _without_rate(4, "dropout_p"))
