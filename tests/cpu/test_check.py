@@ -2,7 +2,9 @@
 
 import json
 import os
+import select
 import shutil
+import socket
 import subprocess
 import sys
 import tomllib
@@ -85,7 +87,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("isolation", ["auto", "copy"])
+@pytest.mark.parametrize("isolation", [pytest.param("auto", marks=long), "copy"])
 def test_a_real_output_folder_is_neither_changed_nor_resumed_from(project, isolation):
     shutil.copytree(TRAINERS, project.root, dirs_exist_ok=True)
     command = [sys.executable, "single.py", "plain", "runs", "--resume"]
@@ -139,6 +141,35 @@ def test_a_shell_script_is_followed_and_its_next_line_never_runs(project):
     log = (project.root / "bundle/stages/training/training/continuous/output.log").read_text()
     assert ran.status == 0 and "own sitecustomize" in log and "uploading" not in log, ran
     assert "gradients cleared" in ran.out and "not shown: No resume was tried" in ran.out
+
+
+def test_nothing_is_uploaded(project):
+    project.write(
+        "upload.py",
+        """
+        import os, sys, fsspec, huggingface_hub as hub
+
+        hub.HfApi(endpoint=sys.argv[1]).upload_file(path_or_fileobj=b"1", path_in_repo="a", repo_id="me/model")
+        print("reporter", os.environ["WANDB_MODE"])
+        type("Remote", (fsspec.AbstractFileSystem,), {"protocol": "remote"})().open("bucket/model", "wb")
+        """,
+    )
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = f"http://127.0.0.1:{server.getsockname()[1]}"
+        ran = check(project, "upload.py", address, options=["--timeout", "60"])
+        assert not select.select([server], [], [], 0)[0]
+    assert ran.status == 3 and "remote://bucket/model" in ran.only("training.would-write")["message"], ran
+    assert "reporter disabled" in (project.bundle / "stages/training/training/continuous/output.log").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_runs_that_want_one_port_take_turns(project):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = free.getsockname()
+    script = f"import runpy, socket; held = socket.create_server({address}); runpy.run_path('single.py', run_name='__main__')"
+    ran = check(project, "-c", script, "plain", "{out}", options=["--jobs", "2", "--updates", "3", "--resume=--resume"])
+    assert (ran.status, ran.trouble) == (0, {}) and "one at a time" in ran.err, ran
 
 
 def test_secrets_in_the_command_and_its_environment_stay_out_of_the_evidence(project):

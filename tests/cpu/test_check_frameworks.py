@@ -2,7 +2,7 @@
 
 import json
 import shutil
-import sys
+from pathlib import Path
 
 import pytest
 
@@ -86,10 +86,11 @@ def test_accelerate_launch_is_a_console_script_whose_interpreter_is_found(projec
     command = [frameworks.with_name("accelerate"), "launch", "--cpu", "with_libraries.py", "accelerate", "out"]
     ran = check(project, *command, python=None, options=["--strict"])
     assert (ran.status, ran.trouble) == (0, {}) and "order reshuffled" in checks(ran), ran
-    assert ran.json["subject"]["python"].startswith(str(frameworks)) and sys.prefix != str(frameworks.parents[1])
+    assert Path(ran.json["subject"]["python"]).parent.samefile(frameworks.parent)
 
 
 def test_a_ray_worker_is_observed(project):
+    project.env["TMPDIR"] = "/tmp"  # Ray's sockets need a short path.
     ran = check(project, "with_libraries.py", "ray", "{out}", options=["--updates", "3"])
     assert ran.trouble == {"training.stale-gradient": "fail"}, ran
 

@@ -30,6 +30,13 @@ CAUSES = {
     "loss-without-temperature": "ignores the temperature",
     "no-lower-clamp": "weight_low = 0",
     "one-loop": "runs one loop only",
+    "loop-loses-weights": "starts from the initial weights",
+    "loop-loses-buffers": "buffers differ (1.running_mean",
+    "loop-loses-moments": "the optimizer's state differs",
+    "loop-loses-schedule": "lr of group 0 is 0.01, not 0.00729",
+    "loop-loses-position": "another batch",
+    "loop-loses-rng": "generator is in another state (torch)",
+    "summed-not-averaged": "exactly 2 times as large",
 }
 
 

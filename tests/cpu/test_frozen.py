@@ -27,6 +27,13 @@ def test_campaign_1_is_still_a_passing_rehearsal(project):
     assert ran.status == 0 and "CPU rehearsal" in str(ran), ran
 
 
+def test_training_1_gets_the_same_verdicts(project):
+    ran = project.qualify("verify", FROZEN / "training-1", "--json")
+    assert (ran.status, ran.json["recomputed"]) == (1, True), ran
+    assert ran.trouble == {"training.resume-diverged": "fail", "training.not-same": "fail"}
+    assert ran.only("training.resume-diverged")["where"].startswith("optimizer")
+
+
 def test_summary_1_is_still_what_its_evidence_gives(project):
     assert project.qualify("verify", FROZEN / "summary-1", "--private", FROZEN / "evidence-1").status == 1
 

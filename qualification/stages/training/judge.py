@@ -43,8 +43,8 @@ def _control(folder: Folder, truth: Observed) -> tuple[Result, list[facts.Drawn]
     if [rank.done for rank in control.ranks] != [rank.done for rank in truth.ranks]:
         problem = problem or rules.NOT_REPEATABLE("", f"a second run did {control.done} updates, not {truth.done}")
     seeded = sorted({name for rank in truth.ranks for name in rank.seeded})
-    covered = "a second run, bit for bit" + (
-        f"; qualify seeded {some(seeded)}, as the program does not" if seeded else ""
+    covered = "compared bit for bit with a second run" + (
+        f"; qualify seeded {some(seeded)}, which the program does not" if seeded else ""
     )
     return Result(covered, [problem] if problem else []), list(facts.draw("a second run", compared))
 

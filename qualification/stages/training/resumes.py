@@ -98,5 +98,5 @@ def check(folder: Folder, truth: Observed, tried: Sequence[Chain], updates: int)
         f"No resume was tried {', or '.join(untried)}. That takes `splits` there, with saves and `updates` to match."
     )
     where = some((" then ".join(map(str, chain)) for chain in tried), 8)
-    covered = f"bit for bit up to update {truth.done}, resumed after {where}"
+    covered = f"resumed after {where}, and compared bit for bit up to update {truth.done}"
     return Result(covered, list(findings.values()), [limit] if untried else []), drawn

@@ -145,7 +145,7 @@ def _judge(label: str, base: Observed, nudged: Observed, twin: Observed) -> tupl
             message += f": {parted.shape}" if parted.shape else ""
             if excuse := parted.link == "gradient" and _excuse(base, twin, parted.update):
                 return "", rules.TWIN_UNFIT(label, f"{message}. That may be right, since {excuse}.")
-            sizes = {"expected": f"a relative gap under {parted.bound:.2g}", "actual": f"{parted.gap:.2g}"}
+            sizes = {"expected": f"a relative gap under {parted.bound:.2g}", "actual": f"about {parted.gap:.2g}"}
             finding = rules.NOT_SAME(parted.names[0], message, None, "", also=tuple(parted.names[1:]), **sizes)
             return f"`{label}` up to update {parted.update}", finding
         if of_gradient[0] > TELLING_BOUND:
