@@ -1,4 +1,4 @@
-"""A plain supervised loop with a DataLoader, which the drill plants the faults of such loops in."""
+"""A plain supervised loop with a DataLoader, on one rank or several."""
 
 import argparse
 import os

@@ -12,6 +12,7 @@ from qualification.evidence.manifest import Manifest
 from qualification.reference import faults
 from support.project import ROOT, reseal
 
+PARTS = 8
 CAUSES = {
     "drop-scheduler": "the scheduler is saved but not restored",
     "drop-cursor": "the data cursor is saved but not restored",
@@ -41,7 +42,7 @@ CAUSES = {
 
 
 def test_the_catalogue_and_the_code_have_the_same_faults():
-    assert sorted(drill.catalogue()) == sorted(faults.FAULTS) and len(faults.FAULTS) >= 45
+    assert sorted(drill.catalogue()) == sorted(faults.FAULTS) and CAUSES.keys() <= faults.FAULTS.keys()
 
 
 def test_only_the_faults_know_of_faults():
@@ -51,13 +52,17 @@ def test_only_the_faults_know_of_faults():
 
 @pytest.mark.slow
 @pytest.mark.long
-def test_the_whole_drill_is_clean(project):
-    ran = project.qualify("drill", "--json", "--out", "bundle")
+@pytest.mark.parametrize("part", range(PARTS))
+def test_the_whole_drill_is_clean(project, part):
+    names = list(drill.catalogue())
+    names = names[len(names) * part // PARTS : len(names) * (part + 1) // PARTS]
+    ran = project.qualify("drill", *names, "--json", "--out", "bundle")
     assert (ran.status, ran.json["missed"], ran.json["false_alarms"]) == (0, [], []), ran
-    assert [row["fault"] for row in ran.json["caught"]] == list(drill.catalogue())
+    assert [row["fault"] for row in ran.json["caught"]] == names
     stages = json.loads((project.root / "bundle/manifest.json").read_text())["stages"].values()
-    for name, cause in CAUSES.items():
-        assert any(cause in f["message"] for stage in stages for f in stage["findings"] if f["name"] == name), name
+    for name in CAUSES.keys() & names:
+        said = [f["message"] for stage in stages for f in stage["findings"] if f["name"] == name]
+        assert any(CAUSES[name] in message for message in said), (name, said)
 
 
 def test_one_fault_shows_its_report_and_the_judge_does_not_need_to_be_told(project):

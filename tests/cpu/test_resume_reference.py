@@ -74,7 +74,10 @@ def test_the_plain_pytorch_example_passes_and_fails_when_it_forgets(project):
         for part in ("rng", "optimizer")
     ]
     ran = project.run("".join(broken))
-    assert "Cause unknown" in ran.only("resume.diverged", "rng")["message"]
+    assert (
+        "as measured: at optimizer step 4, the model is given another batch"
+        in ran.only("resume.diverged", "rng")["message"]
+    )
     assert "Cause unknown" in ran.only("resume.diverged", "optimizer")["message"]
 
 

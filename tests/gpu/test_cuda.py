@@ -41,3 +41,8 @@ def test_pausing_frees_memory_and_resuming_restores_it():
         pass
     (pause,) = offload.pauses
     assert pause["before"] == pause["after"] and pause["freed"] >= 0.9 * pause["held"]
+
+
+def test_the_observer_follows_a_resume_on_cuda(project):
+    ran = project.run(table("[[training]]", reference="grpo", updates=6, args=["--device", "cuda"]), "--strict")
+    assert ran.status == 0 and "(cuda)" in ran.only("training.ok")["message"], ran
