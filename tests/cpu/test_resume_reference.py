@@ -74,11 +74,9 @@ def test_the_plain_pytorch_example_passes_and_fails_when_it_forgets(project):
         for part in ("rng", "optimizer")
     ]
     ran = project.run("".join(broken))
-    assert (
-        "as measured: at optimizer step 4, the model is given another batch"
-        in ran.only("resume.diverged", "rng")["message"]
-    )
-    assert "Cause unknown" in ran.only("resume.diverged", "optimizer")["message"]
+    # Neither is in the checkpoint, so only the observer can name them.
+    assert "another batch" in ran.only("resume.diverged", "rng")["message"]
+    assert "the optimizer's state differs" in ran.only("resume.diverged", "optimizer")["message"]
 
 
 @pytest.mark.slow
