@@ -60,16 +60,20 @@ def _in_the_trace(divergence: Divergence) -> Iterator[Cause]:
         yield Cause(Basis.MEASURED, "other prompts were drawn", "Save all that decides the data's order.", "cursor")
 
 
-def _observed(divergence: Divergence) -> Iterator[Cause]:
+def _parting(divergence: Divergence) -> chain.Compared | None:
     folders = [divergence.phase.variant(name).folder for name in (OBSERVED_UNBROKEN, OBSERVED)]
     if not all(folder.has(OBSERVED_FILE) for folder in folders) or divergence.policy.tolerances:
-        return
+        return None
     unbroken, resumed = (folder.read(OBSERVED_FILE, Observed) for folder in folders)
     if not resumed.ranks or len(resumed.ranks) != len(unbroken.ranks):
-        return
+        return None
     expected = max(unbroken.done - resumed.done, 0)
     start = chain.position(unbroken.ranks, resumed.ranks, expected)
-    if parting := chain.parting(list(chain.compare(unbroken.ranks, resumed.ranks, start or expected))):
+    return chain.parting(list(chain.compare(unbroken.ranks, resumed.ranks, start or expected)))
+
+
+def _observed(divergence: Divergence) -> Iterator[Cause]:
+    if parting := _parting(divergence):
         text = f"at optimizer step {parting.update}{parting.rank.label}, {parting.cause}"
         yield Cause(Basis.MEASURED, text, about=_GROUP_OF_LINK.get(parting.link, ""))
 
@@ -94,7 +98,10 @@ def _not_restored(divergence: Divergence) -> Iterator[Cause]:
         subject = f"{_COUNTERS[group]} ({keys[0]})" if group in _COUNTERS else ", ".join(keys[:2])
         if group not in ("weights", "critic"):
             advice = f"Restore {keys[0]} last and once; if it is not state, name it in `ignore`."
-            yield Cause(Basis.INFERRED, f"{subject} is saved but not restored to where it was", advice, group)
+            text = f"{subject} is saved but not restored to where it was"
+            if group == "rng" and (parting := _parting(divergence)) and parting.link == "batch":
+                text += ", or else the other batch drew other numbers"
+            yield Cause(Basis.INFERRED, text, advice, group)
 
 
 def _known_issues(divergence: Divergence) -> Iterator[Cause]:

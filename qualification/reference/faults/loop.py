@@ -153,7 +153,7 @@ def summed_not_averaged() -> None:
 
 @fault
 def noisy_inputs() -> None:
-    replace(Loop, "loss", lambda original, loop, x, y: original(loop, x + torch.rand_like(x), y))
+    replace(Loop, "loss", lambda original, loop, x, y: original(loop, x + torch.rand(()), y))
 
 
 @fault
