@@ -97,8 +97,8 @@ def test_a_ray_worker_is_observed(project):
 
 @pytest.mark.parametrize(("task", "trouble"), [("", {"training.untrained-parameter": "fail"}), ("SEQ_CLS", {})])
 def test_a_new_head_must_be_trained(project, frameworks, task, trouble):
-    ran = check(project, "with_libraries.py", "peft", "out", task, python=frameworks, options=["--updates", "6"])
-    assert ran.trouble == trouble and not (project.root / "out").exists(), ran
+    ran = check(project, "with_libraries.py", "peft", "out", task, python=frameworks, options=["--updates", "11"])
+    assert ran.trouble == trouble and not (project.root / "out").exists() and "order reshuffled" in checks(ran), ran
 
 
 def test_stock_trl_sft_with_lora_saves_nothing_and_pushes_nothing(project, frameworks, smollm):

@@ -47,10 +47,11 @@ def _parts(source: Any, depth: int = 0) -> Iterator[Any]:
 
 
 def _shuffles(source: Any) -> bool:
-    """Whether its own code for giving rows calls on chance."""
-    code = getattr(getattr(type(source), "__iter__", None), "__code__", None)
+    """Whether its code for giving rows, or that which it inherits, calls on chance."""
+    codes = (getattr(vars(kind).get("__iter__"), "__code__", None) for kind in type(source).__mro__)
+    names = [name for code in codes if code for name in code.co_names]
     switch = vars(source).get("shuffle")
-    return switch if isinstance(switch, bool) else any(map(_RANDOM.search, getattr(code, "co_names", ())))
+    return switch if isinstance(switch, bool) else any(map(_RANDOM.search, names))
 
 
 def _describe(iterator: Any) -> dict[str, Any]:

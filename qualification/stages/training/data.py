@@ -101,7 +101,7 @@ def same_order(run: Observed) -> Result:
     if compared:
         return Result(f"{count(compared, 'epoch')}, each against the one before", findings[:1])
     epochs = [epoch for rank in run.ranks for epoch in rank.training_epochs]
-    reason = "the loader does not shuffle" if epochs else _NO_LOADER
+    reason = "the loader was not seen to shuffle" if epochs else _NO_LOADER
     reason = "that takes `updates` that reach into a second epoch" if any(own.shuffles for own in epochs) else reason
     return skipped(f"The order of epochs was not compared: {reason}.")
 
