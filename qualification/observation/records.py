@@ -51,6 +51,8 @@ class Update(msgspec.Struct, omit_defaults=True):
     anew: list[int] = []
     masters: bool = False
     batch_statistics: bool = False
+    noisy: bool = False
+    """Something other than a loader's shuffling drew from a global generator."""
     precision: float = 0.0
     """The machine epsilon of the coarsest type that a layer computed in."""
 

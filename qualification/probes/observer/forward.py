@@ -33,6 +33,8 @@ class Window:
     """Those with no trainable layer before them."""
     backwards: int = 0
     batch_statistics: bool = False
+    noisy: bool = False
+    """Something other than a loader's shuffling drew from a global generator."""
     precision: float = 0.0
     """The machine epsilon of the coarsest type that a layer computed in."""
 
@@ -46,6 +48,18 @@ window = Window()
 in_backward = 0
 """Shared by all threads, since a GPU's backward pass has its own."""
 _thread = _State()
+
+
+_generators: dict[str, str] = {}
+"""Their states when they were last looked at, from the first forward pass on."""
+
+
+@journal.guarded
+def note_draws(count: bool = True) -> None:
+    if _generators:
+        now = seeds.states()
+        window.noisy |= count and any(now[name] != state for name, state in _generators.items())
+        _generators.update(now)
 
 
 def next_window() -> Window:
@@ -68,6 +82,7 @@ def _enter(module: Any, arguments: Any) -> None:
         held = ((id(part), name, own) for part in parts for name, own in part._buffers.items() if own is not None)
         buffers = {(owner, name): tensors.digest(own) for owner, name, own in held}
         _thread.call = Call({} if window.backwards else seeds.states(), buffers)
+        _generators.update({} if _generators else _thread.call.rng)
 
 
 @journal.guarded

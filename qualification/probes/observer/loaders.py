@@ -15,7 +15,7 @@ import torch
 from torch.utils.data import dataloader
 from torch.utils.data._utils import fetch
 
-from . import journal, seeds, steps, tensors
+from . import forward, journal, seeds, steps, tensors
 from .patching import around
 
 MAX_ROWS = 20_000
@@ -147,7 +147,17 @@ def _fetch(original: Callable[..., Any], fetcher: Any, indices: Any) -> Any:
     return batch
 
 
+def _shuffling(original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+    forward.note_draws()
+    try:
+        return original(*arguments, **named)
+    finally:
+        forward.note_draws(count=False)
+
+
 def attach(_: Any) -> None:
+    for name in ("__init__", "_next_index"):
+        around(dataloader._BaseDataLoaderIter, name, _shuffling)
     for name, wrapper in (("_reset", _reset), ("_next_index", _next_index), ("__next__", _next)):
         around(dataloader._BaseDataLoaderIter, name, wrapper)
     around(fetch._MapDatasetFetcher, "fetch", _fetch)

@@ -152,6 +152,7 @@ def _uses_tf32() -> bool:
 def _window(window: forward.Window) -> dict[str, Any]:
     used, live = [call for call in window.calls if call.used], models.live()
     at_call = {key: digest for call in reversed(used) for key, digest in call.buffers.items()}
+    forward.note_draws()
     then, now = used[0].rng if used else {}, seeds.states()
     return {
         "buffers": models.buffers(at_call),
@@ -161,6 +162,7 @@ def _window(window: forward.Window) -> dict[str, Any]:
         "called": [n for n, slot in live.items() if id(slot.owner()) in window.called],
         "first": [n for n, slot in live.items() if id(slot.owner()) in window.first],
         "anew": models.made_anew(),
+        "noisy": window.noisy,
         "batch_statistics": window.batch_statistics,
         "precision": max(window.precision, 2.0**-10 if _uses_tf32() else 0.0),
     }

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils.data import DataLoader
 
 from qualification.reference import supervised
 from qualification.reference.faults.planting import after, fault, replace, skip
@@ -149,6 +150,16 @@ def writes_elsewhere() -> None:
 @fault
 def summed_not_averaged() -> None:
     replace(Loop, "loss", lambda original, loop, *batch: original(loop, *batch) * loop.options.accumulate)
+
+
+@fault
+def shuffles_within_an_update() -> None:
+    def loss(original: Any, loop: Loop, *batch: Any) -> Any:
+        value = original(loop, *batch)
+        next(iter(DataLoader(Rows(False), shuffle=True)))
+        return value * loop.options.accumulate
+
+    replace(Loop, "loss", loss)
 
 
 @fault

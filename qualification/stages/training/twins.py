@@ -126,7 +126,7 @@ def _excuse(base: Observed, twin: Observed, update: int) -> str:
     ours, theirs = (run.ranks[0].updates[:update] for run in (base, twin))
     regrouped = len(base.ranks) != len(twin.ranks) or any(a.batch != b.batch for a, b in zip(ours, theirs, strict=True))
     redrawn = any(a.rng.get(name) != b.rng.get(name) for a, b in zip(ours, theirs, strict=True) for name in a.drawn)
-    if any(own.drawn for own in (*ours, *theirs)) and (regrouped or redrawn):
+    if any(own.noisy for own in (*ours, *theirs)) and (regrouped or redrawn):
         return "they draw random numbers, other than dropout's, for other batches or from other states"
     normalises = any(own.batch_statistics for own in ours)
     return "the model normalises over each batch, and their batches differ" if regrouped and normalises else ""
