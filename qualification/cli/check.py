@@ -1,7 +1,6 @@
 """`qualify check`: a plan of one `[[training]]` entry, from the command line."""
 
 import itertools
-import json
 import os
 import re
 import shlex
@@ -14,6 +13,7 @@ import click
 from qualification.cli import options
 from qualification.cli.run import run_and_tell
 from qualification.engine import run as runner
+from qualification.io.text import toml_value
 from qualification.stages.training.config import MAX_UPDATES, PYTHON
 
 
@@ -41,7 +41,7 @@ def _extended(command: Sequence[str], arguments: str, option: str) -> list[str]:
 
 
 def _table(header: str, **keys: object) -> str:
-    lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in keys.items() if value]
+    lines = [f"{key} = {toml_value(value)}\n" for key, value in keys.items() if value]
     return "".join([f"[[{header}]]\n", *lines])
 
 

@@ -40,6 +40,11 @@ def folder_in(shared: Path) -> Path:
     return shared / "reference-stack"
 
 
+def trainer(shared: Path, fault: str) -> list[str]:
+    """The script that trains an objective, and the argument that plants a fault, if any."""
+    return [str(folder_in(shared) / TRAIN_WITH_FAULT), fault] if fault else [str(folder_in(shared) / TRAIN)]
+
+
 def stage(shared: Path) -> Path:
     folder = folder_in(shared)
     with _staging:

@@ -1,6 +1,5 @@
 """Plants known faults in the reference stack, runs the ordinary stages on them and on their clean twins, and keeps score."""
 
-import json
 import shutil
 import tempfile
 import tomllib
@@ -16,6 +15,7 @@ from qualification.engine import run as runner
 from qualification.evidence.manifest import Manifest
 from qualification.io import tables
 from qualification.io.messages import PlanError
+from qualification.io.text import toml_value
 
 # These say that a check could not run, which is neither a catch nor a miss.
 _OBSTACLES = (".missing-package", ".timeout", ".stopped", ".disk-full", ".not-run", "harness.error")
@@ -74,19 +74,13 @@ def _twin_name(fault: Fault) -> str:
     return f"clean-{fault.twin}"
 
 
-def _toml(value: object) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + "}"
-    return f"[{', '.join(map(_toml, value))}]" if isinstance(value, list) else json.dumps(value)
-
-
 def plan_text(faults: Sequence[Fault]) -> str:
     entries = {_twin_name(fault): fault for fault in faults} | {fault.name: fault for fault in faults}
     lines = ['[subject]\nname = "a drill on the reference stack"']
     for name, fault in entries.items():
         planted = {"fault": name} if name == fault.name else {}
         keys = {"name": name, **tomllib.loads(f"entry = {fault.entry}")["entry"], **planted}
-        lines += [f"\n[[{fault.stage}]]", *(f"{key} = {_toml(value)}" for key, value in keys.items())]
+        lines += [f"\n[[{fault.stage}]]", *(f"{key} = {toml_value(value)}" for key, value in keys.items())]
     return "\n".join(lines) + "\n"
 
 

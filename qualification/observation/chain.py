@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from qualification.io.messages import some
 from qualification.observation.records import Rank, Update, gap
@@ -31,8 +31,13 @@ class Compared:
     """By link, in the chain's order, the names of the parts that differ."""
     seen: frozenset[str]
     matters: bool
-    gradient_gap: float
-    weight_gap: float
+    other: Rank
+    updates: tuple[Update, Update]
+
+    def gap_of(self, link: Literal["gradient", "after"]) -> float:
+        ours = self.rank.named(getattr(self.updates[0], link))
+        theirs = self.other.named(getattr(self.updates[1], link))
+        return gap((measure, theirs[name]) for name, measure in ours.items() if name in theirs)
 
     @property
     def link(self) -> str:
@@ -48,7 +53,8 @@ class Compared:
 
     @property
     def sizes(self) -> str:
-        gaps = f"relative gap of the raw gradient {self.gradient_gap:.2g}, of the new weights {self.weight_gap:.2g}"
+        gradient, weights = self.gap_of("gradient"), self.gap_of("after")
+        gaps = f"relative gap of the raw gradient {gradient:.2g}, of the new weights {weights:.2g}"
         return f"{gaps}\nlinks that differ: {', '.join(self.differs)}"
 
 
@@ -83,13 +89,9 @@ def _compare(one: Rank, other: Rank, ours: Update, theirs: Update, number: int, 
     kept = any(not name.startswith("~") for name in differs.get("buffers", ())) and not (first and one.rank)
     if not kept and "gradient" not in differs:
         differs.pop("buffers", None)
-    gaps = []
-    for own, measures in ((ours.gradient, theirs.gradient), (ours.after, theirs.after)):
-        named = other.named(measures)
-        gaps.append(gap((measure, named[name]) for name, measure in one.named(own).items() if name in named))
     matters = kept or bool(differs.keys() & {"weights", "gradient", NEW_WEIGHTS})
     seen = frozenset(link for link in LINKS if left[link] or right[link])
-    return Compared(one, number, differs, seen, matters, *gaps)
+    return Compared(one, number, differs, seen, matters, other, (ours, theirs))
 
 
 def compare(truth: Sequence[Rank], other: Sequence[Rank], start: int = 0) -> Iterator[Compared]:

@@ -12,13 +12,13 @@ from qualification.checkpoints import gaps, reader
 from qualification.checkpoints.reader import Checkpoint
 from qualification.checkpoints.summary import describe, summarise
 from qualification.checkpoints.values import Tensor
+from qualification.core.chains import Chain, arm_name
 from qualification.core.folder import Recorder
 from qualification.io.messages import InputError
 from qualification.resume import dye
 from qualification.resume.arm_policy import ArmPolicy
-from qualification.resume.config import Chain
 from qualification.resume.phases import FIRST_SEED, SECOND_SEED, PhaseRunner
-from qualification.resume.records import CONTINUOUS, DYE, DyeRecord, Gaps, arm_name, phase_name
+from qualification.resume.records import CONTINUOUS, DYE, DyeRecord, Gaps, phase_name
 
 DYED_GROUPS = ("weights", "critic", "optimizer")
 DYE_FILE = "dye.json"

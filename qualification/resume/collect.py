@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from qualification.core import reference
+from qualification.core.chains import arm_name
 from qualification.core.command import NotWarm
 from qualification.core.folder import Recorder
 from qualification.core.session import Session
@@ -28,7 +29,6 @@ from qualification.resume.records import (
     Arm,
     Phase,
     Start,
-    arm_name,
     phase_name,
 )
 
@@ -148,7 +148,7 @@ def _diagnose(runner: PhaseRunner, policy: ArmPolicy, truth: Arm, arm: Arm, out:
     for group in (group for group in arms.DYED_GROUPS if group in saved):
         arms.run_dyed(runner, arm.chain, phase.start, phase.stop, out / arm.name, f"{DYE}-{group}", [group])
 
-    if "torch" in runner.session.interpreter.installed():
+    if "torch" in runner.session.interpreter.installed() and not policy.tolerances:  # Digests know no tolerance.
         _observe(runner, arm, phase, out / arm.name)
 
     folder = runner.folder(arm.name)

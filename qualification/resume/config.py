@@ -1,11 +1,11 @@
 """A `[[resume]]` entry."""
 
-import itertools
 from typing import Annotated, Literal
 
 import msgspec
 
 from qualification.checkpoints.policy import Tolerance
+from qualification.core.chains import MAX_SPLITS, Chain, check_rising
 from qualification.core.stage import Entry, Module, Text
 from qualification.io import placeholders, tables
 from qualification.reference.trainable import SYNCHRONOUS, TRAINABLE, Objective
@@ -17,11 +17,7 @@ GROUPS = (
 )
 NAMES = {"rng": "RNG", "cursor": "data cursor", "logprobs": "log-probabilities"}
 _ALIASES = {"data cursor": "cursor", "data": "cursor", "actor": "weights", "publications": "publication"}
-MAX_SPLITS = 64
 MAX_REFERENCE_RANKS = 4
-
-Chain = tuple[int, ...]
-"""The updates after which one arm stops and resumes."""
 
 
 def group_named(word: str, *extra: str) -> str:
@@ -66,9 +62,7 @@ class Config(Entry, frozen=True, kw_only=True):
             self._check_commands()
         if (self.updates - 1 if self.splits == "all" else len(self.chains)) not in range(1, MAX_SPLITS + 1):
             raise ValueError(f"`splits` must give from 1 to {MAX_SPLITS} splits")
-        for chain in self.chains:
-            if not chain or any(a >= b for a, b in itertools.pairwise((0, *chain, self.updates))):
-                raise ValueError(f"`splits`: {list(chain)} must rise, from at least 1 to at most {self.updates - 1}")
+        check_rising(self.chains, self.updates)
         if "kill" in self.scenarios and (self.updates < 3 or self.resharded):
             raise ValueError("the `kill` scenario needs at least 3 `updates`, and an entry without `resume_ranks`")
         if self.epoch_size and not (self.trace or self.reference):

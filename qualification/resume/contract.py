@@ -52,10 +52,7 @@ def contract_for(config: Config, shared: Path) -> Contract:
     sizes = (config.updates, config.ranks, config.resume_ranks or config.ranks)
     if not config.reference:
         return Contract(config.train, config.resume, config.checkpoints, config.trace, config.preload, *sizes)
-    folder = reference.folder_in(shared)
-    program = (
-        [str(folder / reference.TRAIN_WITH_FAULT), config.fault] if config.fault else [str(folder / reference.TRAIN)]
-    )
+    program = reference.trainer(shared, config.fault)
     options = ["--objective", config.reference, "--out", "{out}", "--stop", "{stop}", "--updates", "{updates}"]
     options += ["--save-every", "{save_every}"] if "save" in config.scenarios else []
     options += ["--backend", config.backend] if config.backend != "torch" else []

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from qualification.core import diagnosis
+from qualification.core.chains import Chain
 from qualification.core.diagnosis import Basis
 from qualification.core.findings import Finding
 from qualification.io.messages import count, some
@@ -12,7 +13,7 @@ from qualification.resume import rules
 from qualification.resume.arm_policy import ArmPolicy
 from qualification.resume.causes import DIAGNOSES, Divergence
 from qualification.resume.compare import Comparison, Difference
-from qualification.resume.config import GROUPS, NAMES, Chain
+from qualification.resume.config import GROUPS, NAMES
 from qualification.resume.records import Arm
 
 

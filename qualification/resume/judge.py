@@ -13,6 +13,7 @@ from qualification.checkpoints import layouts
 from qualification.checkpoints.policy import IGNORED
 from qualification.core import exits, reference
 from qualification.core import rules as common
+from qualification.core.chains import arm_name
 from qualification.core.facts import NOT_SHOWN, OBJECTIVE, UPDATES
 from qualification.core.findings import FAIL, INCOMPLETE, Facts, Finding, Outcome, Verdict
 from qualification.core.folder import Folder
@@ -35,7 +36,7 @@ from qualification.resume import (
 from qualification.resume.arm_policy import LAUNCH, ArmPolicy
 from qualification.resume.compare import Comparison, Difference, compare
 from qualification.resume.config import GROUPS, NAMES, Config
-from qualification.resume.records import CONTINUOUS, CONTROL, UNSAVED, Arm, Phase, Start, arm_name
+from qualification.resume.records import CONTINUOUS, CONTROL, UNSAVED, Arm, Phase, Start
 
 _SHIM = re.compile(r"^qualify: (the CPU shim for Megatron .*)$", re.MULTILINE)
 

@@ -8,11 +8,11 @@ import msgspec
 
 from qualification.checkpoints.gaps import Gap
 from qualification.checkpoints.summary import Summary
+from qualification.core.chains import Chain
 from qualification.core.command import Exit
 from qualification.core.folder import Folder
 from qualification.core.session import EXIT_FILE
 from qualification.resume import trace
-from qualification.resume.config import Chain
 
 CONTINUOUS, CONTROL, UNSAVED = "continuous", "control", "unsaved"
 START_FILE, PHASE_FILE, GAPS_FILE, TRACE_FILE = "start.json", "phase.json", "gaps.json", "trace.jsonl"
@@ -54,10 +54,6 @@ class DyeRecord(msgspec.Struct, frozen=True):
     """Between the dyed and the plain result, where the plan states a tolerance."""
     movement: Gaps = {}
     """Between the split's checkpoint and the plain result, likewise."""
-
-
-def arm_name(chain: Chain) -> str:
-    return "-".join(["split", *map(str, chain)])
 
 
 def phase_name(start: int, stop: int, variant: str = "") -> str:

@@ -1,20 +1,15 @@
 """Writes the plan for what was found. What could only be guessed is left as a comment."""
 
-import json
 import re
 from pathlib import PurePosixPath
 
 from qualification.frameworks import FRAMEWORKS
+from qualification.io.text import toml_value
 from qualification.scaffold.survey import Survey, Trainer
 
 
-def _toml(value: object) -> str:
-    """JSON's strings and lists are TOML's too, but for the one control character that JSON lets through."""
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
-
-
 def _setting(key: str, value: object, example: object) -> str:
-    return f"{key} = {_toml(value)}" if value else f"# {key} = {_toml(example)}"
+    return f"{key} = {toml_value(value)}" if value else f"# {key} = {toml_value(example)}"
 
 
 def _commented(lines: list[str], active: bool) -> list[str]:
@@ -23,7 +18,7 @@ def _commented(lines: list[str], active: bool) -> list[str]:
 
 def write(found: Survey) -> str:
     pytest = ["{python}", "-m", "pytest", found.tests or "tests", "--junitxml={junit}"]
-    tests = ["[[tests]]", 'name = "unit"', f"command = {_toml(pytest)}"]
+    tests = ["[[tests]]", 'name = "unit"', f"command = {toml_value(pytest)}"]
     sections = [
         ["# What `qualify run` checks. Paths are relative to this file; `qualify run --dry-run` shows the commands."],
         ["[subject]", _setting("python", found.python, ".venv/bin/python"), '# env = { CC = "gcc", CXX = "g++" }'],
@@ -65,10 +60,10 @@ def _resume(found: Survey) -> list[str]:
     train = ["{python}", trainer.script, flags["out"], "{out}", flags["stop"], "{stop}"]
     entry = [
         "[[resume]]",
-        f"name = {_toml(re.sub(r'[^A-Za-z0-9]+', '-', PurePosixPath(trainer.script).stem))}",
-        f"train = {_toml(train)}",
-        f"resume = {_toml([*train, flags['resume'], *([checkpoint] if trainer.resume_takes_path else [])])}",
-        f"checkpoint = {_toml(checkpoint)}",
+        f"name = {toml_value(re.sub(r'[^A-Za-z0-9]+', '-', PurePosixPath(trainer.script).stem))}",
+        f"train = {toml_value(train)}",
+        f"resume = {toml_value([*train, flags['resume'], *([checkpoint] if trainer.resume_takes_path else [])])}",
+        f"checkpoint = {toml_value(checkpoint)}",
         "updates = 3",
         'splits = [2]  # or "all"',
         _setting("preload", trainer.preload, ["torch"]) + "  # imported once, for a warm start",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import json
 import os
 import signal
@@ -35,6 +36,10 @@ def settings() -> dict[str, Any]:
 @functools.cache
 def _name(pid: int) -> str:
     return f"{time.time_ns()}-{pid}.jsonl"
+
+
+def text_digest(value: Any) -> str:
+    return hashlib.sha256(value if isinstance(value, bytes) else repr(value).encode()).hexdigest()[:10]
 
 
 def write(event: str, **fields: Any) -> None:

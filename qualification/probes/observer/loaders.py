@@ -73,7 +73,7 @@ def _describe(iterator: Any) -> dict[str, Any]:
 def _rows(batch: list[Any], count: int) -> list[str]:
     columns = [own.detach().reshape(count, -1) for own in batch if own.dim() and len(own) == count and own.numel()]
     samples = [own[:, :: max(own.shape[1] // _ROW_SAMPLE, 1)].cpu() for own in columns if own.layout == torch.strided]
-    return [tensors.text_digest(b"".join(tensors.raw(own[row]) for own in samples)) for row in range(count) if samples]
+    return [journal.text_digest(b"".join(tensors.raw(own[row]) for own in samples)) for row in range(count) if samples]
 
 
 @journal.guarded

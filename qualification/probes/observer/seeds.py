@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import random
 import sys
@@ -20,24 +19,22 @@ _lineage: list[int] = []
 """Which child of its parent this process is, and so on up, for those that were forked."""
 
 
-def _digest(value: Any) -> str:
-    return hashlib.sha256(value if isinstance(value, bytes) else repr(value).encode()).hexdigest()[:10]
-
-
 def state_of(generator: Any) -> str:
     """Of a generator of Python, NumPy or torch; empty for anything else."""
     home = type(generator).__module__
     if isinstance(generator, random.Random) and not isinstance(generator, random.SystemRandom):
-        return _digest(hash(generator.getstate()[1]))
+        return journal.text_digest(hash(generator.getstate()[1]))
     if home.startswith("numpy.random") and hasattr(generator, "bit_generator"):
-        return _digest(str(generator.bit_generator.state))
+        return journal.text_digest(str(generator.bit_generator.state))
     if home.startswith("numpy.random") and hasattr(generator, "get_state"):
         state = generator.get_state(legacy=False)["state"]
-        return _digest([value.tobytes() if hasattr(value, "tobytes") else value for value in state.values()])
+        return journal.text_digest(
+            [value.tobytes() if hasattr(value, "tobytes") else value for value in state.values()]
+        )
     if home.startswith("torch") and type(generator).__name__ == "Generator":
         from .tensors import raw
 
-        return _digest(raw(generator.get_state()))
+        return journal.text_digest(raw(generator.get_state()))
     return ""
 
 
@@ -57,7 +54,7 @@ def _seed(name: str, rank: object = None) -> None:
     """Alike for the control, and otherwise for another rank, worker or phase."""
     worker = sys.modules["multiprocessing"].current_process().name if "multiprocessing" in sys.modules else ""
     identity = (journal.settings()["seed"], name, os.environ.get("RANK", "0") if rank is None else str(rank), _lineage)
-    _seeders[name](int(_digest((*identity, "" if worker == "MainProcess" else worker))[:8], 16))
+    _seeders[name](int(journal.text_digest((*identity, "" if worker == "MainProcess" else worker))[:8], 16))
     _untouched[name] = states().get(name, "")
 
 

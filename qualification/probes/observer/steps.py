@@ -127,9 +127,9 @@ def _keep_raw(parameters: Any) -> None:
 def _optimizer_state(stepper: Stepper, numbers: dict[int, int]) -> dict[str, str]:
     states = [(own, state) for inner in stepper.inner for own, state in inner.state.items() if state]
     if stepper.masters is None:
-        return {str(numbers[id(own)]): tensors.text_digest(tensors.plain(s)) for own, s in states if id(own) in numbers}
+        return {str(numbers[id(own)]): journal.text_digest(tensors.plain(s)) for own, s in states if id(own) in numbers}
     parts = {"moments": [tensors.plain(state) for _, state in states], "masters": map(tensors.digest, stepper.masters)}
-    return {name: tensors.text_digest(sorted(map(repr, values))) for name, values in parts.items()}
+    return {name: journal.text_digest(sorted(map(repr, values))) for name, values in parts.items()}
 
 
 def _schedule(stepper: Stepper) -> list[dict[str, float]]:

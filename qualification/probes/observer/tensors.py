@@ -24,10 +24,6 @@ _HASHED_WHOLE = 1 << 16
 _BLOCK_ROWS = 1024
 
 
-def text_digest(value: Any) -> str:
-    return hashlib.sha256(value if isinstance(value, bytes) else repr(value).encode()).hexdigest()[:10]
-
-
 def local(tensor: Any) -> Any:
     """The plain, flat tensor that this process holds of it, or None if its values cannot be read."""
     tensor = getattr(tensor, "ds_tensor", tensor)
@@ -62,7 +58,7 @@ def digest(tensor: Any) -> str:
         octets = (flat.clone() if flat.storage_offset() * flat.element_size() % 8 else flat).view(torch.uint8)
         whole = len(octets) - len(octets) % (8 * _ROW)
         data = raw(octets[:whole].view(torch.int64).view(-1, _ROW).sum(1)) + raw(octets[whole:])
-    return text_digest(data + str(flat.dtype).encode()) if data.strip(b"\0") else ZERO
+    return journal.text_digest(data + str(flat.dtype).encode()) if data.strip(b"\0") else ZERO
 
 
 @functools.cache
@@ -108,7 +104,7 @@ def plain(value: Any, depth: int = 0) -> Any:
     if isinstance(value, Tensor):
         return float(value) if not value.dim() and not value.is_complex() else digest(value)
     if numpy and isinstance(value, (numpy.ndarray, numpy.generic)):
-        return text_digest(value.tobytes()) if value.ndim else plain(value.item())
+        return journal.text_digest(value.tobytes()) if value.ndim else plain(value.item())
     if isinstance(value, (bool, int, float)):
         return float(value)
     if isinstance(value, Mapping) and depth < 4:

@@ -15,16 +15,9 @@ from qualification.reference.faults.planting import after, fault, replace, skip
 from qualification.reference.supervised import Loop, Rows, Share
 
 
-def _restore_without(part: str) -> None:
-    def restore(original: Any, loop: Loop, state: dict[str, Any]) -> None:
-        original(loop, state | {part: getattr(loop, part).state_dict()})
-
-    replace(Loop, "restore", restore)
-
-
 @fault
 def loop_loses_weights() -> None:
-    _restore_without("model")
+    replace(Loop, "restore", lambda original, loop, state: original(loop, state | {"model": loop.model.state_dict()}))
 
 
 @fault

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 from qualification.core import exits, reference
+from qualification.core.chains import arm_name
 from qualification.core.command import PROBES, Exit
 from qualification.core.findings import PASS, WARN
 from qualification.core.folder import Folder, Recorder
@@ -16,7 +17,7 @@ from qualification.resume import arms, collect, judge
 from qualification.resume.config import Config
 from qualification.resume.contract import contract_for
 from qualification.resume.phases import PhaseRunner
-from qualification.resume.records import CONTINUOUS, CONTROL, DYE, START_FILE, Phase, Start, arm_name, phase_name
+from qualification.resume.records import CONTINUOUS, CONTROL, DYE, START_FILE, Phase, Start, phase_name
 from qualification.stages.campaign import commands, state, survey
 from qualification.stages.campaign.state import Attempt, Job
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from qualification.core import exits, reference
+from qualification.core.chains import Chain
 from qualification.core.findings import FAIL, WARN
 from qualification.core.folder import Recorder
 from qualification.core.session import LOG_FILE, Session
@@ -18,7 +19,7 @@ from qualification.core.subject import Subject, find_python
 from qualification.io import placeholders
 from qualification.observation.records import Observed
 from qualification.stages.training import leftovers, phases, records, splits, workspace
-from qualification.stages.training.config import Chain, Config, Twin, on_interpreter, with_another_seed
+from qualification.stages.training.config import Config, Twin, on_interpreter, with_another_seed
 from qualification.stages.training.endings import ending
 from qualification.stages.training.judge import judge
 from qualification.stages.training.phases import Phase

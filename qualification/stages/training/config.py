@@ -1,6 +1,5 @@
 """A `[[training]]` entry."""
 
-import itertools
 import os
 import re
 from pathlib import Path
@@ -9,14 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import msgspec
 
 from qualification.core import reference as stack
+from qualification.core.chains import MAX_SPLITS, Chain, check_rising
 from qualification.core.stage import Entry
 from qualification.core.subject import check_environment
 from qualification.io import placeholders
 from qualification.reference.trainable import SUPERVISED, SYNCHRONOUS
 
-MAX_UPDATES, MAX_SPLITS, MAX_TWINS = 10_000, 64, 32
-Chain = tuple[int, ...]
-"""The updates after which one arm is ended and resumed."""
+MAX_UPDATES, MAX_TWINS = 10_000, 32
 PYTHON = re.compile(r"python[\d.]*")
 _SEED = re.compile(r"(?i)((?:^|\0)(?:--?)?(?:\w+\.)*seed[=\0])(\d+)(?=\0|$)")
 
@@ -69,9 +67,7 @@ class Config(Entry, frozen=True, kw_only=True):
             raise ValueError("`splits` needs `resume`, the command that continues from a checkpoint")
         if len(self.chains) > MAX_SPLITS:
             raise ValueError(f"`splits` has more than {MAX_SPLITS} splits")
-        for chain in self.chains:
-            if not chain or any(a >= b for a, b in itertools.pairwise((0, *chain, self.updates))):
-                raise ValueError(f"`splits`: {list(chain)} must rise, from at least 1 to at most {self.updates - 1}")
+        check_rising(self.chains, self.updates)
 
     @property
     def natural_name(self) -> str:
@@ -102,7 +98,7 @@ class Config(Entry, frozen=True, kw_only=True):
         if self.reference == SUPERVISED:
             program = [str(folder / stack.TRAIN_SUPERVISED), *(["--fault", self.fault] if self.fault else [])]
         else:
-            program = [str(folder / stack.TRAIN_WITH_FAULT), self.fault] if self.fault else [str(folder / stack.TRAIN)]
+            program = stack.trainer(shared, self.fault)
             options += ["--objective", self.reference, "--stop", str(self.updates), "--updates", str(self.updates)]
         command = ("{python}", *program, *options, *self.args)
         return command, (*command, "--resume")

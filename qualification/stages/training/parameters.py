@@ -62,10 +62,12 @@ def _lives(run: Observed) -> list[_Life]:
     return list(lives.values())
 
 
-def _finding(lives: list[_Life], what: str, verdict: Verdict, hint: str) -> Iterator[Finding]:
+def _finding(
+    lives: list[_Life], what: str, verdict: Verdict, hint: str, advice: str = rules.UNTRAINED.advice
+) -> Iterator[Finding]:
     if names := list(dict.fromkeys(life.parameter.name for life in lives)):
         message = f"{count(len(names), 'parameter')} {what}: {some(names, 4)}"
-        yield rules.UNTRAINED(names[0], message, verdict, f"{hint} {rules.UNTRAINED.advice}", also=tuple(names[1:]))
+        yield rules.UNTRAINED(names[0], message, verdict, f"{hint} {advice}".strip(), also=tuple(names[1:]))
 
 
 def _outside_optimizers(lives: list[_Life]) -> Iterator[Finding]:
@@ -86,16 +88,14 @@ def untrained(run: Observed) -> Result:
     held = [life for life in lives if life.trainable and life.held]
     findings, not_shown = list(_outside_optimizers(lives)), []
     new = [life for life in lives if life.anew and not life.trainable]
-    for finding in _finding(new, "that the loaded checkpoint lacks, made at random and then frozen", FAIL, ""):
-        hint = "Train it, as PEFT's `modules_to_save` does, or load weights for it."
-        findings.append(rules.UNTRAINED(finding.where, finding.message, FAIL, hint, also=finding.also))
+    hint = "Train it, as PEFT's `modules_to_save` does, or load weights for it."
+    findings += _finding(new, "that the loaded checkpoint lacks, made at random and then frozen", FAIL, hint, advice="")
     waiting = [life for life in held if not life.stepped and not life.moved]
     findings += _finding(waiting, f"whose optimizer took no step in {updates}", WARN, "Step every optimizer.")
 
-    starved = [life for life in held if life.stepped and not life.fed and (life.gradients or not life.moved)]
+    unfed = [life for life in held if life.stepped and not life.fed and (life.gradients or not life.moved)]
     busy = {life.parameter.kin for life in held if life.fed} - {""}
-    idle = [life for life in starved if life.parameter.kin in busy and (life.gradients or not life.called)]
-    starved = [life for life in starved if life.parameter.kin not in busy or not (life.gradients or not life.called)]
+    starved = [life for life in unfed if life.parameter.kin not in busy or (life.called and not life.gradients)]
     unreached = [life for life in starved if not life.gradients]
     # An output that the loss does not use, such as a pooler's, has trained layers before it. A cut graph has none.
     cut = any(life.first for life in unreached)
@@ -107,7 +107,7 @@ def untrained(run: Observed) -> Result:
         findings += _finding(zero, f"with a gradient of zero in all {updates}", FAIL if none_fed else WARN, hint)
     elif zero:
         not_shown.append(f"Some gradients were still zero. Watch at least {PATIENCE} updates that move the weights.")
-    if idle:
+    if len(starved) < len(unfed):
         not_shown.append(
             "Some members of a list of modules, such as experts, were idle. Raise `updates` to see them learn."
         )

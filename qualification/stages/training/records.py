@@ -2,7 +2,7 @@
 
 import msgspec
 
-from qualification.stages.training.config import Chain
+from qualification.core.chains import Chain, arm_name
 
 SETUP_FILE = "setup.json"
 CONTINUOUS, CONTROL, OTHER_SEED = "continuous", "control", "other-seed"
@@ -15,10 +15,6 @@ class Setup(msgspec.Struct, frozen=True):
     """What an earlier run had left, and no arm saw."""
     chains: list[Chain] = []
     other_seed: bool = False
-
-
-def arm_name(chain: Chain) -> str:
-    return "split-" + "-".join(map(str, chain))
 
 
 def phase_name(chain: Chain, start: int) -> str:

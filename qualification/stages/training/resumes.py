@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from qualification.core import rules as common
+from qualification.core.chains import Chain, arm_name
 from qualification.core.command import Exit
 from qualification.core.findings import Finding
 from qualification.core.folder import Folder
@@ -13,9 +14,8 @@ from qualification.observation.chain import NEW_WEIGHTS, Compared
 from qualification.observation.records import Observed
 from qualification.stages.training import facts, rules, splits
 from qualification.stages.training.checks import Result
-from qualification.stages.training.config import Chain
 from qualification.stages.training.endings import STAGE, ending
-from qualification.stages.training.records import arm_name, phase_name
+from qualification.stages.training.records import phase_name
 
 FLOAT32_ROUNDING = 1e-5
 _ADVICE = {
@@ -39,7 +39,7 @@ def _diverged(parting: Compared, context: str, restarted: bool, repeat: str) -> 
     link = "optimizer" if parting.link == NEW_WEIGHTS else parting.link
     part = parting.differs[parting.link][0].partition(" ")[0]
     when = f"{context}, update {parting.update}{parting.rank.label} is the first to differ."
-    if link == "gradient" and parting.rank.world > 2 and parting.gradient_gap < FLOAT32_ROUNDING:
+    if link == "gradient" and parting.rank.world > 2 and parting.gap_of("gradient") < FLOAT32_ROUNDING:
         return rules.RESUME_ROUNDED(link, f"{when} Only its gradient does, by rounding.", actual=parting.sizes)
     cause = "the resumed run starts from the initial weights" if restarted else parting.cause
     return rules.RESUME_DIVERGED(

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from qualification.core.chains import Chain
 from qualification.observation.records import Observed
-from qualification.stages.training.config import Chain
 
 # Of the trained parameters' bytes. Weights may be saved in half their precision.
 LEAST_SAVED = 0.4

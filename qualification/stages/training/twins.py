@@ -49,7 +49,7 @@ def _pairs(one: Rank, other: Rank, index: int, link: str) -> Pairs:
     own = {parameter.name: parameter for parameter in other.parameters}
     ours, theirs = (rank.named(getattr(rank.updates[index], link)) for rank in (one, other))
     pairs = {}
-    for a, b in ((a, own[a.name]) for a in one.parameters if a.name in own and a.name in {*ours, *theirs}):
+    for a, b in ((a, own[a.name]) for a in one.parameters if a.name in own and (a.name in ours or a.name in theirs)):
         whole = a.whole_gradient and b.whole_gradient if link == "gradient" else not (a.sharded or b.sharded)
         if a.shape == b.shape and (whole or (a.sharded, one.rank, one.world) == (b.sharded, other.rank, other.world)):
             pairs[a.name] = (ours.get(a.name, _NONE), theirs.get(a.name, _NONE))
@@ -61,8 +61,8 @@ def _size(measure: Measure) -> float:
 
 
 def _gaps(pairs: Pairs) -> dict[str, float]:
-    floor = NEGLIGIBLE * math.hypot(*(_size(ours) for ours, _ in pairs.values()))
     sizes = {name: _size(ours) for name, (ours, _) in pairs.items()}
+    floor = NEGLIGIBLE * math.hypot(*sizes.values())
     distances = {name: gap([pair]) * sizes[name] if sizes[name] else _size(pair[1]) for name, pair in pairs.items()}
     return {name: distance / (max(sizes[name], floor) or 1) for name, distance in distances.items()}
 
