@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from qualification.core import rules as common
 from qualification.core.findings import FAIL, WARN, Finding, Verdict
 from qualification.io.messages import count, some
 from qualification.observation.records import ZERO, Observed, Parameter, is_finite
 from qualification.stages.training import rules
 from qualification.stages.training.checks import Result, skipped
+from qualification.stages.training.endings import STAGE
 
 # Gradients reach a parameter only once those after it have left zero, as in LoRA, and a warm-up starts at rate 0.
 PATIENCE = 4
@@ -125,6 +127,9 @@ def untrained(run: Observed) -> Result:
     findings += _finding(rounded, f"in {kinds} that every step left unchanged, despite a gradient", verdict, hint)
 
     learning = sum(life.fed and life.moved for life in held)
+    if not learning and all(finding.verdict is not FAIL for finding in findings):
+        message = f"no parameter both got a gradient and moved in {updates}, so nothing shows that it learns"
+        findings.append(common.EXAMINED_NOTHING.of(STAGE)("parameters", message, hint="Raise `updates`."))
     frozen = sum(not life.trainable for life in lives)
     covered = f"{learning:,} of {count(len(held), 'trainable tensor')} got a gradient and moved"
     return Result(covered + (f"; {frozen:,} frozen" if frozen else ""), findings, not_shown)

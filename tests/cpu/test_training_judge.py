@@ -1,0 +1,54 @@
+"""The training judge on short written runs: the laziest subjects that must not pass, and their healthy twins."""
+
+import pytest
+
+from qualification.core.command import Exit
+from qualification.core.folder import Folder, Recorder
+from qualification.core.secrets import Redactor
+from qualification.observation.records import ZERO, Observed, Parameter, Rank, Update
+from qualification.stages.training.config import Config
+from qualification.stages.training.judge import judge
+from qualification.stages.training.records import Setup
+
+
+def rank(updates=4, moves=True, gradient="g", rate=lambda step: 0.1, masters=False, **identity):
+    def update(step):
+        weights, after = (f"w{n if moves else 0}" for n in (step, step + 1))
+        links = {"weights": {0: weights}, "gradient": {0: (gradient, "")}, "after": {0: (after, "")}}
+        return Update(**links, batch=[f"{step} {identity}"], rates={0: rate(step)}, masters=masters)
+
+    weight = Parameter("weight", 0, [2], "float32", 8, "", False, False, True)
+    return Rank(device="cpu", parameters=[weight], updates=[update(step) for step in range(updates)], **identity)
+
+
+def trouble(folder, *ranks, stopped=True):
+    out = Recorder(Folder(folder), Redactor())
+    out.record("setup.json", Setup(layered=True))
+    for arm in (out / "continuous", out / "control"):
+        arm.record("observed.json", Observed(1, list(ranks), len(ranks), stopped))
+        arm.record("exit.json", Exit(("train",), ".", None if stopped else 0, 1.0, 600))
+        arm.write("output.log", b"")
+    return {finding.rule: finding.verdict for finding in judge(Config(command=("train",)), out.folder).findings}
+
+
+@pytest.mark.parametrize(
+    ("habit", "lack"),
+    [
+        ({"rate": lambda step: step}, {"moves": False}),
+        ({"masters": True}, {"moves": False}),
+        ({"updates": 3}, {"gradient": ZERO}),
+    ],
+    ids=["a warm-up", "float32 masters", "a short run that only decays"],
+)
+def test_an_excuse_for_some_weights_is_no_pass_when_none_learns(tmp_path, habit, lack):
+    assert trouble(tmp_path / "healthy", rank(**habit)) == {}
+    assert trouble(tmp_path / "idle", rank(**habit, **lack)) == {"training.examined-nothing": "incomplete"}
+
+
+@pytest.mark.parametrize(
+    ("updates", "stopped", "expected"),
+    [(4, True, {}), (1, False, {}), (1, True, {"training.unobserved": "incomplete"})],
+)
+def test_a_rank_that_was_left_behind_is_no_pass_unless_the_run_ended_by_itself(tmp_path, updates, stopped, expected):
+    ranks = (rank(own, rank=number, world=2, part="") for number, own in enumerate((4, updates)))
+    assert trouble(tmp_path, *ranks, stopped=stopped) == expected
