@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 
 from qualification.checkpoints import gaps, layouts, reader
-from qualification.checkpoints.policy import Policy
-from qualification.checkpoints.summary import describe
+from qualification.checkpoints.policy import Policy, Tolerance
+from qualification.checkpoints.summary import Summary, describe
 from qualification.io import globs
 
 
@@ -38,9 +38,22 @@ class Diff(msgspec.Struct, frozen=True):
     unused_ignores: list[str]
     compared_as_bytes: list[str]
     layouts: list[str]
+    tolerated: list[Difference] = []
 
 
-def diff(first: Path, second: Path, ignore: Sequence[str] = (), known: Sequence[layouts.Layout] = ()) -> Diff:
+def _is_inexact(value: Summary, group: str) -> bool:
+    return (
+        value.floating and group not in ("cursor", "rng") and (value.floating_array or not value.value.endswith(".0"))
+    )
+
+
+def diff(
+    first: Path,
+    second: Path,
+    ignore: Sequence[str] = (),
+    known: Sequence[layouts.Layout] = (),
+    tolerance: Tolerance | None = None,
+) -> Diff:
     a, b = reader.read(first), reader.read(second)
     left, right = ({key: describe(leaf) for key, leaf in side.leaves.items()} for side in (a, b))
     groups = {key: role.group for key, role in Policy(known).between(left, right).items()}
@@ -57,6 +70,11 @@ def diff(first: Path, second: Path, ignore: Sequence[str] = (), known: Sequence[
         for key in values
         if key in found
     ]
+    # A count or a generator's state is never nearly equal to another.
+    near = {
+        d.key for d in differences if tolerance and _is_inexact(left[d.key], d.group) and tolerance.allows(found[d.key])
+    }
+    tolerated, differences = ([d for d in differences if (d.key in near) is side] for side in (True, False))
     only_a, only_b = ({key: groups[key] for key in values if key not in other} for other in (right, left))
     return Diff(
         equal=not (differences or only_a or only_b),
@@ -69,4 +87,5 @@ def diff(first: Path, second: Path, ignore: Sequence[str] = (), known: Sequence[
         unused_ignores=[pattern for pattern, keys in matched.items() if not keys],
         compared_as_bytes=sorted({*a.opaque, *b.opaque}),
         layouts=[layout.name for layout in known if layout.is_in(groups)],
+        tolerated=tolerated,
     )

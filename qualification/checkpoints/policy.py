@@ -35,6 +35,11 @@ class Tolerance(msgspec.Struct, frozen=True):
         if not (0 <= self.abs < math.inf and 0 <= self.rel < 1):
             raise ValueError("a tolerance needs a finite `abs` of at least 0, and a `rel` from 0 to below 1")
 
+    def allows(self, gap: Gap | None) -> bool:
+        if not gap or gap.absolute is None or gap.relative is None:
+            return False
+        return gap.absolute <= self.abs or gap.relative <= self.rel
+
     def __str__(self) -> str:
         return " or ".join(
             f"{name} {size:g}" for name, size in (("absolute", self.abs), ("relative", self.rel)) if size
@@ -69,6 +74,4 @@ class Policy:
 
     def tolerates(self, group: str, gap: Gap | None) -> bool:
         tolerance = self.tolerances.get(group)
-        if not tolerance or not gap or gap.absolute is None or gap.relative is None:
-            return False
-        return gap.absolute <= tolerance.abs or gap.relative <= tolerance.rel
+        return bool(tolerance and tolerance.allows(gap))

@@ -53,6 +53,10 @@ def _table(header: str, **keys: object) -> str:
     "--same", multiple=True, metavar="ARGS", help="Arguments that must not change the training. May be repeated."
 )
 @click.option("--against", metavar="EXE", help="Another interpreter, on which the command must train the same.")
+@click.option(
+    "--miniature", is_flag=True, help="Make each Transformers model small and random, from its configuration."
+)
+@click.option("--cold", is_flag=True, help="Start every run from nothing.")
 @click.option("--timeout", type=click.IntRange(1), metavar="SECONDS", help="For each run of the command. Default: 600.")
 @click.option("--out", type=options.PATH, metavar="DIR", help="The bundle's folder. Default: evidence/<time>-training.")
 @click.option("--work", type=options.PATH, metavar="DIR", help="Where checkpoints and caches go. Default: $TMPDIR.")
@@ -67,6 +71,8 @@ def check(
     resume: str | None,
     same: tuple[str, ...],
     against: str | None,
+    miniature: bool,
+    cold: bool,
     timeout: int | None,
     out: Path | None,
     work: Path | None,
@@ -83,9 +89,11 @@ def check(
     if python and PYTHON.fullmatch(command[0]):
         command = ("{python}", *command[1:])
     resuming = None if resume is None else _extended(command, resume, "--resume")
-    plan = _table("training", command=command, updates=updates, resume=resuming, timeout=timeout)
+    plan = _table("training", command=command, updates=updates, resume=resuming, miniature=miniature, timeout=timeout)
     plan += "".join(_table("training.same", name=own, command=_extended(command, own, "--same")) for own in same)
     plan += _table("training.same", name=against, python=against) if against else ""
     python, jobs = python or interpreter_of(command), jobs or options.default_jobs()
-    request = runner.Options(["training"], None, python, out, work, jobs, strict=strict, sign=sign, plan_text=plan)
+    request = runner.Options(
+        ["training"], None, python, out, work, jobs, cold, strict=strict, sign=sign, plan_text=plan
+    )
     return run_and_tell(runner.prepare(request), as_json)

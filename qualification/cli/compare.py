@@ -30,7 +30,7 @@ def compare(a: Path, b: Path, as_json: bool) -> int:
             for name, s in (("a", first), ("b", second))
         }
         rest = {"not_compared": result.not_compared, "speed": speed, "memory": memory, "matches": result.matches}
-        output.print_json(sides | {"changes": result.changes} | rest)
+        output.print_json(sides | {"changes": result.changes, "training": result.training} | rest)
         return options.PASS
     output.say(f"A: {a} (", output.coloured(first.verdict), f")\nB: {b} (", output.coloured(second.verdict), ")\n")
     for topic, changes in result.changes.items():
@@ -39,6 +39,15 @@ def compare(a: Path, b: Path, as_json: bool) -> int:
                 (topic, "A", "B"), ([c.name, c.a or "absent", c.b or "absent"] for c in changes[:MAX_ROWS])
             )
             output.say(f"and {len(changes) - MAX_ROWS} more; --json has them all\n" if len(changes) > MAX_ROWS else "")
+    for name, own in result.training.items():
+        start = (
+            f"Training changed from update {own.update}, first in `{own.link}`"
+            if own.update
+            else "Training is unchanged"
+        )
+        output.say(f"{start} ({name}): {own.summary}")
+    if not result.training:
+        output.say("Training was not compared. That takes two full bundles in which the same entry trained.")
     output.say(
         "Unchanged: " + (", ".join(topic for topic, changes in result.changes.items() if not changes) or "nothing")
     )

@@ -12,6 +12,7 @@ from qualification.checkpoints import diff as differ
 from qualification.checkpoints.diff import Diff
 from qualification.checkpoints.gaps import Gap
 from qualification.checkpoints.groups import STATE_GROUPS
+from qualification.checkpoints.policy import Tolerance
 from qualification.cli import options
 from qualification.io.messages import count, some
 from qualification.io.text import printable
@@ -19,14 +20,31 @@ from qualification.io.text import printable
 MAX_ROWS_PER_GROUP = 12
 
 
+def _tolerance(_: object, __: object, words: tuple[str, ...]) -> Tolerance | None:
+    sizes = {name.strip().lower() or "abs": size for name, _, size in (word.rpartition("=") for word in words)}
+    if unknown := sizes.keys() - {"abs", "rel"}:
+        raise click.BadParameter(f"`{min(unknown)}` is neither `abs` nor `rel`")
+    try:
+        return Tolerance(**{name: float(size) for name, size in sizes.items()}) if sizes else None
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
 @click.command()
 @click.argument("a", type=options.PATH)
 @click.argument("b", type=options.PATH)
 @click.option("--ignore", multiple=True, metavar="GLOB", help="Leave out these keys, and those below them.")
+@click.option(
+    "--tolerance",
+    multiple=True,
+    metavar="abs=N|rel=N",
+    callback=_tolerance,
+    help="Let floating-point values differ by this much. A number alone is `abs`.",
+)
 @options.as_json
-def diff(a: Path, b: Path, ignore: tuple[str, ...], as_json: bool) -> int:
+def diff(a: Path, b: Path, ignore: tuple[str, ...], tolerance: Tolerance | None, as_json: bool) -> int:
     """Compare two checkpoints by value: 0 equal, 1 different."""
-    result = differ.diff(a, b, ignore, frameworks.layouts())
+    result = differ.diff(a, b, ignore, frameworks.layouts(), tolerance)
     verdict = "fail" if not result.equal else "pass" if result.compared else "incomplete"
     if as_json:
         print(json.dumps({"verdict": verdict, **msgspec.to_builtins(result), "equal": verdict == "pass"}, indent=1))
@@ -55,11 +73,11 @@ def _lines(result: Diff) -> Iterator[str]:
     remarks = {
         "layout": result.layouts,
         "ignored": result.ignored,
+        "within the tolerance": [f"{d.key} ({d.max_abs:.2g})" for d in result.tolerated],
         "--ignore matched nothing": result.unused_ignores,
         "stamps that differ and are not values": result.stamps,
         "of unknown format, compared as bytes": result.compared_as_bytes,
     }
     yield from (f"{label}: {some(items)}" for label, items in remarks.items() if items)
-    yield (
-        "DIFFERENT" if not result.equal else "EQUAL" if result.compared else "INCOMPLETE: there was nothing to compare"
-    )
+    equal = "EQUAL within the tolerance" if result.tolerated else "EQUAL"
+    yield "DIFFERENT" if not result.equal else equal if result.compared else "INCOMPLETE: there was nothing to compare"

@@ -62,6 +62,14 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
 C = TypeVar("C", bound=Entry)
 
 
+class Trained(msgspec.Struct, frozen=True):
+    """`update` is the first that differs between two bundles, or 0. `link` is the first thing that differs in it."""
+
+    summary: str
+    update: int = 0
+    link: str = ""
+
+
 @dataclass(frozen=True)
 class Stage(Generic[C]):
     config: type[C]
@@ -93,6 +101,8 @@ class Stage(Generic[C]):
     report: Callable[[Entries], Iterable[Section | Column]] = lambda entries: ()
     limits: Callable[[Sequence[EntryResult]], Iterable[str]] = lambda entries: ()
     """What a run with these results, of any stages, has not shown. It is asked even if this stage did not run."""
+    trained: Callable[[C, Folder, Folder], Trained | None] = lambda config, first, second: None
+    """Whether an entry trained alike in two bundles. None if it did not train in both."""
 
 
 Stages = Mapping[str, Stage[Any]]

@@ -1,14 +1,18 @@
 """Compares two bundles that verify."""
 
+from collections.abc import Iterator
+
 import msgspec
 
 from qualification.core.folder import Folder, to_json
+from qualification.core.stage import Trained
 from qualification.core.subject import SUBJECT_FILE, Interpreter
-from qualification.engine.judge import sealed_plan
+from qualification.engine.judge import entry_folder, sealed_plan
 from qualification.engine.verify import Verification
 from qualification.evidence import changes, matching
 from qualification.evidence.changes import Changes, Table
 from qualification.io.messages import InputError
+from qualification.stages import STAGES
 
 
 def compare(first: Verification, second: Verification) -> Changes:
@@ -17,7 +21,16 @@ def compare(first: Verification, second: Verification) -> Changes:
             "one is a public summary and the other is full evidence; publish that one too, and compare those"
         )
     matches = matching.between(first.manifest, second.manifest) if first.manifest and second.manifest else {}
-    return msgspec.structs.replace(changes.between(_tables(first), _tables(second)), matches=matches)
+    training = {} if first.summary else dict(_training(Folder(first.folder), Folder(second.folder)))
+    return msgspec.structs.replace(changes.between(_tables(first), _tables(second)), matches=matches, training=training)
+
+
+def _training(first: Folder, second: Folder) -> Iterator[tuple[str, Trained]]:
+    plan = sealed_plan(first)
+    for name, stage in STAGES.items():
+        for entry in plan.entries(name):
+            if trained := stage.trained(entry, *(bundle / entry_folder(name, entry) for bundle in (first, second))):
+                yield name if entry.name == name else f"{name} {entry.name}", trained
 
 
 def _tables(verified: Verification) -> dict[str, Table]:

@@ -6,6 +6,7 @@ import msgspec
 
 from qualification.core.facts import LIBRARIES, PACKAGES, PIN, TOOLCHAIN
 from qualification.core.findings import PASS
+from qualification.core.stage import Trained
 from qualification.evidence.manifest import Manifest
 from qualification.evidence.matching import Match
 from qualification.evidence.summary import Summary
@@ -26,6 +27,8 @@ class Changes(msgspec.Struct, frozen=True):
     not_compared: list[str]
     """Topics that only one bundle recorded."""
     matches: dict[str, Match] = {}
+    training: dict[str, Trained] = {}
+    """By stage and entry."""
 
 
 def _pin(pin: Mapping[str, object]) -> str:

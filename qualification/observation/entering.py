@@ -17,6 +17,37 @@ _PACKAGE = "_qualify_observer"
 _staging = threading.Lock()
 
 
+class Variation(msgspec.Struct, frozen=True):
+    """What a derived run changes in the program's processes. Zero or None leaves a thing as it is."""
+
+    kind: str = ""
+    """The framework that is to make the changes."""
+    all_rows: int = 0
+    usual_batch: int = 0
+    usual_accumulation: int = 0
+    """By these three the program's own data set and settings are known."""
+    rows: int = 0
+    in_order: bool = False
+    steady: bool = False
+    """The learning rate stays at its peak."""
+    batch: int = 0
+    accumulation: int = 0
+    recompute: bool | None = None
+    evaluate: bool | None = None
+    ranks: int = 0
+    save_after: int = 0
+    resume_after: int = 0
+    # These two are filled in for each run, and are not evidence.
+    program: str = ""
+    folder: str = ""
+
+
+class Warm(msgspec.Struct, frozen=True):
+    address: str
+    programs: dict[str, bool]
+    """Those that may be handed to it, and whether each trains."""
+
+
 class Settings(msgspec.Struct, frozen=True):
     updates: int
     """Each process waits to be ended once it has done this many."""
@@ -32,6 +63,13 @@ class Settings(msgspec.Struct, frozen=True):
     """Dropout is off, and a sharded gradient is gathered."""
     nudge: bool = False
     """Every layer's output is changed in its last place."""
+    padding: bool = False
+    """The model is run again without a row's padding, or beside another neighbour."""
+    miniature: bool = False
+    vary: Variation = Variation()
+    learn: bool = False
+    """A process that trains tells what it has imported."""
+    warm: Warm | None = None
 
 
 def _site(shared: Path) -> Path:

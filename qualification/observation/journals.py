@@ -7,7 +7,18 @@ from typing import Any
 
 import msgspec
 
-from qualification.observation.records import Batch, Epoch, Observed, Parameter, Rank, Update, Worker, Write
+from qualification.observation.records import (
+    Batch,
+    Epoch,
+    Loop,
+    Observed,
+    Padding,
+    Parameter,
+    Rank,
+    Update,
+    Worker,
+    Write,
+)
 
 
 @dataclass
@@ -16,6 +27,16 @@ class _Process:
     rank: Rank = field(default_factory=Rank)
     epochs: dict[int, Epoch] = field(default_factory=dict)
     parked: bool = False
+
+
+class Program(msgspec.Struct, frozen=True):
+    """What a process that trains had imported by its first update, and its environment at its start and at torch's."""
+
+    program: str
+    python: str
+    modules: list[str]
+    started: dict[str, str]
+    imported: dict[str, str]
 
 
 def _join(update: Update, more: Update) -> None:
@@ -39,6 +60,12 @@ class Journals:
         self.written: dict[int, list[str]] = {}
         self.loaded: list[str] = []
         self.outputs: list[str] = []
+        self.trainers: list[Program] = []
+        self.importers: set[str] = set()
+        """The programs that imported torch."""
+        self.warm = False
+        self.cold_for: set[str] = set()
+        """The variables for whose sake a process did its own imports."""
         self.restores = False
         """It loaded an optimizer's state."""
 
@@ -83,6 +110,20 @@ class Journals:
                 getattr(self, event["event"]).append(event["path"])
             case "blocked" | "withheld" | "broken":
                 getattr(seen, event["event"]).append(event["what"])
+            case "loop":
+                rank.loop = msgspec.convert(event, Loop)
+            case "padding":
+                rank.padding.append(msgspec.convert(event, Padding))
+            case "miniature":
+                seen.miniatures = list(dict.fromkeys([*seen.miniatures, event["what"]]))
+            case "trains":
+                self.trainers.append(msgspec.convert(event, Program))
+            case "imports":
+                self.importers.add(event["program"])
+            case "cold":
+                self.cold_for.update(event["variables"])
+            case "process":
+                self.warm |= event["warm"]
             case "restores":
                 self.restores = True
             case "parked":

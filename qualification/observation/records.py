@@ -29,6 +29,43 @@ class Parameter(msgspec.Struct, frozen=True, array_like=True):
     whole_gradient: bool
 
 
+class Sampled(msgspec.Struct, frozen=True):
+    """The rows of tokens that were sampled since the last update."""
+
+    rows: int
+    digest: str
+    stream: str
+    """The state of the generator before the first draw."""
+
+
+class Scored(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How the trainer scored sampled tokens. Counts are of tokens that got a gradient, and gaps of log-probabilities."""
+
+    precision: float
+    matched: int = 0
+    unmatched: int = 0
+    """In sequences that start with no prompt that was sampled from."""
+    foreign: int = 0
+    after_seen_stop: int = 0
+    after_declared_stop: int = 0
+    discouraged: int = 0
+    """Made less likely, which plain fine-tuning on samples never does."""
+    compared: int = 0
+    """Sampled since the model's last step."""
+    gap: float = 0.0
+    """The mean, at the sampler's temperature and without its cut."""
+    largest_gap: float = 0.0
+    raw_gap: float = 0.0
+    cut: float = 0.0
+    sampler_temperature: float = 0.0
+    trainer_temperature: float = 0.0
+    """Zero if the gradient does not show it."""
+    temperature_gap: float = 0.0
+    by_copy: bool = False
+    sampler_weights: list[str] = []
+    """The digests of that copy's parameters, if it has sampled since the model's last step."""
+
+
 class Update(msgspec.Struct, omit_defaults=True):
     """Parameters are known by their places in `Rank.parameters`."""
 
@@ -55,6 +92,14 @@ class Update(msgspec.Struct, omit_defaults=True):
     """Something other than a loader's shuffling drew from a global generator."""
     precision: float = 0.0
     """The machine epsilon of the coarsest type that a layer computed in."""
+    backwards: int = 0
+    recomputed: bool = False
+    evaluated: bool = False
+    padded: bool = False
+    directions: str = ""
+    """For some rows or tokens, eight projections of their gradient's direction at an early layer, and its size."""
+    sampled: Sampled | None = None
+    scored: Scored | None = None
 
     @property
     def moves(self) -> bool:
@@ -106,6 +151,45 @@ class Worker(msgspec.Struct, frozen=True):
     """By generator, its states before and after the worker's first batch."""
 
 
+class Loop(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The settings of a framework whose loop can be varied. Zero is for a size that is not known."""
+
+    kind: str
+    batch: int
+    """The rows of one micro-batch on one rank."""
+    accumulation: int
+    rows: int = 0
+    repeats: int = 1
+    """How often an epoch gives each row."""
+    period: int = 1
+    """The updates that share one rollout."""
+    drops_rows: bool = False
+    """An epoch's short end is not an update of its own."""
+    halves: bool = False
+    """Its micro-batches can be cut, but not joined."""
+    can_recompute: bool = False
+    means_batches: bool = True
+    """It promises no more than the mean of the micro-batches' losses."""
+    means_ranks: bool = True
+    owns_schedule: bool = False
+    replays: bool = False
+    """The program runs the loop, so a resumed process has to go through the first updates again."""
+    forgets: list[str] = []
+    """The links that its checkpoints are not meant to hold."""
+    saves_within_epochs: bool = True
+    fixed: dict[str, str] = {}
+    """By what cannot be varied, or `all`, the reason."""
+
+
+class Padding(msgspec.Struct, frozen=True):
+    """How much one row's scores changed without its padding, or beside another neighbour."""
+
+    kind: Literal["left", "right", "packed"]
+    gap: float
+    masked: bool
+    precision: float
+
+
 class Rank(msgspec.Struct, omit_defaults=True):
     """A process that trained."""
 
@@ -124,6 +208,8 @@ class Rank(msgspec.Struct, omit_defaults=True):
     epochs: list[Epoch] = []
     writes: list[Write] = []
     workers: list[Worker] = []
+    loop: Loop | None = None
+    padding: list[Padding] = []
 
     @property
     def done(self) -> int:
@@ -155,6 +241,7 @@ class Observed(msgspec.Struct):
     blocked: list[str] = []
     withheld: list[str] = []
     broken: list[str] = []
+    miniatures: list[str] = []
 
     @property
     def done(self) -> int:

@@ -6,6 +6,7 @@ The harness copies this package onto the program's path, under another name, wit
 
 from __future__ import annotations
 
+import functools
 import importlib
 import importlib.machinery
 import importlib.util
@@ -13,19 +14,20 @@ import os
 import sys
 from typing import Any
 
-from . import journal, seeds
+from . import handover, journal, seeds, variation
 from .patching import after_import
 
 # By the module that the program imports, our module and the function that is then given it.
-_ATTACHMENTS = {
+_ALWAYS = {
     "torch": [
+        "handover.attach",
         "forward.attach",
         "steps.attach",
         "loaders.attach",
         "parallel.attach",
         "saves.attach",
         "guard.attach",
-        "twinning.attach",
+        "sampling.attach",
     ],
     "deepspeed.runtime.engine": ["engines.attach_deepspeed"],
     "megatron.core.optimizer": ["engines.attach_megatron"],
@@ -37,12 +39,40 @@ _ATTACHMENTS = {
     "safetensors.torch": ["guard.attach_safetensors"],
     "ray._private.worker": ["parallel.attach_ray"],
 }
+# These depend on the run's settings, which a warm interpreter learns only after its imports.
+_FOR_THE_RUN = {
+    "torch": ["twinning.attach", "feeding.attach"],
+    "torch.utils.checkpoint": ["recomputing.attach"],
+    "transformers.configuration_utils": ["miniature.attach_config"],
+    "transformers.modeling_utils": ["miniature.attach_model"],
+    "transformers.training_args": ["loops.transformers.attach_arguments"],
+    "transformers.trainer": ["loops.transformers.attach"],
+    "lightning.pytorch.trainer.trainer": ["loops.lightning.attach"],
+    "pytorch_lightning.trainer.trainer": ["loops.lightning.attach"],
+    "accelerate.accelerator": ["loops.accelerate.attach"],
+    "deepspeed": ["loops.deepspeed.attach"],
+}
 
 
-def _attach(module: Any) -> None:
-    for place in _ATTACHMENTS[module.__name__]:
-        own, function = place.split(".")
-        journal.guarded(getattr(importlib.import_module(f"{__name__}.{own}"), function))(module)
+def _attach(place: str, module: Any) -> None:
+    own, _, function = place.rpartition(".")
+    journal.guarded(getattr(importlib.import_module(f"{__name__}.{own}"), function))(module)
+
+
+def _attach_all(attachments: dict[str, list[str]]) -> None:
+    for name, places in attachments.items():
+        for place in places:
+            after_import(name, functools.partial(_attach, place))
+
+
+def start_run(warm: bool = False) -> None:
+    if warm:
+        seeds.start_again()
+    if journal.settings()["allowed"] is not None:
+        if not os.environ.get("QUALIFY_LAYERED"):
+            importlib.import_module(f"{__name__}.guard").install()
+        _attach_all(_FOR_THE_RUN)
+    journal.write("process", warm=warm)
 
 
 def _run_own_sitecustomize(site: str) -> None:
@@ -54,10 +84,10 @@ def _run_own_sitecustomize(site: str) -> None:
 
 def install() -> None:
     if os.environ.get(journal.VARIABLE):
-        if journal.settings()["allowed"] is not None and not os.environ.get("QUALIFY_LAYERED"):
-            importlib.import_module(f"{__name__}.guard").install()
+        variation.change_ranks()
+        handover.try_to()
+        handover.note_start()
         seeds.install()
-        for name in _ATTACHMENTS:
-            after_import(name, _attach)
-        journal.write("process")
+        _attach_all(_ALWAYS)
+        start_run()
     _run_own_sitecustomize(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from torch.nn.modules import batchnorm
 from torch.nn.modules import module as modules
 
-from . import journal, pretrained, seeds, tensors, twinning
+from . import directions, journal, padding, pretrained, sampling, scoring, seeds, tensors, tokens, twinning
 
 MAX_CALLS = 20_000
 
@@ -32,6 +33,10 @@ class Window:
     first: set[int] = field(default_factory=set)
     """Those with no trainable layer before them."""
     backwards: int = 0
+    recomputed: bool = False
+    evaluated: bool = False
+    """A model in evaluation mode was called without gradients."""
+    padded: bool = False
     batch_statistics: bool = False
     noisy: bool = False
     """Something other than a loader's shuffling drew from a global generator."""
@@ -42,13 +47,17 @@ class Window:
 class _State(threading.local):
     depth = 0
     call: Call | None = None
+    probing = False
+
+    def __init__(self) -> None:
+        self.seen = tokens.Pass()
 
 
 window = Window()
 in_backward = 0
 """Shared by all threads, since a GPU's backward pass has its own."""
 _thread = _State()
-
+before_each_pass: list[Callable[[], None]] = []
 
 _generators: dict[str, str] = {}
 """Their states when they were last looked at, from the first forward pass on."""
@@ -71,6 +80,8 @@ def next_window() -> Window:
 @journal.guarded
 def _enter(module: Any, arguments: Any) -> None:
     _thread.depth += 1
+    window.recomputed |= bool(in_backward)
+    window.evaluated |= _thread.depth == 1 and not module.training and not torch.is_grad_enabled()
     if in_backward or not torch.is_grad_enabled():  # A recomputed block is not a model of its own.
         return
     window.called.add(id(module))
@@ -99,9 +110,28 @@ def _leave(module: Any, *seen: Any) -> Any:
     output = seen[-1]
     if module._parameters and isinstance(output, torch.Tensor) and output.is_floating_point():
         window.precision = max(window.precision, torch.finfo(output.dtype).eps)
-        if journal.settings()["nudge"] and type(output) is torch.Tensor:
-            return twinning.nudged(output)
-    return None
+        if journal.settings()["twin"] and type(output) is torch.Tensor:
+            output = twinning.nudged(output) if journal.settings()["nudge"] else output
+            directions.watch(module, output)
+    if not in_backward:
+        _thread.seen.note(module, seen[:-1], output, _thread.depth)
+        if not _thread.depth:
+            _end_pass(trains=call is not None)
+    return None if output is seen[-1] else output
+
+
+def _end_pass(trains: bool) -> None:
+    ended, _thread.seen = _thread.seen, tokens.Pass()
+    if ended.ids is None:
+        return
+    if not trains:
+        return sampling.scored(ended)
+    scoring.trained(ended)
+    window.padded = window.padded or ended.is_padded_or_packed
+    if journal.settings()["padding"] and not window.batch_statistics:
+        _thread.probing = True
+        padding.probe(ended, window.precision)
+        _thread.probing = False
 
 
 def _on_gradient(output: Any, action: Any) -> None:
@@ -112,12 +142,14 @@ def _on_gradient(output: Any, action: Any) -> None:
 
 # The compiler traces hooks. To it these two do nothing, so it compiles what it would have without them.
 def _pre_hook(module: Any, arguments: Any) -> None:
-    if not torch.compiler.is_compiling() and not torch._C._is_tracing():
+    if not torch.compiler.is_compiling() and not torch._C._is_tracing() and not _thread.probing:
+        for action in before_each_pass if not _thread.depth and not in_backward else ():
+            action()
         _enter(module, arguments)
 
 
 def _hook(module: Any, *seen: Any) -> Any:
-    if not torch.compiler.is_compiling() and not torch._C._is_tracing():
+    if not torch.compiler.is_compiling() and not torch._C._is_tracing() and not _thread.probing:
         return _leave(module, *seen)
     return None
 

@@ -68,10 +68,8 @@ def install() -> None:
 
 # These two write from native code, which raises no audit event.
 def attach(torch: Any) -> None:
-    if _active[0]:
-        before(torch, "save", lambda obj=None, f=None, *_, **__: _writing(f), torch.serialization)
+    before(torch, "save", lambda obj=None, f=None, *_, **__: _writing(f), torch.serialization)
 
 
 def attach_safetensors(module: Any) -> None:
-    if _active[0]:
-        before(module, "save_file", lambda tensors=None, filename=None, *_, **__: _writing(filename))
+    before(module, "save_file", lambda tensors=None, filename=None, *_, **__: _writing(filename))

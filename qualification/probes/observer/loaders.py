@@ -37,6 +37,7 @@ class _Pass:
 _passes: weakref.WeakKeyDictionary[Any, _Pass] = weakref.WeakKeyDictionary()
 _numbers = itertools.count()
 _told: set[int] = set()
+_feeding: dict[str, Any] = {"batch": 0}
 
 
 def _parts(source: Any, depth: int = 0) -> Iterator[Any]:
@@ -70,6 +71,11 @@ def _describe(iterator: Any) -> dict[str, Any]:
     }
 
 
+def feeding() -> dict[str, Any]:
+    """Of the loader that started last."""
+    return dict(_feeding)
+
+
 def _rows(batch: list[Any], count: int) -> list[str]:
     columns = [own.detach().reshape(count, -1) for own in batch if own.dim() and len(own) == count and own.numel()]
     samples = [own[:, :: max(own.shape[1] // _ROW_SAMPLE, 1)].cpu() for own in columns if own.layout == torch.strided]
@@ -83,7 +89,10 @@ def _gave(iterator: Any, own: _Pass, batch: Any) -> None:
         return
     if not own.announced:
         own.announced = True
-        journal.write("loader", number=own.number, **_describe(iterator))
+        journal.write("loader", number=own.number, **(described := _describe(iterator)))
+        drops = any(vars(part).get("drop_last") is True for part in _parts(iterator._index_sampler))
+        batch_size = len(indices) if isinstance(indices, (list, tuple)) else 0
+        _feeding.update(batch=batch_size, rows=described["size"] or 0, drops_rows=drops)
     indices = indices if isinstance(indices, (list, tuple)) else [indices]
     numbers = [int(index) for index in indices if hasattr(index, "__index__") and not getattr(index, "ndim", 0)]
     parts = [part for part in tensors.within(batch) if not (part.is_sparse or part.is_nested)]

@@ -53,7 +53,9 @@ def states() -> dict[str, str]:
 def _seed(name: str, rank: object = None) -> None:
     """Alike for the control, and otherwise for another rank, worker or phase."""
     worker = sys.modules["multiprocessing"].current_process().name if "multiprocessing" in sys.modules else ""
-    identity = (journal.settings()["seed"], name, os.environ.get("RANK", "0") if rank is None else str(rank), _lineage)
+    rank = os.environ.get("RANK", "0") if rank is None else rank
+    # A program that was started as one process may make its data by chance, and a second rank must make the same.
+    identity = (journal.settings()["seed"], name, "0" if journal.settings()["vary"]["ranks"] else str(rank), _lineage)
     _seeders[name](int(journal.text_digest((*identity, "" if worker == "MainProcess" else worker))[:8], 16))
     _untouched[name] = states().get(name, "")
 
@@ -81,10 +83,21 @@ def _after_fork() -> None:
     _seed("random")
 
 
-_inherited = set(os.environ)
+_inherited: set[str] = set()
+
+
+def start_again() -> None:
+    """In the child of a warm interpreter, which is to be seeded as a new process is."""
+    for own in (_lineage, by_program, _inherited):
+        own.clear()
+    _forks[0] = 0
+    _inherited.update(os.environ)
+    for name in _seeders:
+        _seed(name)
 
 
 def install() -> None:
+    _inherited.update(os.environ)
     if journal.settings()["seed"] is not None:
         _adopt("random", random, "seed")
         after_import("numpy.random", lambda module: _adopt("numpy", module, "seed"))

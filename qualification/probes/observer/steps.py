@@ -12,7 +12,21 @@ import torch
 from torch._compile import _disable_dynamo
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from . import forward, journal, models, parallel, saves, seeds, tensors
+from . import (
+    directions,
+    forward,
+    handover,
+    journal,
+    models,
+    parallel,
+    sampling,
+    saves,
+    scoring,
+    seeds,
+    tensors,
+    twinning,
+    variation,
+)
 from .patching import around, before
 
 
@@ -47,6 +61,9 @@ class _Leftover:
 @dataclass
 class _Run:
     updates: int = 0
+    to_replay: int = 0
+    """Updates that come before the first that counts."""
+    replayed: bool = False
     depth: int = 0
     stepped: set[int] = field(default_factory=set)
     """The optimizers that have had their step in the latest update."""
@@ -102,6 +119,8 @@ def _backward(original: Callable[..., Any], /, *arguments: Any, **named: Any) ->
     if forward.in_backward:
         return original(*arguments, **named)
     _before_backward(arguments[0] if arguments else named.get("tensors"))
+    if run.to_replay and arguments and isinstance(arguments[0], torch.Tensor):
+        arguments = (-arguments[0], *arguments[1:])
     forward.in_backward += 1
     try:
         return original(*arguments, **named)
@@ -162,6 +181,13 @@ def _window(window: forward.Window) -> dict[str, Any]:
         "called": [n for n, slot in live.items() if id(slot.owner()) in window.called],
         "first": [n for n, slot in live.items() if id(slot.owner()) in window.first],
         "anew": models.made_anew(),
+        "backwards": window.backwards,
+        "recomputed": window.recomputed,
+        "evaluated": window.evaluated,
+        "padded": window.padded,
+        "directions": directions.of_window(),
+        "sampled": sampling.of_window(),
+        "scored": scoring.of_window(),
         "noisy": window.noisy,
         "batch_statistics": window.batch_statistics,
         "precision": max(window.precision, 2.0**-10 if _uses_tf32() else 0.0),
@@ -182,6 +208,11 @@ def begin(stepper: Stepper) -> None:
         if run.updates >= journal.settings()["updates"]:
             journal.park()
     models.discover(stepper.parameters)
+    variation.tell_loop()
+    if journal.settings()["learn"]:
+        handover.tell_imports()
+    if variation.wanted().steady:
+        twinning.hold_settings(stepper.inner)
     live, own = models.live(), {id(parameter) for parameter in stepper.parameters}
     numbers = {id(slot.tensor): number for number, slot in live.items()}
     held = own | {id(parameter) for parameter in models.optimised()}
@@ -221,10 +252,14 @@ def end() -> None:
     record["after"] = {n: [tensors.digest(t), tensors.sketch(t)] for n, t in stepped.items() if t.requires_grad}
     for number, gradient in ((number, own_gradient(tensor)) for number, tensor in stepped.items()):
         run.leftovers.update({} if gradient is None else {number: _Leftover(weakref.ref(gradient))})
+    sampling.stepped.append({id(models.slots[number].owner()) for number in stepped})
     if not record["joins"]:
-        run.updates, run.stepped = run.updates + 1, set()
+        run.stepped, run.replayed = set(), run.to_replay > 0
+        run.updates, run.to_replay = run.updates + (not run.replayed), max(run.to_replay - 1, 0)
         forward.next_window()
     run.stepped.add(stepper.key)
+    if run.replayed:
+        return
     roots = [root for root in (reference() for _, reference in models.roots) if root is not None]
     process = parallel.identity(roots, stepper.parameters)
     process.update(seeded=seeds.ours(), unseen=sorted(journal.unseen), device=stepper.parameters[0].device.type)

@@ -1,4 +1,4 @@
-"""Changes that only the runs of a twin comparison get: no dropout, and for one of them a nudge to every layer."""
+"""Changes that only the runs of a twin comparison get: no dropout, and for some a steady rate or a nudge to each layer."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from .patching import around
 
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
 _PERIOD = 1021
+_held: dict[tuple[int, int], dict[str, Any]] = {}
 
 
 @functools.cache
@@ -28,7 +29,18 @@ def _factors(device: Any, dtype: Any) -> Any:
 def nudged(output: Any) -> Any:
     """Each value moves by about one unit in its last place, as it might under another kernel or order of summation."""
     factors = _factors(output.device, output.dtype).repeat(output.numel() // _PERIOD + 1)
-    return output * factors[: output.numel()].view(output.shape)
+    # A product with a gradient would save a tensor, which a recomputed block does not expect.
+    return output + (output.detach() * factors[: output.numel()].view(output.shape) - output.detach()).nan_to_num()
+
+
+def hold_settings(optimizers: list[Any]) -> None:
+    """A program works out its schedule from its own idea of the batch, which a derived twin has made wrong."""
+    for optimizer in optimizers:
+        for number, group in enumerate(optimizer.param_groups):
+            first = {name: group[name] for name in ("betas", "momentum", "weight_decay") if name in group}
+            if isinstance(group.get("lr"), float):
+                first["lr"] = group.get("initial_lr") or optimizer.defaults.get("lr") or group["lr"]
+            group.update(_held.setdefault((id(optimizer), number), first))
 
 
 def _without_rate(place: int, name: str) -> Callable[..., Any]:

@@ -21,7 +21,7 @@ _LOCAL = {"file", "local", "memory", "abstract", "zip", "tar", "dir", "simplecac
 
 def _is_check() -> bool:
     """A `[[resume]]` entry's commands were written for qualify, and are run as they are."""
-    return journal.settings()["allowed"] is not None
+    return journal.settings()["seed"] is not None
 
 
 def attach_trainer(module: Any) -> None:

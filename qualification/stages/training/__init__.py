@@ -1,7 +1,7 @@
 """Watches a trainer that nobody changed."""
 
 from qualification.core.stage import Stage
-from qualification.stages.training import collect, facts, judge, rules
+from qualification.stages.training import between, collect, facts, judge, rules
 from qualification.stages.training.config import Config
 
 STAGE = Stage(
@@ -15,4 +15,5 @@ STAGE = Stage(
     narrates=True,
     public=facts.PUBLIC,
     report=facts.report,
+    trained=between.trained,
 )

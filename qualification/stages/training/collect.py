@@ -1,31 +1,28 @@
-"""Runs the command unbroken, then its control and its resumes, and tells each finding as soon as it is known."""
+"""Runs the command unbroken, then its control, and then the resumes and twins that were written or can be derived."""
 
-import contextlib
 import shlex
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from qualification.core import exits, reference
-from qualification.core.chains import Chain
-from qualification.core.findings import FAIL, WARN
+from qualification.core import reference
+from qualification.core.command import Exit
 from qualification.core.folder import Recorder
-from qualification.core.session import LOG_FILE, Session
+from qualification.core.session import EXIT_FILE, Session
 from qualification.core.subject import Subject, find_python
 from qualification.io import placeholders
+from qualification.observation import understudies
+from qualification.observation.journals import Journals
 from qualification.observation.records import Observed
-from qualification.stages.training import leftovers, phases, records, splits, workspace
-from qualification.stages.training.config import Config, Twin, on_interpreter, with_another_seed
+from qualification.stages.training import deriving, leftovers, phases, records, splits, workspace
+from qualification.stages.training.arms import FIRST_HASHES, Arms, Task
+from qualification.stages.training.config import Config, with_another_seed
 from qualification.stages.training.endings import ending
-from qualification.stages.training.judge import judge
-from qualification.stages.training.phases import Phase
-from qualification.stages.training.records import CONTINUOUS, CONTROL, NUDGED, OTHER_SEED, TWIN_BASE, Setup
+from qualification.stages.training.judge import control
+from qualification.stages.training.records import CONTINUOUS, CONTROL, DERIVED, NUDGED, TWIN_BASE, Derivation, Setup
 from qualification.stages.training.workspace import Workspace
 
+# With fewer further runs than this, importing once for all of them saves nothing.
+LEAST_FOR_WARM = 2
 # Arms run side by side only if each is one process, on the CPU, with a model smaller than this.
 SMALL_MODEL_BYTES = 200 << 20
 
@@ -39,7 +36,8 @@ def describe(config: Config, subject: Subject) -> list[str]:
         lines.append(
             f"{name}: {shlex.join(placeholders.fill_all(twin.command or config.commands(Path('<work>'))[0], own))}"
         )
-    return lines + ([f"after some of its saves: {resume}"] if config.resumes else [])
+    lines += [f"after some of its saves: {resume}"] if config.resumes else []
+    return lines + (["the twins and resumes that its framework allows, if it has one"] if config.derive else [])
 
 
 def check_inputs(config: Config, base: Path) -> None:
@@ -47,107 +45,89 @@ def check_inputs(config: Config, base: Path) -> None:
         find_python(twin.python, base)
 
 
-@dataclass
-class _Arms:
-    config: Config
-    session: Session
-    out: Recorder
-    layered: bool
-    hidden: list[Path] = field(default_factory=list)
-    alone: bool = True
-    first: Workspace | None = None
-    _told: set[tuple[str, str]] = field(default_factory=set)
-    _telling: threading.Lock = field(default_factory=threading.Lock)
+def _went_well(arms: Arms) -> bool:
+    return not ending(arms.out.folder, CONTINUOUS)[1]
 
-    @contextlib.contextmanager
-    def workspace(self) -> Iterator[Workspace]:
-        with workspace.opened(self.session, self.layered) as own:
-            if self.first:
-                own.take_downloads(self.first)
-            yield own
 
-    def unbroken(self, name: str, argv: tuple[str, ...], **changes: Any) -> Observed:
-        phase = Phase(argv, self.config.updates, hidden=self.hidden, alone=self.alone, **changes)
-        with self.workspace() as own:
-            return phases.run(self.config, phase, own, self.out, name)[0]
+def _first_run(arms: Arms, first: Workspace) -> tuple[Observed, Journals]:
+    phase = arms.phase(hash_seed=FIRST_HASHES, learn=True)
+    truth, journals = phases.run(arms.config, phase, first, arms.out, CONTINUOUS)
+    arms.first, went_well = first, _went_well(arms)
+    arms.hidden = leftovers.find(first, journals, truth, arms.command)
+    if arms.hidden:
+        arms.session.say("an earlier run's checkpoints are there; starting again with them hidden")
+        truth = arms.unbroken(CONTINUOUS, hash_seed=FIRST_HASHES)
+        if went_well and not _went_well(arms):  # They were its inputs after all.
+            arms.hidden = []
+            truth = arms.unbroken(CONTINUOUS, hash_seed=FIRST_HASHES)
+    return truth, journals
 
-    def twin(self, name: str, twin: Twin) -> None:
-        argv = twin.command or self.config.commands(self.session.shared)[0]
-        python = find_python(twin.python, self.session.base) if twin.python else ""
-        self.unbroken(
-            name, on_interpreter(argv, self.session.subject.python, python), twin=True, python=python, env=twin.env
-        )
 
-    def split(self, chain: Chain) -> None:
-        command, resume = self.config.commands(self.session.shared)
-        with self.workspace() as own:
-            for start, stop in zip((0, *chain), (*chain, self.config.updates), strict=True):
-                shared: dict[str, Any] = {"then_resumed": stop in chain, "alone": self.alone}
-                phase = Phase(command, stop, "first", "1", self.hidden, **shared)
-                if start:  # State that was not saved must show, so the new process has other seeds.
-                    phase = Phase(resume, stop - start, f"after {start}", "2", (), **shared)
-                if not phases.run(self.config, phase, own, self.out, records.phase_name(chain, start))[0].stopped:
-                    return
+def _repeats(arms: Arms, truth: Observed) -> bool:
+    """The first run was cold, so a warm control that equals it shows that a warm start changes nothing."""
+    arms.unbroken(CONTROL, timeout=arms.patience if arms.understudies else None)
+    differs = control(arms.out.folder, truth)[0].findings
+    if differs and arms.understudies:
+        arms.session.say("a warm start did not repeat the first run; starting each run cold")
+        arms.understudies = None
+        return _repeats(arms, truth)
+    return not differs
 
-    def run_all(self, tasks: Sequence[Callable[[], object]]) -> None:
-        def run(task: Callable[[], object]) -> None:
-            task()
-            if self.alone or not self._crowded():
-                self.tell()
 
-        with ThreadPoolExecutor(1 if self.alone else self.session.launcher.jobs) as pool:
-            list(pool.map(run, tasks))
-        if not self.alone and self._crowded():
-            self.session.say("two runs wanted the same port; starting them again, one at a time")
-            self.alone = True
-            self.run_all(tasks)
+def _comparisons(arms: Arms, setup: Setup) -> list[Task]:
+    config, derived = arms.config, setup.derived
+    tasks: list[Task] = [partial(arms.split, chain, config.updates) for chain in setup.chains]
+    if derived.unbroken:
+        tasks += [partial(arms.unbroken, DERIVED + records.UNBROKEN, derived.unbroken, updates=derived.updates)]
+    for name in (TWIN_BASE, NUDGED):
+        twin = partial(arms.unbroken, twin=True, nudge=name == NUDGED)
+        tasks += [partial(twin, name)] if config.same else []
+        tasks += [partial(twin, DERIVED + name, derived.twin_base, updates=derived.updates)] if derived.twins else []
+    tasks += [partial(arms.twin, name, twin) for name, twin in config.twins.items()]
+    tasks += [partial(arms.unbroken, DERIVED + t.name, t.vary, twin=True, updates=t.updates) for t in derived.twins]
+    reseeded = with_another_seed(arms.command)
+    return tasks + ([partial(arms.unbroken, records.OTHER_SEED, argv=reseeded)] if setup.other_seed else [])
 
-    def _crowded(self) -> bool:
-        return any(exits.PORT_TAKEN.search(log.read_bytes()) for log in self.out.path.rglob(LOG_FILE))
 
-    def went_well(self) -> bool:
-        return not ending(self.out.folder, CONTINUOUS)[1]
-
-    def tell(self) -> None:
-        with self._telling:
-            for finding in judge(self.config, self.out.folder).findings:
-                if finding.verdict in (FAIL, WARN) and (key := (finding.rule, finding.where)) not in self._told:
-                    self._told.add(key)
-                    self.session.say(self.out.redact.text(f"found {finding.rule}: {finding.message}"))
+def _derived_resumes(arms: Arms, derived: Derivation) -> list[Task]:
+    unbroken, problem = ending(arms.out.folder, DERIVED + records.UNBROKEN)
+    if problem or not (loop := unbroken.ranks[0].loop):
+        return []
+    return [
+        partial(arms.split, own, derived.updates, derived.unbroken, loop.replays) for own in splits.derived(unbroken)
+    ]
 
 
 def collect(config: Config, session: Session, out: Recorder) -> None:
     if config.reference:
         reference.stage(session.shared)
-    command, _ = config.commands(session.shared)
-    arms = _Arms(config, session, out, config.isolation == "auto" and workspace.can_layer(session))
+    arms = Arms(config, session, out, config.isolation == "auto" and workspace.can_layer(session))
     arms.alone = not config.reference  # Nothing is known yet of what another command needs.
     with arms.workspace() as first:
-        truth, journals = phases.run(config, Phase(command, config.updates, alone=arms.alone), first, out, CONTINUOUS)
-        arms.first, went_well = first, arms.went_well()
-        arms.hidden = leftovers.find(first, journals, truth, command)
-        if arms.hidden:
-            session.say("an earlier run's checkpoints are there; starting again with them hidden")
-            truth = arms.unbroken(CONTINUOUS, command)
-            if went_well and not arms.went_well():  # They were its inputs after all.
-                arms.hidden = []
-                truth = arms.unbroken(CONTINUOUS, command)
-        went_well = arms.went_well()
+        truth, journals = _first_run(arms, first)
+        went_well = _went_well(arms)
         chains = splits.choose(truth, config.chains) if config.resumes and went_well else []
-        reseeded = with_another_seed(command) if config.derive and went_well else None
-        out.record(records.SETUP_FILE, Setup(arms.layered, list(map(str, arms.hidden)), chains, bool(reseeded)))
+        reseeds = bool(config.derive and went_well and with_another_seed(arms.command))
+        derived = deriving.plan(config, truth) if went_well else Derivation()
+        out.record(
+            records.SETUP_FILE, setup := Setup(arms.layered, list(map(str, arms.hidden)), chains, reseeds, derived)
+        )
         arms.tell()
-        if went_well:
-            arms.alone &= not _is_small(truth)
-            tasks: list[Callable[[], object]] = [partial(arms.unbroken, CONTROL, command, hash_seed="2")]
-            tasks += [partial(arms.split, chain) for chain in chains]
-            tasks += [partial(arms.unbroken, OTHER_SEED, reseeded)] if reseeded else []
-            if config.same:
-                tasks += [
-                    partial(arms.unbroken, own, command, twin=True, nudge=own == NUDGED) for own in (TWIN_BASE, NUDGED)
-                ]
-                tasks += [partial(arms.twin, name, twin) for name, twin in config.twins.items()]
-            arms.run_all(tasks)
+        if not went_well:
+            return
+        arms.alone &= not _is_small(truth)
+        arms.program = next((own.program for own in journals.trainers), "")
+        seconds = (out.folder / CONTINUOUS).read(EXIT_FILE, Exit).seconds
+        arms.patience = 60 + 4 * seconds * max(derived.updates / truth.done, 1)
+        padded = next((n for n, update in enumerate(truth.ranks[0].updates, 1) if update.padded), 0)
+        probes: list[Task] = [partial(arms.unbroken, records.PADDING, twin=True, padding=True, updates=padded)]
+        probes, tasks = probes if padded else [], _comparisons(arms, setup)
+        with understudies.learnt(session, journals) as warm:
+            arms.understudies = warm if len(probes) + len(tasks) + len(chains) >= LEAST_FOR_WARM else None
+            if arms.understudies and (chains or derived.unbroken):  # It imports while the other does.
+                arms.understudies.for_hash_seed(FIRST_HASHES)
+            arms.run_all([*tasks, *probes] if _repeats(arms, truth) else probes)
+            arms.run_all(_derived_resumes(arms, derived))
 
 
 def _is_small(run: Observed) -> bool:

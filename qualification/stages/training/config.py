@@ -47,6 +47,7 @@ class Config(Entry, frozen=True, kw_only=True):
     splits: tuple[int | tuple[int, ...], ...] | None = None
     same: Annotated[tuple[Twin, ...], msgspec.Meta(max_length=MAX_TWINS)] = ()
     derive: bool = True
+    miniature: bool = False
     isolation: Literal["auto", "copy"] = "auto"
 
     reference: Reference | None = None

@@ -16,7 +16,7 @@ TELLING_ROWS = 8
 _NO_LOADER = "no torch DataLoader was seen to feed the updates"
 
 
-def _data_parallel(run: Observed) -> list[list[Rank]]:
+def data_parallel(run: Observed) -> list[list[Rank]]:
     """Where no wrapper says so, ranks with unequal weights may be parts of one model, which rightly share a batch."""
     alike = [
         [r for r in g if r.part is not None or r.weights(r.updates[0]) == g[0].weights(g[0].updates[0])]
@@ -64,7 +64,7 @@ def _between_workers(rank: Rank) -> Iterator[Finding]:
 
 
 def same_data(run: Observed) -> Result:
-    groups = [group for group in _data_parallel(run) if group[0].updates[0].batch or group[0].training_epochs]
+    groups = [group for group in data_parallel(run) if group[0].updates[0].batch or group[0].training_epochs]
     workers = max((epoch.workers for rank in run.ranks for epoch in rank.training_epochs), default=0)
     found = [
         f for group in groups for one, other in itertools.combinations(group, 2) for f in _between_ranks(one, other)
@@ -107,7 +107,7 @@ def same_order(run: Observed) -> Result:
 
 
 def _whole_epochs(run: Observed) -> Iterator[tuple[Epoch, ...]]:
-    groups = [run.ranks] if len(run.ranks) == 1 and run.ranks[0].world == 1 else _data_parallel(run)
+    groups = [run.ranks] if len(run.ranks) == 1 and run.ranks[0].world == 1 else data_parallel(run)
     for group in groups:
         for epochs in zip(*filter(None, (rank.training_epochs for rank in group)), strict=False):
             plain = all(own.ended is not None and own.indices and not (own.replaces or own.subset) for own in epochs)

@@ -9,9 +9,24 @@ from qualification.core.session import LOG_FILE
 from qualification.io.messages import count, some
 from qualification.observation import chain
 from qualification.observation.records import Observed
-from qualification.stages.training import data, endings, facts, parameters, records, replicas, resumes, rules, twins
+from qualification.stages.training import (
+    data,
+    derived_resumes,
+    derived_twins,
+    endings,
+    facts,
+    padding,
+    parameters,
+    records,
+    replicas,
+    resumes,
+    rollouts,
+    rules,
+    twins,
+)
 from qualification.stages.training.checks import Result, skipped
 from qualification.stages.training.config import Config
+from qualification.stages.training.deriving import RESUME
 from qualification.stages.training.endings import ending
 from qualification.stages.training.records import CONTINUOUS, CONTROL, OTHER_SEED, Setup
 
@@ -23,6 +38,10 @@ OF_ONE_RUN = {
     "data not shared": data.same_data,
     "order reshuffled": data.same_order,
     "rows per epoch": data.rows,
+    "sampler's scores": rollouts.scores,
+    "sampled tokens": rollouts.tokens,
+    "sampler's weights": rollouts.weights,
+    "ranks sample apart": rollouts.alike,
 }
 
 
@@ -39,13 +58,13 @@ def _unobserved(run: Observed) -> Iterator[Finding]:
         yield rules.UNOBSERVED(unread[0], f"the values of {some(unread, 3)} could not be read")
 
 
-def _control(folder: Folder, truth: Observed) -> tuple[Result, list[facts.Drawn]]:
-    control, problem = ending(folder, CONTROL)
-    compared = list(chain.compare(truth.ranks, control.ranks))
+def control(folder: Folder, truth: Observed) -> tuple[Result, list[facts.Drawn]]:
+    second, problem = ending(folder, CONTROL)
+    compared = list(chain.compare(truth.ranks, second.ranks))
     if parting := chain.parting(compared):
         problem = problem or resumes.not_repeatable(parting, "a second run")
-    if [rank.done for rank in control.ranks] != [rank.done for rank in truth.ranks]:
-        problem = problem or rules.NOT_REPEATABLE("", f"a second run did {control.done} updates, not {truth.done}")
+    if [rank.done for rank in second.ranks] != [rank.done for rank in truth.ranks]:
+        problem = problem or rules.NOT_REPEATABLE("", f"a second run did {second.done} updates, not {truth.done}")
     seeded = sorted({name for rank in truth.ranks for name in rank.seeded})
     covered = "compared bit for bit with a second run" + (
         f"; qualify seeded {some(seeded)}, which the program does not" if seeded else ""
@@ -66,25 +85,44 @@ def _seed(folder: Folder, truth: Observed, setup: Setup) -> Result:
     return Result("a run with the next seed", [finding] if same else [])
 
 
-def _comparisons(config: Config, folder: Folder, truth: Observed) -> tuple[dict[str, Result], list[facts.Drawn]]:
-    setup = folder.read(records.SETUP_FILE, Setup)
-    control, drawn = _control(folder, truth)
-    resume = skipped("No resume was tried. Give `resume`, or `--resume ARGS`, with what makes the command resume.")
+def _resume(
+    config: Config, folder: Folder, truth: Observed, setup: Setup, repeats: bool
+) -> tuple[Result, list[facts.Drawn]]:
     if config.resumes and not setup.chains:
         message = f"the trainer saved nothing before the last of its {count(truth.done, 'update')}"
-        resume = Result("", [rules.NO_CHECKPOINT((folder / CONTINUOUS).place(LOG_FILE), message)])
-    elif config.resumes and control.findings:
-        resume = skipped("No resume was compared, since the command does not repeat itself.")
-    elif config.resumes:
-        resume, more = resumes.check(folder, truth, setup.chains, config.updates)
-        drawn = more + drawn
+        return Result("", [rules.NO_CHECKPOINT((folder / CONTINUOUS).place(LOG_FILE), message)]), []
+    if (config.resumes or setup.derived.unbroken) and not repeats:
+        return skipped("No resume was compared, since the command does not repeat itself."), []
+    if config.resumes:
+        return resumes.check(folder, truth, setup.chains, config.updates)
+    if setup.derived.unbroken:
+        return derived_resumes.check(folder, setup.derived)
+    reason = f", since {setup.derived.left_out[RESUME]}" if RESUME in setup.derived.left_out else ""
+    return (
+        skipped(f"No resume was tried{reason}. Give `resume`, or `--resume ARGS`, with what makes the command resume."),
+        [],
+    )
+
+
+def _twins(config: Config, folder: Folder, setup: Setup, repeats: bool) -> dict[str, Result]:
+    if not (config.same or setup.derived.twins or setup.derived.left_out):
+        ways = "Give `--same ARGS` or `--against EXE`, or a [[training.same]] table."
+        return {"twins": skipped(f"No twin was compared. {ways}")}
+    if not repeats:
+        return {"twins": skipped("No twin was compared, since the command does not repeat itself.")}
+    return {"twins": twins.check(config, folder), "derived twins": derived_twins.check(folder, setup.derived)}
+
+
+def _comparisons(config: Config, folder: Folder, truth: Observed) -> tuple[dict[str, Result], list[facts.Drawn]]:
+    setup = folder.read(records.SETUP_FILE, Setup)
+    second, drawn = control(folder, truth)
+    resume, more = _resume(config, folder, truth, setup, not second.findings)
     shield = "writes went to private layers" if setup.layered else "each run worked in a copy of the project"
     shield += f"; an earlier run's {some(setup.hidden, 2)} hidden" if setup.hidden else ""
     shield += f"; withheld {some(dict.fromkeys(truth.withheld))}" if truth.withheld else ""
-    results = {"repeatable": control, "seed matters": _seed(folder, truth, setup), "resume": resume}
-    unrepeatable = skipped("No twin was compared, since the command does not repeat itself.")
-    results["twins"] = unrepeatable if config.same and control.findings else twins.check(config, folder)
-    return results | {"files untouched": Result(shield)}, drawn
+    results = {"repeatable": second, "seed matters": _seed(folder, truth, setup), "resume": resume}
+    results |= _twins(config, folder, setup, not second.findings)
+    return results | {"padding": padding.check(folder, truth), "files untouched": Result(shield)}, more + drawn
 
 
 def _check(name: str, result: Result) -> Check:
@@ -116,9 +154,14 @@ def judge(config: Config, folder: Folder) -> Outcome:
         not_shown.append(
             "The model's inputs were not seen, as when it is compiled whole or its `forward` is called directly."
         )
+    if truth.miniatures:
+        not_shown.append("The real model's weights, size and memory: a small random model stood in for it.")
+    results = {name: result for name, result in results.items() if result != Result()}
     checks = [_check(name, result) for name, result in results.items() if result.covered]
     devices = some(sorted({rank.device for rank in truth.ranks}))
     coverage = f"{count(truth.done, 'update')} on {count(len(truth.ranks), 'rank')} ({devices})"
+    coverage += f" of a miniature ({some(truth.miniatures)})" if truth.miniatures else ""
+    coverage += " with no model to make a miniature of" if config.miniature and not truth.miniatures else ""
     coverage += ", which was all that it did" if truth.done < config.updates and not problem else ""
     coverage += f"; {len(checks)} of {len(results)} checks ran"
     known |= CHECKS(checks) | NOT_SHOWN(not_shown) | UPDATES(truth.done) | facts.RANKS(len(truth.ranks))

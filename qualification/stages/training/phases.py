@@ -11,14 +11,18 @@ import msgspec
 from qualification.core.folder import Recorder
 from qualification.core.session import keep
 from qualification.io import placeholders
+from qualification.io.messages import some
 from qualification.observation import entering
+from qualification.observation.entering import Variation
 from qualification.observation.journals import Journals
 from qualification.observation.records import OBSERVED_FILE, Observed
+from qualification.observation.understudies import Understudies
 from qualification.stages.training.config import Config
 from qualification.stages.training.workspace import Workspace
 
 # How long to wait for the other ranks once one is done, and for a save that another thread is still writing.
 STRAGGLER_SECONDS, SETTLE_SECONDS = 20.0, 0.5
+QUIET_SECONDS = 10.0
 REPORTERS_OFF = {
     "WANDB_MODE": "disabled",
     "SWANLAB_MODE": "disabled",
@@ -37,12 +41,18 @@ class Phase:
     seed: str = "first"
     hash_seed: str = "1"
     hidden: Sequence[Path] = ()
+    resumed: bool = False
     then_resumed: bool = False
     alone: bool = True
     twin: bool = False
     nudge: bool = False
     python: str = ""
     env: Mapping[str, str] | None = None
+    padding: bool = False
+    vary: Variation = field(default_factory=Variation)
+    learn: bool = False
+    understudies: Understudies | None = None
+    timeout: float | None = None
 
 
 @dataclass
@@ -54,6 +64,7 @@ class _Watcher:
     name: str
     log_size: int | None = None
     _changed: float = field(default_factory=time.monotonic)
+    _started: float = field(default_factory=time.monotonic)
     _on_disk: int = 0
     _told: int = 0
 
@@ -61,7 +72,8 @@ class _Watcher:
         journals, now = self.journals, time.monotonic()
         if journals.read():
             self._changed = now
-        if (quarter := 4 * journals.done // self.phase.updates) > self._told:
+        quarter = 4 * journals.done // self.phase.updates
+        if quarter > self._told and (self.phase.learn or now - self._started > QUIET_SECONDS):
             self._told = quarter
             self.workspace.session.say(f"{self.name}: update {journals.done} of {self.phase.updates}")
         patience = 0.0 if journals.all_parked else STRAGGLER_SECONDS
@@ -87,6 +99,8 @@ def run(config: Config, phase: Phase, workspace: Workspace, out: Recorder, name:
     values = {"python": phase.python or subject.python, "out": str(workspace.out)}
     argv = placeholders.fill_all(phase.argv, values)
     env = {"PYTHONHASHSEED": subject.own_env.get("PYTHONHASHSEED", phase.hash_seed)}
+    # Threads that spin while they wait make two runs at a time ten times slower. No result depends on this.
+    env["OMP_WAIT_POLICY"] = subject.env.get("OMP_WAIT_POLICY", "PASSIVE")
     if phase.python:
         env["PATH"] = os.pathsep.join([os.path.dirname(phase.python), subject.env.get("PATH", os.defpath)])
     given = config.env if phase.env is None else phase.env
@@ -94,12 +108,16 @@ def run(config: Config, phase: Phase, workspace: Workspace, out: Recorder, name:
     env |= REPORTERS_OFF | {"MLFLOW_TRACKING_URI": (workspace.temporary / "mlruns").as_uri()}
     watch = [str(workspace.out), str(workspace.changes)]
     allowed = [*workspace.writable, "/dev", "/proc"]
-    settings = entering.Settings(phase.updates, phase.seed, allowed, watch, list(env), phase.twin, phase.nudge)
+    warm = phase.understudies and phase.understudies.for_hash_seed(env["PYTHONHASHSEED"])
+    vary = msgspec.structs.replace(phase.vary, folder=str(workspace.out / "derived"))
+    changes = (phase.twin, phase.nudge, phase.padding, config.miniature, vary, phase.learn, warm)
+    settings = entering.Settings(phase.updates, phase.seed, allowed, watch, list(env), *changes)
     records = workspace.folder / "records" / name
     env |= workspace.env | entering.environment(
         settings, records, session.shared, {**subject.env, **env}, config.timeout
     )
-    command = session.command(workspace.wrap(argv, phase.hidden), config.timeout, env, workspace.cwd)
+    timeout = min(phase.timeout or config.timeout, config.timeout)
+    command = session.command(workspace.wrap(argv, phase.hidden), timeout, env, workspace.cwd)
     watcher = _Watcher(Journals(records), phase, workspace, command.log, name)
     session.say(f"{name}: started")
     try:
@@ -107,11 +125,14 @@ def run(config: Config, phase: Phase, workspace: Workspace, out: Recorder, name:
     finally:
         (records / entering.END_FILE).touch()
     observed = watcher.journals.observed()
+    if variables := watcher.journals.cold_for:
+        session.say(f"{name}: a process started cold, since its imports read {some(sorted(variables))}")
     observed.stopped = watcher.log_size is not None and ended.status is None and not watcher.journals.is_stuck
     if watcher.log_size is not None and ended.status is None:  # The rest is a launcher's complaint about being ended.
         os.truncate(command.log, watcher.log_size)
-    keep(command, msgspec.structs.replace(ended, argv=tuple(argv), cwd=str(subject.cwd)), out / name)
-    for rank in observed.ranks if phase.then_resumed and phase.seed == "first" else ():
+    ended = msgspec.structs.replace(ended, argv=tuple(argv), cwd=str(subject.cwd), warm=watcher.journals.warm)
+    keep(command, ended, out / name)
+    for rank in observed.ranks if phase.then_resumed and not phase.resumed else ():
         rank.left_out, rank.updates, rank.epochs = len(rank.updates) - 1, rank.updates[-1:], []
     (out / name).record(OBSERVED_FILE, observed, indent=None)
     return observed, watcher.journals

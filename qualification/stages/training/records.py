@@ -3,10 +3,32 @@
 import msgspec
 
 from qualification.core.chains import Chain, arm_name
+from qualification.observation.entering import Variation
 
 SETUP_FILE = "setup.json"
-CONTINUOUS, CONTROL, OTHER_SEED = "continuous", "control", "other-seed"
+CONTINUOUS, CONTROL, OTHER_SEED, PADDING = "continuous", "control", "other-seed", "padding"
 TWIN_BASE, NUDGED = "twin-base", "twin-base-nudged"
+DERIVED = "derived-"
+"""Before the name of each arm whose settings were changed in its processes."""
+UNBROKEN = "unbroken"
+
+
+class DerivedTwin(msgspec.Struct, frozen=True):
+    name: str
+    label: str
+    vary: Variation
+    updates: int
+    """Fewer than its base's where an epoch's end would differ rightly."""
+
+
+class Derivation(msgspec.Struct, frozen=True):
+    updates: int = 0
+    twin_base: Variation = Variation()
+    twins: list[DerivedTwin] = []
+    unbroken: Variation | None = None
+    """What the resumes are compared with, if any are derived."""
+    left_out: dict[str, str] = {}
+    """By name, the reason."""
 
 
 class Setup(msgspec.Struct, frozen=True):
@@ -15,7 +37,8 @@ class Setup(msgspec.Struct, frozen=True):
     """What an earlier run had left, and no arm saw."""
     chains: list[Chain] = []
     other_seed: bool = False
+    derived: Derivation = Derivation()
 
 
-def phase_name(chain: Chain, start: int) -> str:
-    return f"{arm_name(chain)}/from-{start}"
+def phase_name(chain: Chain, start: int, prefix: str = "") -> str:
+    return f"{prefix}{arm_name(chain)}/from-{start}"

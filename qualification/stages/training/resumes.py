@@ -1,6 +1,6 @@
 """Judges the arms that were ended after a save and resumed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from qualification.core import rules as common
 from qualification.core.chains import Chain, arm_name
@@ -51,15 +51,17 @@ def _diverged(parting: Compared, context: str, restarted: bool, repeat: str) -> 
     )
 
 
-def _arm(folder: Folder, truth: Observed, chain: Chain, updates: int) -> tuple[list[Compared], Finding | None]:
-    first, problem = ending(folder, phase_name(chain, 0))
+def arm(
+    folder: Folder, truth: Observed, chain: Chain, updates: int, prefix: str = ""
+) -> tuple[list[Compared], Finding | None]:
+    first, problem = ending(folder, phase_name(chain, 0, prefix))
     if problem:
         return [], problem
     if parting := chains.parting(list(chains.compare(truth.ranks, first.ranks))):
         return [], not_repeatable(parting, f"before any resume, {arm_name(chain)}")
     compared: list[Compared] = []
     for start, stop in zip(chain, (*chain[1:], updates), strict=True):
-        run, problem = ending(folder, name := phase_name(chain, start), may_idle=True)
+        run, problem = ending(folder, name := phase_name(chain, start, prefix), may_idle=True)
         if problem:
             return compared, problem
         context = f"resumed after update {start}, {splits.kind_of(truth, start)}"
@@ -84,19 +86,24 @@ def _arm(folder: Folder, truth: Observed, chain: Chain, updates: int) -> tuple[l
     return compared, None
 
 
-def check(folder: Folder, truth: Observed, tried: Sequence[Chain], updates: int) -> tuple[Result, list[facts.Drawn]]:
+def summary(
+    truth: Observed, arms: Mapping[Chain, tuple[list[Compared], Finding | None]]
+) -> tuple[Result, list[facts.Drawn]]:
     findings, drawn = dict[tuple[str, str], Finding](), list[facts.Drawn]()
-    for chain in tried:
-        compared, finding = _arm(folder, truth, chain, updates)
+    for chain, (compared, finding) in arms.items():
         drawn += facts.draw(f"resumed after {' and '.join(map(str, chain))}", compared, chain)
         if finding:
             findings.setdefault((finding.rule, finding.where), finding)
-    kinds = {splits.kind_of(truth, split) for chain in tried for split in chain}
-    kinds |= {splits.TWICE for chain in tried if chain[1:]}
+    kinds = {splits.kind_of(truth, split) for chain in arms for split in chain}
+    kinds |= {splits.TWICE for chain in arms if chain[1:]}
     untried = [kind for kind in splits.KINDS if kind not in kinds]
     limit = (
         f"No resume was tried {', or '.join(untried)}. That takes `splits` there, with saves and `updates` to match."
     )
-    where = some((" then ".join(map(str, chain)) for chain in tried), 8)
+    where = some((" then ".join(map(str, chain)) for chain in arms), 8)
     covered = f"resumed after {where}, and compared bit for bit up to update {truth.done}"
     return Result(covered, list(findings.values()), [limit] if untried else []), drawn
+
+
+def check(folder: Folder, truth: Observed, tried: Sequence[Chain], updates: int) -> tuple[Result, list[facts.Drawn]]:
+    return summary(truth, {chain: arm(folder, truth, chain, updates) for chain in tried})

@@ -5,9 +5,16 @@ from qualification.core.findings import FAIL, INCOMPLETE, WARN
 
 RESUME_DIVERGED = Rule(
     "training.resume-diverged",
-    (FAIL,),
-    "A resumed run does not continue as the unbroken one did. `where` starts with the first link that differs.",
+    (FAIL, WARN),
+    "A resumed run does not continue as the unbroken one did. `where` starts with the first link that differs. A derived "
+    "resume only warns of a link that its framework is not meant to save.",
     "Save that state with the checkpoint, and restore it last.",
+)
+RESUME_CRASHED = Rule(
+    "training.resume-crashed",
+    (WARN,),
+    "The framework saved a checkpoint at qualify's request, and then crashed when it was asked to resume from it.",
+    "Read the log. Give `resume` if your command resumes in a way of its own.",
 )
 RESUME_ROUNDED = Rule(
     "training.resume-rounded",
@@ -29,8 +36,9 @@ NO_CHECKPOINT = Rule(
 )
 NOT_SAME = Rule(
     "training.not-same",
-    (FAIL,),
-    "A twin's raw gradient, learning rate or weights part from the command's by more than rounding.",
+    (FAIL, WARN),
+    "A twin's raw gradient, learning rate or weights part from the command's by more than rounding. It is a warning where "
+    "a framework's mean of losses scales a summed loss, or an epoch's short last window.",
     "See that both take the same rows in each update, and how each scales and averages its loss.",
 )
 TWIN_UNFIT = Rule(
@@ -38,6 +46,37 @@ TWIN_UNFIT = Rule(
     (INCOMPLETE,),
     "A twin cannot be compared: it may differ rightly, or rounding alone is as large as a fault would be.",
     "Compare them without sampling, noise or batch statistics, and in float32.",
+)
+PADDING = Rule(
+    "training.padding",
+    (FAIL,),
+    "Padding, or a neighbour in a packed row, changes a row's scores.",
+    "Give the model a mask and positions that leave the padding out, and an attention that keeps packed sequences apart.",
+)
+LOGPROB_GAP = Rule(
+    "training.logprob-gap",
+    (FAIL, WARN),
+    "The trainer scores sampled tokens otherwise than the sampler did, at the same weights. A cut such as top-p that "
+    "changes log-probabilities by less than 0.2 is a warning.",
+    "Score with the sampler's temperature, mask and positions, without dropout, and sample without top-k or top-p.",
+)
+NOT_SAMPLED = Rule(
+    "training.not-sampled",
+    (FAIL,),
+    "The loss has tokens that the sampler did not draw at that place.",
+    "Train on the sampled ids, not on their text encoded again, and keep prompts and tool results out of the mask.",
+)
+AFTER_STOP = Rule(
+    "training.after-stop",
+    (FAIL, WARN),
+    "Tokens after a stop id are in the loss. It is a warning if the model declares that id and the sampler goes past it.",
+    "Give the sampler and the loss's mask the same stop ids, and all of the model's.",
+)
+STALE_SAMPLER = Rule(
+    "training.stale-sampler",
+    (FAIL,),
+    "The sampler's copy of the model does not hold the trainer's newest weights.",
+    "Copy the weights after each step and before each rollout. If the lag is meant, waive this.",
 )
 UNTRAINED = Rule(
     "training.untrained-parameter",
@@ -61,7 +100,7 @@ REPLICAS_DIFFER = Rule(
 SAME_DATA = Rule(
     "training.same-data",
     (FAIL, WARN),
-    "Data-parallel ranks or loader workers give the same rows or the same random draws.",
+    "Data-parallel ranks, loader workers or samplers give the same rows or the same random draws.",
     "Give each rank and worker its own share of the rows, and its own seed for what it draws.",
 )
 SAME_ORDER = Rule(

@@ -41,7 +41,17 @@ def kind_of(run: Observed, update: int) -> str:
 
 def choose(run: Observed, asked: Sequence[Chain]) -> list[Chain]:
     """A split that was asked for moves to the next save, or else to the last."""
-    if not (saved := saves(run)):
+    return _among(saves(run), run, asked)
+
+
+def derived(run: Observed) -> list[Chain]:
+    """Here it can be made to save after any update that ends a rollout."""
+    period = run.ranks[0].loop.period if run.ranks and run.ranks[0].loop else 1
+    return _among(list(range(period, run.done, period)), run, ())
+
+
+def _among(saved: Sequence[int], run: Observed, asked: Sequence[Chain]) -> list[Chain]:
+    if not saved:
         return []
     chains = [tuple(sorted({next((s for s in saved if s >= split), saved[-1]) for split in chain})) for chain in asked]
     for kind in () if asked else KINDS[:3]:

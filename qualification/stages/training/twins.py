@@ -7,12 +7,12 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from qualification.core.findings import Finding
+from qualification.core.findings import Finding, Verdict
 from qualification.core.folder import Folder
 from qualification.io.messages import count, some
 from qualification.observation.records import Measure, Observed, Rank, gap, values_of
 from qualification.stages.training import rules, splits
-from qualification.stages.training.checks import Result, skipped
+from qualification.stages.training.checks import Result
 from qualification.stages.training.config import Config
 from qualification.stages.training.endings import ending
 from qualification.stages.training.records import NUDGED, TWIN_BASE
@@ -29,13 +29,37 @@ _NONE = ("", "")
 
 
 @dataclass(frozen=True)
-class _Parted:
+class Parted:
     update: int
     link: str
     names: list[str]
     shape: str
     bound: float
     gap: float
+    factor: float = 0.0
+    """The twin's gradient over the command's, if that is the whole difference and the same on every rank."""
+    in_last_window: bool = False
+
+    def finding(self, label: str, more: str = "", verdict: Verdict | None = None) -> Finding:
+        what = {"gradient": "raw gradient", "schedule": "learning rate", "after": "new weights"}[self.link]
+        message = f"the twin `{label}` parts at update {self.update}, in the {what} of {some(self.names, 3)}"
+        message += f": {shape}" if (shape := "; ".join(filter(None, [self.shape, more]))) else ""
+        sizes = {"expected": f"a relative gap under {self.bound:.2g}", "actual": f"about {self.gap:.2g}"}
+        return rules.NOT_SAME(self.names[0], message, verdict, "", also=tuple(self.names[1:]), **sizes)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    parted: Parted | None = None
+    equal: int = 0
+    """The updates that were within the bound, while that could tell a fault."""
+    bound: float = 0.0
+    unfit: str = ""
+
+    def covered(self, label: str) -> str:
+        if self.parted:
+            return f"`{label}` up to update {self.parted.update}"
+        return f"`{label}` within {self.bound:.2g} for {count(self.equal, 'update')}"
 
 
 def _rank_pairs(one: Observed, other: Observed) -> list[tuple[Rank, Rank]]:
@@ -67,13 +91,23 @@ def _gaps(pairs: Pairs) -> dict[str, float]:
     return {name: distance / (max(sizes[name], floor) or 1) for name, distance in distances.items()}
 
 
-def _shape(pairs: Pairs, names: Sequence[str], bound: float) -> str:
+def _factor(pairs: Pairs, names: Sequence[str], bound: float) -> float:
+    """Zero unless one number turns the command's gradients into the twin's."""
     values = [(a, b) for name in names for a, b in zip(*(values_of(m[1]) for m in pairs[name]), strict=False)]
     factor = sum(a * b for a, b in values) / (sum(a * a for a, _ in values) or 1)
     rest = math.hypot(*(b - factor * a for a, b in values)) / (math.hypot(*(b for _, b in values)) or 1)
-    if factor <= 0 or rest > bound:
-        return ""
-    return f"exactly {factor:.3g} times as large" if factor > 1 else f"exactly 1/{1 / factor:.3g} as large"
+    return factor if factor > 0 and rest <= bound else 0.0
+
+
+def _times(factor: float, base: Observed, twin: Observed, bound: float) -> str:
+    times = max(factor, 1 / factor)
+    counts = {
+        "the accumulation count": [run.ranks[0].updates[0].backwards for run in (base, twin)],
+        "the number of ranks": [run.ranks[0].world for run in (base, twin)],
+    }
+    names = [name for name, own in counts.items() if math.isclose(times, max(own) / (min(own) or 1), rel_tol=bound)]
+    whose = "the twin's" if factor > 1 else "the command's"
+    return f"{whose} is exactly {times:.3g} times as large" + "".join(f", {name}" for name in names[:1])
 
 
 def _bounds(base: Observed, nudged: Observed, twin: Observed, link: str) -> Iterator[tuple[float, dict[str, float]]]:
@@ -90,7 +124,7 @@ def _bounds(base: Observed, nudged: Observed, twin: Observed, link: str) -> Iter
 
 def _parting(
     base: Observed, twin: Observed, index: int, link: str, bound: float, each: dict[str, float]
-) -> _Parted | None:
+) -> Parted | None:
     sides = [(one, other, _pairs(one, other, index, link)) for one, other in _rank_pairs(base, twin)]
     beyond = []
     for one, other, pairs in sides:
@@ -102,14 +136,17 @@ def _parting(
     if not beyond:
         return None
     rank, pairs, names, whole = beyond[0]
-    shape = [_shape(pairs, names, bound)] if link == "gradient" else []
-    shape += [f"only{rank.label}"] if len(beyond) == 1 < sum(bool(own) for _, _, own in sides) else []
-    if index and splits.kind_of(base, index + 1) == splits.AT_END:
-        shape.append("first in an epoch's last window")
-    return _Parted(index + 1, link, names, "; ".join(filter(None, shape)), bound, whole)
+    factor = _factor(pairs, names, bound) if link == "gradient" else 0.0
+    compared = sum(bool(own) for _, _, own in sides)
+    shape = [_times(factor, base, twin, bound)] if factor else []
+    shape += [f"only{rank.label}"] if len(beyond) == 1 < compared else []
+    if last := bool(index) and splits.AT_END in (splits.kind_of(run, index + 1) for run in (base, twin)):
+        shape.append(f"only in the epoch's last window, after {count(index, 'equal update')}")
+    everywhere = len(beyond) == compared and link == "gradient" and _factor(pairs, list(pairs), bound)
+    return Parted(index + 1, link, names, "; ".join(shape), bound, whole, everywhere or 0.0, last)
 
 
-def _other_rate(base: Observed, twin: Observed, index: int) -> _Parted | None:
+def _other_rate(base: Observed, twin: Observed, index: int) -> Parted | None:
     ours, theirs = (
         {rank.parameters[n].name: rate for rank in run.ranks for n, rate in rank.updates[index].rates.items()}
         for run in (base, twin)
@@ -118,10 +155,10 @@ def _other_rate(base: Observed, twin: Observed, index: int) -> _Parted | None:
     if not names:
         return None
     a, b = ours[names[0]], theirs[names[0]]
-    return _Parted(index + 1, "schedule", names, f"{b:g}, not {a:g}", 1e-6, abs(a - b) / max(a, b))
+    return Parted(index + 1, "schedule", names, f"{b:g}, not {a:g}", 1e-6, abs(a - b) / max(a, b))
 
 
-def _excuse(base: Observed, twin: Observed, update: int) -> str:
+def excuse(base: Observed, twin: Observed, update: int) -> str:
     """Why the two may differ rightly, as far as that was seen."""
     ours, theirs = (run.ranks[0].updates[:update] for run in (base, twin))
     regrouped = len(base.ranks) != len(twin.ranks) or any(a.batch != b.batch for a, b in zip(ours, theirs, strict=True))
@@ -132,38 +169,37 @@ def _excuse(base: Observed, twin: Observed, update: int) -> str:
     return "the model normalises over each batch, and their batches differ" if regrouped and normalises else ""
 
 
-def _judge(label: str, base: Observed, nudged: Observed, twin: Observed) -> tuple[str, Finding | None]:
+def compare(base: Observed, nudged: Observed, twin: Observed) -> Comparison:
     if not any(_pairs(one, other, 0, "gradient") for one, other in _rank_pairs(base, twin)):
-        return "", rules.TWIN_UNFIT(label, f"the twin `{label}` has no gradient of the same name, shape and sharding")
-    told, largest = 0, 0.0
+        return Comparison(unfit="it has no gradient of the same name, shape and sharding")
+    found = Comparison(unfit=f"rounding alone could part it by over {TELLING_BOUND:g}")
     limits = zip(range(twin.done), *(_bounds(base, nudged, twin, link) for link in ("gradient", "after")), strict=False)
     for index, of_gradient, of_weights in limits:
         parted = _parting(base, twin, index, "gradient", *of_gradient) or _other_rate(base, twin, index)
         if parted := parted or _parting(base, twin, index, "after", *of_weights):
-            what = {"gradient": "raw gradient", "schedule": "learning rate", "after": "new weights"}[parted.link]
-            message = f"the twin `{label}` parts at update {parted.update}, in the {what} of {some(parted.names, 3)}"
-            message += f": {parted.shape}" if parted.shape else ""
-            if excuse := parted.link == "gradient" and _excuse(base, twin, parted.update):
-                return "", rules.TWIN_UNFIT(label, f"{message}. That may be right, since {excuse}.")
-            sizes = {"expected": f"a relative gap under {parted.bound:.2g}", "actual": f"about {parted.gap:.2g}"}
-            finding = rules.NOT_SAME(parted.names[0], message, None, "", also=tuple(parted.names[1:]), **sizes)
-            return f"`{label}` up to update {parted.update}", finding
+            return Comparison(parted, index, found.bound)
         if of_gradient[0] > TELLING_BOUND:
             break
-        told, largest = index + 1, of_gradient[0]
-    if not told:
-        return "", rules.TWIN_UNFIT(label, f"rounding alone could part the twin `{label}` by over {TELLING_BOUND:g}")
-    covered = f"`{label}` within {largest:.2g} for {count(told, 'update')}"
-    if twin.done != base.done:
-        return covered, rules.NOT_SAME(
-            "updates", f"the twin `{label}` does {count(twin.done, 'update')}, not {base.done}"
-        )
-    return covered, None
+        found = Comparison(None, index + 1, of_gradient[0])
+    return found
+
+
+def _judge(label: str, base: Observed, nudged: Observed, twin: Observed) -> tuple[str, Finding | None]:
+    found = compare(base, nudged, twin)
+    if found.unfit:
+        return "", rules.TWIN_UNFIT(label, f"the twin `{label}` cannot be compared: {found.unfit}")
+    if parted := found.parted:
+        finding = parted.finding(label)
+        if reason := parted.link == "gradient" and excuse(base, twin, parted.update):
+            return "", rules.TWIN_UNFIT(label, f"{finding.message}. That may be right, since {reason}.")
+        return found.covered(label), finding
+    other_count = rules.NOT_SAME("updates", f"the twin `{label}` does {count(twin.done, 'update')}, not {base.done}")
+    return found.covered(label), other_count if twin.done != base.done else None
 
 
 def check(config: Config, folder: Folder) -> Result:
     if not config.same:
-        return skipped("No twin was compared. Give `--same ARGS` or `--against EXE`, or a [[training.same]] table.")
+        return Result()
     (base, unusable), (nudged, unmeasured) = ending(folder, TWIN_BASE), ending(folder, NUDGED)
     if problem := unusable or unmeasured:
         return Result("", [problem])

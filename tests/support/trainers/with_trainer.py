@@ -1,0 +1,97 @@
+"""The Transformers Trainer and TRL, with no flag for a resume or a twin. Usage: with_trainer.py KIND"""
+
+import sys
+
+import torch
+import transformers as hf
+from language import WORDS, config, texts, tokenizer
+
+kind = sys.argv[1]
+settings = {"output_dir": "out", "per_device_train_batch_size": 4, "gradient_accumulation_steps": 2, "max_steps": 40}
+settings |= {"learning_rate": 1e-2, "use_cpu": True, "bf16": False, "disable_tqdm": True}
+hf.set_seed(0)
+
+
+class Undivided(hf.Trainer):
+    """It ignores `num_items_in_batch`, which the Trainer then expects it to have used."""
+
+    def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+        outputs = model(**inputs)
+        return (outputs.loss, outputs) if return_outputs else outputs.loss
+
+
+class Contrastive(hf.Trainer):
+    def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+        states = model(inputs["input_ids"], inputs["attention_mask"]).last_hidden_state
+        loss = torch.nn.functional.cross_entropy(states[:, 0] @ states[:, 1].T, torch.arange(len(states)))
+        return (loss, (states,)) if return_outputs else loss
+
+
+class Forgetful(hf.Trainer):
+    def _load_optimizer_and_scheduler(self, checkpoint):
+        super()._load_optimizer_and_scheduler(checkpoint)
+        self.optimizer.state.clear()
+
+    def evaluate(self, *arguments, **named):
+        with torch.no_grad():
+            self.model.lm_head.weight.mul_(0.9)
+        return super().evaluate(*arguments, **named)
+
+
+def supervised():
+    words = tokenizer(padding_side="left" if kind == "absolute" else "right")
+    model = {
+        "contrastive": lambda: hf.LlamaModel(config()),
+        "experts": lambda: hf.MixtralForCausalLM(
+            config(hf.MixtralConfig, num_key_value_heads=2, output_router_logits=True)
+        ),
+        "absolute": lambda: hf.GPT2LMHeadModel(config(hf.GPT2Config)),
+        "masked": lambda: hf.BertForMaskedLM(config(hf.BertConfig)),
+    }.get(kind, lambda: hf.LlamaForCausalLM(config(attention_dropout=0.1)))()
+    trainer = {"undivided": Undivided, "contrastive": Contrastive, "forgetful": Forgetful}.get(kind, hf.Trainer)
+    rows, collator = [words(text) for text in texts(70)], hf.DataCollatorForLanguageModeling(words, mlm=False)
+    trainer(model, hf.TrainingArguments(**settings), collator, rows).train()
+
+
+def reinforced():
+    import trl
+    from datasets import Dataset
+
+    model = hf.LlamaForCausalLM(config())
+    options = {"num_generations": 4, "max_completion_length": 8, "temperature": 0.7}
+    options |= {"top_k": 4} if kind == "grpo-top-k" else {}
+    trainer, arguments = (trl.RLOOTrainer, trl.RLOOConfig) if kind == "rloo" else (trl.GRPOTrainer, trl.GRPOConfig)
+
+    def reward(completions, **_):
+        return [float(sum(word in WORDS[:10] for word in own.split())) for own in completions]
+
+    model.save_pretrained("start")
+    trainer = trainer(
+        model="start",
+        reward_funcs=reward,
+        args=arguments(**settings, **options),
+        train_dataset=Dataset.from_dict({"prompt": texts()}),
+        processing_class=tokenizer(padding_side="left"),
+    )
+    if kind == "grpo-cooler":
+        trainer.generation_config.temperature = 0.5
+    trainer.train()
+
+
+def packed():
+    import trl
+    from datasets import Dataset
+
+    arguments = trl.SFTConfig(**settings, padding_free=True, max_length=None)
+    rows = Dataset.from_dict({"text": texts()})
+    trl.SFTTrainer(hf.LlamaForCausalLM(config()), arguments, train_dataset=rows, processing_class=tokenizer()).train()
+
+
+def named():
+    """Loads whatever model the second argument names."""
+    model = hf.AutoModelForCausalLM.from_pretrained(sys.argv[2], dtype=torch.float32)
+    rows = [{"input_ids": row, "labels": row} for row in torch.randint(5, 900, (64, 8)).tolist()]
+    hf.Trainer(model, hf.TrainingArguments(**settings), train_dataset=rows).train()
+
+
+(reinforced if kind.startswith(("grpo", "rloo")) else {"packed": packed, "named": named}.get(kind, supervised))()
