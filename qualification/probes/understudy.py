@@ -29,14 +29,14 @@ OURS = ("QUALIFY_", "TMPDIR", "PWD", "MLFLOW_TRACKING_URI", "PYTHONHASHSEED")
 
 def preload(modules: list[str]) -> tuple[list[str], dict[str, str]]:
     """Returns the variables that the imports read, and those that they set."""
-    read, written, kind = set(), set(), os._Environ
+    by_place: dict[Any, set[str]] = {}
+    written, kind, everything = set(), os._Environ, set(os.environ)
     get, put = kind.__getitem__, kind.__setitem__
 
     def reading(environment: Any, name: str) -> Any:
-        callers = [sys._getframe(depth) for depth in (1, 2)]
-        by_observer = any(own.f_globals.get("__name__", "").startswith(OBSERVER) for own in callers)
-        if isinstance(name, str) and callers[0].f_code.co_name not in ("copy", "__iter__") and not by_observer:
-            read.add(name)
+        callers = (sys._getframe(1), sys._getframe(2))
+        if isinstance(name, str) and not any(own.f_globals.get("__name__", "").startswith(OBSERVER) for own in callers):
+            by_place.setdefault(tuple((own.f_code, own.f_lasti) for own in callers), set()).add(name)
             written.update([name] if callers[0].f_code.co_name == "setdefault" else [])
         return get(environment, name)
 
@@ -49,6 +49,8 @@ def preload(modules: list[str]) -> tuple[list[str], dict[str, str]]:
             with contextlib.suppress(Exception):  # Some names in `sys.modules` are only aliases.
                 importlib.import_module(module)
     theirs = {name: value for name, value in os.environ.items() if name in written and not name.startswith(OURS)}
+    # Code that reads every variable is making a copy.
+    read = {name for names in by_place.values() if not names >= everything for name in names}
     return [name for name in read if not name.startswith(OURS)], theirs
 
 

@@ -198,3 +198,26 @@ def test_what_megatron_reads_is_compared_and_where_it_writes_is_not(tmp_path, op
 def test_a_numpy_string_is_read_as_text(tmp_path):
     np.savez(tmp_path / "state.npz", folder="runs/é")
     assert [leaf.value for leaf in reader.read(tmp_path / "state.npz").leaves.values()] == ["runs/é"]
+
+
+@pytest.mark.parametrize(
+    ("other", "tolerance", "status"),
+    [
+        ({"weight": [1.0, 100.01]}, [], 1),
+        ({"weight": [1.0, 100.01]}, ["0.02"], 0),
+        ({"weight": [1.0, 100.01]}, ["abs=0.001"], 1),
+        ({"weight": [1.0, 100.01]}, ["abs=0.001", "REL=0.001"], 0),
+        ({"weight": [1.0, float("nan")]}, ["1e9"], 1),
+        ({"step": 1001}, ["5"], 1),
+        ({"step": 1000, "count": 1001.0}, ["rel=0.01"], 1),
+        ({}, ["rel=2"], 2),
+        ({}, ["near=2"], 2),
+        ({}, ["nan"], 2),
+    ],
+)
+def test_a_tolerance_is_for_inexact_numbers_alone(project, other, tolerance, status):
+    for name, changes in (("a.pt", {}), ("b.pt", other)):
+        values = {"weight": [1.0, 100.0], "step": 1000, "count": 1000.0} | changes
+        torch.save({key: torch.tensor(value) for key, value in values.items()}, project.root / name)
+    ran = project.qualify("diff", "a.pt", "b.pt", *(f"--tolerance={own}" for own in tolerance))
+    assert ran.status == status and ("EQUAL within the tolerance" in ran.out) is (status == 0), ran

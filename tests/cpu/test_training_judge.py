@@ -6,6 +6,7 @@ from qualification.core.command import Exit
 from qualification.core.folder import Folder, Recorder
 from qualification.core.secrets import Redactor
 from qualification.observation.records import ZERO, Observed, Parameter, Rank, Update
+from qualification.stages.training import resumes
 from qualification.stages.training.config import Config
 from qualification.stages.training.judge import judge
 from qualification.stages.training.records import Setup
@@ -52,3 +53,40 @@ def test_an_excuse_for_some_weights_is_no_pass_when_none_learns(tmp_path, habit,
 def test_a_rank_that_was_left_behind_is_no_pass_unless_the_run_ended_by_itself(tmp_path, updates, stopped, expected):
     ranks = (rank(own, rank=number, world=2, part="") for number, own in enumerate((4, updates)))
     assert trouble(tmp_path, *ranks, stopped=stopped) == expected
+
+
+def held(*histories):
+    """Two ranks. For each parameter, whether they hold the same value before each update."""
+    parameters = [Parameter(f"p{n}", 0, [2], "float32", 8, "", False, False, True) for n in range(len(histories))]
+
+    def update(step, own):
+        weights = {n: f"{step}" if same[step] == "=" else f"{step} {own}" for n, same in enumerate(histories)}
+        measures = dict.fromkeys(weights, (f"g{own}", ""))
+        return Update(
+            weights, gradient=measures, after=measures, batch=[f"{step} {own}"], rates=dict.fromkeys(weights, 1)
+        )
+
+    steps = range(len(histories[0]))
+    return [Rank(own, 2, "", parameters=parameters, updates=[update(step, own) for step in steps]) for own in (0, 1)]
+
+
+@pytest.mark.parametrize(("other", "fails"), [("=xx=x", False), ("====x", False), ("=xxxx", True)])
+def test_a_parameter_that_ranks_average_excuses_no_other(tmp_path, other, fails):
+    assert ("training.replicas-differ" in trouble(tmp_path, *held("=xx=x", other))) is fails
+
+
+@pytest.mark.parametrize(("rate", "rule"), [(0.1, "training.resume-rounded"), (0.2, "training.resume-diverged")])
+def test_rounding_on_many_ranks_hides_no_schedule_that_is_lost_later(tmp_path, rate, rule):
+    def run(start, stop, gradient="g", last_rate=0.1):
+        whole = rank(stop, gradient=gradient, rank=0, world=4)
+        whole.updates = whole.updates[start:]
+        for step, update in enumerate(whole.updates, start):
+            update.schedule = [{"lr": last_rate if step == 3 else 0.1}]
+        return Observed(1, [whole], 1, True)
+
+    out = Recorder(Folder(tmp_path), Redactor())
+    for name, own in (("from-0", run(0, 2)), ("from-2", run(2, 4, "rounded", rate))):
+        (out / "split-2" / name).record("observed.json", own)
+        (out / "split-2" / name).record("exit.json", Exit(("train",), ".", None, 1.0, 600))
+        (out / "split-2" / name).write("output.log", b"")
+    assert resumes.arm(out.folder, run(0, 4), (2,), 4)[1].rule == rule

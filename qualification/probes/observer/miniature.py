@@ -41,7 +41,7 @@ def _depth(values: dict[str, Any], layers: int) -> int:
 
 def shrunk(values: dict[str, Any]) -> dict[str, Any]:
     """A configuration with the same vocabulary, kinds of layers and options."""
-    small = {
+    small: dict[str, Any] = {
         key: shrunk(own) if key.endswith("_config") and isinstance(own, dict) else own for key, own in values.items()
     }
     small.pop("quantization_config", None)

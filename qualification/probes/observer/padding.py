@@ -27,14 +27,17 @@ def _mapped(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
     return change(value) if isinstance(value, Tensor) else value
 
 
-def _run(module: Any, inputs: Any, change: Callable[[Tensor], Tensor]) -> tuple[Tensor | None, list[Tensor]]:
+def _run(
+    seen: tokens.Pass, module: Any, inputs: Any, change: Callable[[Tensor], Tensor]
+) -> tuple[Tensor | None, list[Tensor]]:
     """The last output that has a place for each token, and the model's own outputs that have one for each row."""
-    arguments, named, *_ = (*_mapped(inputs, change), {})
+    given = _mapped(inputs, change)
+    arguments, named = given[0], given[1] if given[1:] else {}
     last: dict[str, Any] = {}
 
     def note(part: Any, given: Any, output: Any) -> None:
-        if isinstance(part, torch.nn.Embedding) and part.num_embeddings > last.get("words", 0):
-            last.update(words=part.num_embeddings, shape=output.shape[:2])
+        if part is seen.embedding:
+            last.setdefault("shape", output.shape[:2])
         elif isinstance(output, Tensor) and part._parameters:
             last["width"] = output.shape[-1]
             last.update({"scores": output} if output.dim() == 3 and output.shape[:2] == last.get("shape") else {})
@@ -54,7 +57,7 @@ def _gap(ours: Tensor, theirs: Tensor) -> float:
 
 def _unpadded(seen: tokens.Pass, module: Any, inputs: Any) -> list[dict[str, Any]]:
     mask: Any = seen.mask
-    scores, pooled = _run(module, inputs, lambda own: own)
+    scores, pooled = _run(seen, module, inputs, lambda own: own)
     found = []
     for row in (~mask).sum(1).topk(min(MAX_ROWS, int((~mask).any(1).sum()))).indices.tolist():
         start = int(mask[row].int().argmax())
@@ -65,7 +68,7 @@ def _unpadded(seen: tokens.Pass, module: Any, inputs: Any) -> list[dict[str, Any
                 return own[row : row + 1, span].contiguous()
             return own[row : row + 1] if own.shape[:1] == mask.shape[:1] else own
 
-        own_scores, own_pooled = _run(module, inputs, alone)
+        own_scores, own_pooled = _run(seen, module, inputs, alone)
         pairs = [(b[0], a[row]) for a, b in zip(pooled, own_pooled) if b.shape == (1, *a.shape[1:]) and len(a) > row]
         pairs += [] if scores is None or own_scores is None else [(own_scores[0], scores[row, span])]
         if pairs:
@@ -81,7 +84,7 @@ def _other_neighbour(seen: tokens.Pass, module: Any, inputs: Any) -> list[dict[s
     def replaced(own: Tensor) -> Tensor:
         return other if own.shape == other.shape and own.dtype == other.dtype and own.equal(seen.ids) else own
 
-    (before, _), (after, _) = (_run(module, inputs, change) for change in (lambda own: own, replaced))
+    (before, _), (after, _) = (_run(seen, module, inputs, change) for change in (lambda own: own, replaced))
     if before is None or after is None or before[row, first:second].equal(after[row, first:second]):
         return []
     return [{"kind": "packed", "gap": _gap(before[row, span], after[row, span])}]
@@ -98,7 +101,7 @@ def probe(seen: tokens.Pass, precision: float) -> None:
             # A model may refuse such a batch. Then a part of it is tried.
             with contextlib.suppress(Exception), torch.random.fork_rng(devices=[]):
                 if not _WRAPPERS & {kind.__name__ for kind in type(module).__mro__}:
-                    twice = [_run(module, inputs, lambda own: own)[0] for _ in range(2)]
+                    twice = [_run(seen, module, inputs, lambda own: own)[0] for _ in range(2)]
                     steady = twice[0] is not None and twice[1] is not None and _gap(*twice) <= precision  # type: ignore[arg-type]
                     found = test(seen, module, inputs) if steady else []
             for own in found:

@@ -151,7 +151,7 @@ def _drew(probabilities: Tensor, chosen: Tensor, stream: str) -> None:
         for row, token, measure in zip(step.rows[step.drawn : end], text_of(chosen[:, 0].tolist()), measures):
             if not row.stopped:
                 row.text, row.fed = row.text + token, row.fed + token
-                row.draws.append(Draw(*measure, len(stepped)))  # type: ignore[call-arg]
+                row.draws.append(Draw._make([*measure, len(stepped)]))
         step.drawn = end
 
 

@@ -56,7 +56,7 @@ class _Place(NamedTuple):
 
 
 def _declared_stops(sampler: Sampler) -> set[int]:
-    stops = getattr(getattr(sampler.root, "generation_config", None), "eos_token_id", None)
+    stops: Any = getattr(getattr(sampler.root, "generation_config", None), "eos_token_id", None)
     return set(stops if isinstance(stops, (list, tuple)) else [stops]) if sampler.stops else set()
 
 

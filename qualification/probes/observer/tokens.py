@@ -11,12 +11,16 @@ from torch import Tensor
 
 from . import journal, tensors
 
-_LAST_OUTPUTS, _OUTER_CALLS = 12, 4
+_LAST_OUTPUTS, _OUTER_CALLS, _MOST_TYPES = 12, 4, 3
 
 
 def _is_one_run(mask: Tensor) -> bool:
     """No row has a gap between its ones."""
     return bool(((mask[:, 1:] & ~mask[:, :-1]).sum(1) + mask[:, 0]).le(1).all())
+
+
+def _counts_up(ids: Tensor) -> bool:
+    return ids.shape[1] > 2 and bool((ids == torch.arange(ids.shape[1], device=ids.device)).all())
 
 
 class Pass:
@@ -33,9 +37,10 @@ class Pass:
     def note(self, module: Any, inputs: Any, output: Any, depth: int) -> None:
         ids = inputs[0][0] if isinstance(module, torch.nn.Embedding) and inputs[0] else None
         if type(ids) is Tensor and ids.dim() == 2 and ids.numel() and tensors.local(ids) is not None:
-            if self.ids is None or module.num_embeddings > self.embedding.num_embeddings:
+            # The table of words is the first that is not one of positions or of a few types.
+            if self.ids is None and module.num_embeddings > _MOST_TYPES and not _counts_up(ids):
                 self.ids, self.embedding, self._inside = ids, module, depth
-            elif module.num_embeddings == self.embedding.num_embeddings and ids.shape == self.ids.shape:
+            elif self.ids is not None and module.weight is self.embedding.weight and ids.shape == self.ids.shape:
                 self.two_sided = True
         elif self.ids is not None and depth < self._inside:
             self._inside = depth

@@ -14,6 +14,8 @@ from qualification.reference.training.objectives import Batch, Loss
 
 def _with_batch(name: str, change: Any) -> None:
     replace(objectives, name, lambda loss, batch, *rest: loss({**batch, **change(batch)}, *rest))
+    if name in objectives.OBJECTIVES:  # The trainer looks its loss up there.
+        objectives.OBJECTIVES[name] = getattr(objectives, name)
 
 
 @fault

@@ -79,7 +79,7 @@ def plan(config: Config, run: Observed) -> Derivation:
     if full + bool(rest) > LONGEST_EPOCH:
         full = SHORT_EPOCH - bool(rest)
         rows = -(-(full * window + rest) // loop.repeats)
-    updates = max(config.updates, full + bool(rest) + PAST_THE_END)
+    updates = max(config.updates, (full + bool(rest) or SHORT_EPOCH) + PAST_THE_END)
     # The Trainer is given its data set whole. Elsewhere the loader is changed as the program makes it.
     usual = Variation(loop.kind, 0 if loop.kind == "Transformers" else loop.rows, loop.batch, loop.accumulation, rows)
     base = replace(usual, in_order=True, steady=not loop.owns_schedule, evaluate=False)

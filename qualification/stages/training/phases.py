@@ -108,7 +108,7 @@ def run(config: Config, phase: Phase, workspace: Workspace, out: Recorder, name:
     env |= REPORTERS_OFF | {"MLFLOW_TRACKING_URI": (workspace.temporary / "mlruns").as_uri()}
     watch = [str(workspace.out), str(workspace.changes)]
     allowed = [*workspace.writable, "/dev", "/proc"]
-    warm = phase.understudies and phase.understudies.for_hash_seed(env["PYTHONHASHSEED"])
+    warm = phase.understudies.for_hash_seed(env["PYTHONHASHSEED"]) if phase.understudies else None
     vary = msgspec.structs.replace(phase.vary, folder=str(workspace.out / "derived"))
     changes = (phase.twin, phase.nudge, phase.padding, config.miniature, vary, phase.learn, warm)
     settings = entering.Settings(phase.updates, phase.seed, allowed, watch, list(env), *changes)

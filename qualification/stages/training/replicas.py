@@ -38,8 +38,9 @@ def _differences(one: Rank, other: Rank, agreed: dict[str, list[bool]]) -> Itera
     telling = {own.name for own in one.parameters if not own.uniform or one.part is not None}
     # Ranks that average their weights from time to time come together again.
     parted = [name for name, own in agreed.items() if own[0] and not own[-1] and own == sorted(own, reverse=True)]
-    rejoins = any(own != sorted(own, reverse=True) for own in agreed.values())
-    if telling.intersection(parted) and not rejoins:
+    reunions = [at for own in agreed.values() for at in range(1, len(own)) if own[at] and not own[at - 1]]
+    parted = [name for name in parted if not reunions or agreed[name].index(False) <= max(reunions)]
+    if telling.intersection(parted):
         update = min(agreed[name].index(False) for name in parted)
         ours, theirs = (rank.named(rank.updates[update - 1].gradient) for rank in (one, other))
         pairs = [(ours[name], theirs[name]) for name in parted if name in ours and name in theirs]

@@ -1,5 +1,6 @@
 """Judges the arms that were ended after a save and resumed."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 
 from qualification.core import rules as common
@@ -17,7 +18,7 @@ from qualification.stages.training.checks import Result
 from qualification.stages.training.endings import STAGE, ending
 from qualification.stages.training.records import phase_name
 
-FLOAT32_ROUNDING = 1e-5
+FLOAT32_ROUNDING, GROWN_ROUNDING = 1e-5, 0.05
 _ADVICE = {
     "weights": "Save every parameter in full precision, and load them after anything that initialises the model.",
     "buffers": "Save the model's whole state_dict, which has its buffers too.",
@@ -35,12 +36,24 @@ def not_repeatable(parting: Compared, what: str) -> Finding:
     return rules.NOT_REPEATABLE(parting.link, message, actual=parting.sizes)
 
 
+def _is_rounding(parting: Compared) -> bool:
+    return parting.link == "gradient" and parting.rank.world > 2 and parting.gap_of("gradient") < FLOAT32_ROUNDING
+
+
+def _beyond_rounding(compared: Sequence[Compared]) -> Compared | None:
+    """Once rounding has parted the weights, only the links that do not depend on them are still exact."""
+    for own in compared:
+        far = own.gap_of("gradient") > GROWN_ROUNDING
+        links = [link for link in own.differs if link == "schedule" or (far and link in ("batch", "rng", "gradient"))]
+        if links:
+            return dataclasses.replace(own, differs={link: own.differs[link] for link in links}, seen=frozenset())
+    return None
+
+
 def _diverged(parting: Compared, context: str, restarted: bool, repeat: str) -> Finding:
     link = "optimizer" if parting.link == NEW_WEIGHTS else parting.link
     part = parting.differs[parting.link][0].partition(" ")[0]
     when = f"{context}, update {parting.update}{parting.rank.label} is the first to differ."
-    if link == "gradient" and parting.rank.world > 2 and parting.gap_of("gradient") < FLOAT32_ROUNDING:
-        return rules.RESUME_ROUNDED(link, f"{when} Only its gradient does, by rounding.", actual=parting.sizes)
     cause = "the resumed run starts from the initial weights" if restarted else parting.cause
     return rules.RESUME_DIVERGED(
         f"{link}: {part}" if part else link,
@@ -60,6 +73,7 @@ def arm(
     if parting := chains.parting(list(chains.compare(truth.ranks, first.ranks))):
         return [], not_repeatable(parting, f"before any resume, {arm_name(chain)}")
     compared: list[Compared] = []
+    rounded = None
     for start, stop in zip(chain, (*chain[1:], updates), strict=True):
         run, problem = ending(folder, name := phase_name(chain, start, prefix), may_idle=True)
         if problem:
@@ -70,7 +84,13 @@ def arm(
         found = chains.position(truth.ranks, run.ranks, start) if run.ranks else start
         own = list(chains.compare(truth.ranks, run.ranks, found or start))
         compared += own
-        if parting := chains.parting(own):
+        parting = chains.parting(own)
+        if parting and not rounded and _is_rounding(parting):
+            message = f"{context}, update {parting.update}{parting.rank.label} is the first to differ."
+            rounded = rules.RESUME_ROUNDED(
+                "gradient", f"{message} Only its gradient does, by rounding.", actual=parting.sizes
+            )
+        if parting := _beyond_rounding(own) if rounded else parting:
             return compared, _diverged(parting, context, found == 0, line)
         if found and found != start:
             message = f"ended after its save of update {start}, the trainer resumed from update {found}"
@@ -83,7 +103,7 @@ def arm(
     if not any(update.moves for rank in truth.ranks for update in rank.updates[chain[-1] :]):
         message = f"no update after {chain[-1]} moved a weight, so a lost state would not have shown"
         return compared, common.EXAMINED_NOTHING.of(STAGE)(arm_name(chain), message, hint="Raise `updates`.")
-    return compared, None
+    return compared, rounded
 
 
 def summary(

@@ -20,7 +20,7 @@ RESUME_ROUNDED = Rule(
     "training.resume-rounded",
     (WARN,),
     "On more than two ranks, a resumed run's gradient differs by rounding alone, with all of its state equal.",
-    "A new process may sum over the ranks in another order. Check the resume on two ranks to compare further.",
+    "A new process may sum over the ranks in another order. Check the resume on two ranks to compare it bit for bit.",
 )
 OLDER_CHECKPOINT = Rule(
     "training.older-checkpoint",

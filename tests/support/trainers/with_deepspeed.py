@@ -20,6 +20,12 @@ if "--resume" in sys.argv:
     engine.load_checkpoint(sys.argv[2])
 own = slice(None) if pipeline else slice(engine.global_rank, None, engine.world_size)
 batches = list(zip(*(tensor[own].split(2) for tensor in rows().tensors), strict=True))
+if "--loader" in sys.argv:
+    sampler = torch.utils.data.DistributedSampler(rows())
+    for x, y in torch.utils.data.DataLoader(rows(), 2, sampler=sampler):
+        engine.backward(torch.nn.functional.mse_loss(engine(x.bfloat16()).float(), y))
+        engine.step()
+    sys.exit()
 for step in range(engine.global_steps, 8):
     micro = batches[2 * step : 2 * step + 2]
     if pipeline:

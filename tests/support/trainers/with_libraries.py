@@ -54,11 +54,13 @@ def accelerate():
     accelerator, model = Accelerator(cpu=True, gradient_accumulation_steps=2), network()
     parts = (model, torch.optim.AdamW(model.parameters(), 1e-2), DataLoader(rows(32), 4, shuffle=True))
     model, optimizer, loader = accelerator.prepare(*parts)
+    if "erasing" in sys.argv:  # And this hook keeps the weights from being loaded.
+        accelerator.register_load_state_pre_hook(lambda models, folder: models.clear())
     for x, y in (batch for _ in range(3) for batch in loader):
         with accelerator.accumulate(model):
             accelerator.backward(mse(model(x), y))
             optimizer.step()
-            optimizer.zero_grad()
+            (model if "erasing" in sys.argv else optimizer).zero_grad()
         tell(model)
 
 

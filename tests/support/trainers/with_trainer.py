@@ -38,17 +38,19 @@ class Forgetful(hf.Trainer):
         return super().evaluate(*arguments, **named)
 
 
+class Mean(Undivided):
+    loss_is_scaled_for_ga = False
+
+
+class Unloadable(hf.Trainer):
+    def _load_rng_state(self, checkpoint):
+        raise FileNotFoundError("no such checkpoint")
+
+
 def supervised():
-    words = tokenizer(padding_side="left" if kind == "absolute" else "right")
-    model = {
-        "contrastive": lambda: hf.LlamaModel(config()),
-        "experts": lambda: hf.MixtralForCausalLM(
-            config(hf.MixtralConfig, num_key_value_heads=2, output_router_logits=True)
-        ),
-        "absolute": lambda: hf.GPT2LMHeadModel(config(hf.GPT2Config)),
-        "masked": lambda: hf.BertForMaskedLM(config(hf.BertConfig)),
-    }.get(kind, lambda: hf.LlamaForCausalLM(config(attention_dropout=0.1)))()
-    trainer = {"undivided": Undivided, "contrastive": Contrastive, "forgetful": Forgetful}.get(kind, hf.Trainer)
+    words = tokenizer()
+    model = hf.LlamaModel(config()) if kind == "contrastive" else hf.LlamaForCausalLM(config(attention_dropout=0.1))
+    trainer = globals().get(kind.title(), hf.Trainer)
     rows, collator = [words(text) for text in texts(70)], hf.DataCollatorForLanguageModeling(words, mlm=False)
     trainer(model, hf.TrainingArguments(**settings), collator, rows).train()
 
@@ -59,7 +61,6 @@ def reinforced():
 
     model = hf.LlamaForCausalLM(config())
     options = {"num_generations": 4, "max_completion_length": 8, "temperature": 0.7}
-    options |= {"top_k": 4} if kind == "grpo-top-k" else {}
     trainer, arguments = (trl.RLOOTrainer, trl.RLOOConfig) if kind == "rloo" else (trl.GRPOTrainer, trl.GRPOConfig)
 
     def reward(completions, **_):
@@ -78,15 +79,6 @@ def reinforced():
     trainer.train()
 
 
-def packed():
-    import trl
-    from datasets import Dataset
-
-    arguments = trl.SFTConfig(**settings, padding_free=True, max_length=None)
-    rows = Dataset.from_dict({"text": texts()})
-    trl.SFTTrainer(hf.LlamaForCausalLM(config()), arguments, train_dataset=rows, processing_class=tokenizer()).train()
-
-
 def named():
     """Loads whatever model the second argument names."""
     model = hf.AutoModelForCausalLM.from_pretrained(sys.argv[2], dtype=torch.float32)
@@ -94,4 +86,4 @@ def named():
     hf.Trainer(model, hf.TrainingArguments(**settings), train_dataset=rows).train()
 
 
-(reinforced if kind.startswith(("grpo", "rloo")) else {"packed": packed, "named": named}.get(kind, supervised))()
+(reinforced if kind.startswith(("grpo", "rloo")) else named if kind == "named" else supervised)()

@@ -19,8 +19,8 @@ _RECOMPUTE = ("gradient_checkpointing", "activation_checkpointing")
 
 def _means_batches(trainer: Any) -> bool:
     """The Trainer promises a mean over all of an update's tokens only for a language model's own loss."""
-    if getattr(trainer, "loss_is_scaled_for_ga", None):
-        return getattr(trainer.args, "loss_type", "") == "bnpo"
+    if (is_scaled := getattr(trainer, "loss_is_scaled_for_ga", None)) is not None:
+        return not is_scaled or getattr(trainer.args, "loss_type", "") == "bnpo"
     generates = getattr(trainer.model, "can_generate", bool)()
     return not (generates and getattr(trainer, "model_accepts_loss_kwargs", True))
 
@@ -53,7 +53,7 @@ def _describe(trainer: Any, resumed: bool) -> dict[str, Any]:
 
 
 def _set(args: Any) -> None:
-    if not (own := variation.of(KIND)):
+    if not (own := variation.of(KIND)) or args is None:
         return
     if own.batch:
         args.per_device_train_batch_size, args.gradient_accumulation_steps = own.batch, own.accumulation
@@ -110,5 +110,5 @@ def attach(module: Any) -> None:
         original(*bound.args, **bound.kwargs)
         journal.park()
 
-    before(module.Trainer, "__init__", lambda trainer, model=None, args=None, *_, **__: args and _set(args))
+    before(module.Trainer, "__init__", lambda trainer, model=None, args=None, *_, **__: _set(args))
     around(module.Trainer, "train", train)

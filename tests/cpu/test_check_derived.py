@@ -1,0 +1,136 @@
+"""Twins and resumes that are derived from a bare command, in the real frameworks."""
+
+import json
+import re
+import shutil
+
+import pytest
+
+from support.observed import TORCHRUN, TRAINERS, check, checks
+from support.project import table
+
+pytestmark = pytest.mark.slow
+long = pytest.mark.long
+NOT_SAME, DIVERGED = {"training.not-same": "fail"}, {"training.resume-diverged": "fail"}
+
+
+def bare(project, frameworks, *command, options=()):
+    return check(project, *command, python=frameworks, options=["--updates", "4", *options])
+
+
+def twins(ran):
+    return re.findall(r"`(.*?)` within", checks(ran)["derived twins"]["covered"])
+
+
+def limits(ran):
+    return " ".join(ran.json["scope"]["not_shown"])
+
+
+def test_a_bare_trainer_script_gets_four_twins_and_four_kinds_of_resume(project, frameworks):
+    ran = bare(project, frameworks, "with_trainer.py", "healthy", options=["--strict"])
+    assert (ran.status, ran.trouble) == (0, {}) and not (project.root / "out").exists(), ran
+    assert twins(ran) == [
+        "1 micro-batch of 8",
+        "activation checkpointing on",
+        "evaluation between updates",
+        "2 ranks with 2 micro-batches of 2",
+    ]
+    # 70 rows leave a last window of 6, and so do 30.
+    assert (
+        "after 2 then 4, 4, 5" in checks(ran)["resume"]["covered"]
+        and "first 30 rows" in checks(ran)["resume"]["covered"]
+    )
+    assert "No resume was tried" not in limits(ran) and "padding" in checks(ran)
+    assert project.verify().status == 0
+
+
+@long
+def test_derive_false_adds_no_twin_and_no_resume(project, frameworks):
+    shutil.copytree(TRAINERS, project.root, dirs_exist_ok=True)
+    entry = table("[[training]]", command=[str(frameworks), "with_trainer.py", "forgetful"], updates=2, derive=False)
+    ran = project.run(entry)
+    assert ran.trouble == {} and not {"resume", "derived twins"} & set(checks(ran)), ran
+
+
+@long
+def test_a_trainer_that_loses_its_moments_and_is_changed_by_evaluation(project, frameworks):
+    ran = bare(project, frameworks, "with_trainer.py", "forgetful")
+    assert ran.trouble == NOT_SAME | DIVERGED and ran.only("training.resume-diverged")["where"].startswith(
+        "optimizer"
+    ), ran
+    assert "`evaluation between updates` parts at update 2" in ran.only("training.not-same")["message"]
+
+
+@long
+def test_a_loss_that_nobody_divides_fails_under_accumulation(project, frameworks):
+    ran = bare(project, frameworks, "with_trainer.py", "undivided")
+    assert ran.trouble == NOT_SAME and "`1 micro-batch of 8` parts at update 1" in ran.out, ran
+
+
+@long
+def test_a_resume_that_crashes_is_told(project, frameworks):
+    ran = bare(project, frameworks, "with_trainer.py", "unloadable")
+    assert ran.trouble == {"training.resume-crashed": "warn"} and "no such checkpoint" in ran.out, ran
+
+
+@long
+@pytest.mark.parametrize(
+    ("kind", "reason"), [("contrastive", "in-batch negatives"), ("mean", "by design a mean for each micro-batch")]
+)
+def test_a_twin_that_differs_rightly_is_left_out_with_the_reason(project, frameworks, kind, reason):
+    ran = bare(project, frameworks, "with_trainer.py", kind, options=["--strict"])
+    assert (ran.status, ran.trouble) == (0, {}) and reason in limits(ran), ran
+    assert twins(ran) == ["activation checkpointing on", "evaluation between updates"]
+
+
+@long
+@pytest.mark.parametrize("kind", ["grpo", "rloo", "grpo-cooler"])
+def test_trl_scores_what_it_samples(project, frameworks, kind):
+    ran = bare(project, frameworks, "with_trainer.py", kind)
+    # TRL's sampler of prompts starts its first order again after a resume; docs/known-faults.md shows it without qualify.
+    assert ran.trouble == DIVERGED | ({"training.logprob-gap": "fail"} if kind == "grpo-cooler" else {}), ran
+    assert "the temperature that their gradient shows" in checks(ran)["sampler's scores"]["covered"]
+    assert {"1 micro-batch of 8", "evaluation between updates"} <= set(twins(ran))
+
+
+@long
+@pytest.mark.parametrize("name", ["accelerate", "lightning"])
+def test_a_loop_of_another_framework_gets_its_twins_and_resumes(project, frameworks, name):
+    ran = bare(project, frameworks, "with_libraries.py", name, "out", options=["--strict"])
+    assert (ran.status, ran.trouble) == (0, {}) and name in checks(ran)["resume"]["covered"].lower(), ran
+    assert {"1 micro-batch of 8", "2 ranks with 2 micro-batches of 2"} <= set(twins(ran))
+
+
+@long
+def test_accelerate_with_erased_gradients_and_weights_that_are_not_loaded(project, frameworks):
+    ran = bare(project, frameworks, "with_libraries.py", "accelerate", "out", "erasing")
+    assert ran.trouble == NOT_SAME | DIVERGED and ran.only("training.resume-diverged")["where"].startswith(
+        "weights"
+    ), ran
+
+
+@long
+def test_two_deepspeed_ranks_train_as_one(project, frameworks):
+    ran = bare(project, frameworks, *TORCHRUN, "with_deepspeed.py", "2", "out", "--loader", options=["--strict"])
+    assert (ran.status, ran.trouble) == (0, {}) and "DeepSpeed" in checks(ran)["resume"]["covered"], ran
+    assert twins(ran) == ["1 micro-batch of 4", "1 rank with 2 micro-batches of 4"]
+
+
+LARGE = {
+    "llama": {"hidden_size": 8192, "num_hidden_layers": 80, "num_attention_heads": 64, "num_key_value_heads": 8},
+    "gpt2": {"n_embd": 1600, "n_layer": 48, "n_head": 25},
+    "qwen3_moe": {"hidden_size": 4096, "num_hidden_layers": 94, "num_attention_heads": 64, "num_key_value_heads": 4}
+    | {"head_dim": 128, "num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 1536},
+}
+
+
+@long
+@pytest.mark.parametrize("kind", LARGE)
+def test_a_miniature_needs_only_a_configuration(project, frameworks, kind):
+    sizes = {"model_type": kind, "vocab_size": 1000, "intermediate_size": 28672, "bos_token_id": 1, "eos_token_id": 2}
+    project.write("large/config.json", json.dumps(sizes | LARGE[kind]))
+    ran = bare(project, frameworks, "with_trainer.py", "named", "large", options=["--miniature"])
+    # The Trainer does not load fused experts from its own checkpoints; see docs/known-faults.md.
+    assert ran.trouble == (DIVERGED if kind == "qwen3_moe" else {}) and len(twins(ran)) == 4, ran
+    assert f"of a miniature ({kind}, " in (project.bundle / "report.html").read_text()
+    assert "a small random model stood in" in limits(ran)

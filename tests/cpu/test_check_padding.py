@@ -1,0 +1,24 @@
+"""A row's scores must not depend on its padding or its neighbours."""
+
+import pytest
+
+from support.observed import check, checks
+
+long = [pytest.mark.slow, pytest.mark.long]
+
+
+@pytest.mark.parametrize(
+    ("kind", "words"),
+    [
+        ("healthy", ""),
+        ("absolute", "its padding on the left"),
+        pytest.param("pooled", "its padding on the left", marks=long),
+        pytest.param("unmasked", "the model was given no mask", marks=long),
+        pytest.param("packed", "", marks=long),
+        pytest.param("packed-leaking", "the sequence before it", marks=long),
+    ],
+)
+def test_padding_and_packing(project, kind, words):
+    ran = check(project, "padded.py", kind, options=["--updates", "2"])
+    assert ran.trouble == ({"training.padding": "fail"} if words else {}) and "padding" in checks(ran), ran
+    assert not words or words in ran.only("training.padding")["message"]

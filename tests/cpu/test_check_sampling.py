@@ -1,0 +1,73 @@
+"""The checks of a trainer that samples its own data, with no trace."""
+
+import pytest
+
+from support.observed import TORCHRUN, check, checks
+from support.project import table
+
+long = [pytest.mark.slow, pytest.mark.long]
+GAP = {"training.logprob-gap": "fail"}
+CHECKS = {"sampler's scores", "sampled tokens", "sampler's weights"}
+
+
+def said(ran):
+    return " ".join(finding["message"] for finding in ran.json["stages"]["training"]["findings"])
+
+
+@pytest.mark.parametrize("kind", ["copied", *(pytest.param(own, marks=long) for own in ("shared", "exploring"))])
+def test_a_trainer_that_scores_what_it_sampled_passes(project, kind):
+    ran = check(project, "sampling.py", kind, options=["--strict", "--updates", "4"])
+    assert (ran.status, ran.trouble) == (0, {}) and set(checks(ran)) >= CHECKS, ran
+    assert "the temperature that their gradient shows" in checks(ran)["sampler's scores"]["covered"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "trouble", "words"),
+    [
+        ("untempered", GAP, "samples at temperature 0.70 and scores at 1.00"),
+        ("lagging", GAP | {"training.stale-sampler": "fail"}, "at update 2, the sampler's weights are 1 step old"),
+        pytest.param("unmasked", {"training.after-stop": "fail"}, "after the sampler had stopped", marks=long),
+        pytest.param("retokenised", {"training.not-sampled": "fail"}, "were not sampled there", marks=long),
+    ],
+)
+def test_the_usual_mistakes_fail_with_their_causes(project, kind, trouble, words):
+    ran = check(project, "sampling.py", kind, options=["--updates", "4"])
+    assert ran.trouble == trouble and words in said(ran), ran
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("kind", "limit"), [("imitating", "no sampled token was made less likely"), ("teacher", "Log-prob")]
+)
+def test_fine_tuning_on_samples_may_score_them_otherwise(project, kind, limit):
+    ran = check(project, "sampling.py", kind, options=["--strict", "--updates", "4"])
+    assert (ran.status, ran.trouble) == (0, {}) and limit in " ".join(ran.json["scope"]["not_shown"]), ran
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.parametrize("kind", ["apart", "alike"])
+def test_ranks_must_sample_apart(project, kind):
+    ran = check(project, *TORCHRUN, "sampling.py", kind, options=["--updates", "3"])
+    assert checks(ran)["ranks sample apart"]["verdict"] == ("fail" if kind == "alike" else "pass"), ran
+    assert ran.trouble == ({"training.same-data": "fail"} if kind == "alike" else {}), ran
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("fault", "trouble", "words"),
+    [
+        ("", {}, ""),
+        ("frozen-engine", GAP | {"training.stale-sampler": "fail"}, "steps old"),
+        ("stale-prefix-cache", GAP, "scores differ, before any temperature"),
+        ("dropout-in-scoring", GAP, "scores differ, before any temperature"),
+        ("renormalise-top-k", GAP, "as top-k or top-p does"),
+        ("loss-without-temperature", GAP, "and scores at 1.00"),
+    ],
+)
+def test_the_reference_stacks_faults_show_without_its_trace(project, fault, trouble, words):
+    ran = project.run(table("[[training]]", reference="ppo", fault=fault, updates=10, splits=[]))
+    assert ran.trouble == trouble and words in said(ran) and set(checks(ran)) >= CHECKS, ran
+    assert not list(project.bundle.rglob("trace*"))

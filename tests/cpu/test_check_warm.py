@@ -1,0 +1,64 @@
+"""Runs after the first start from an interpreter that has done their imports, if that changes nothing."""
+
+import json
+import shutil
+import sys
+
+import pytest
+
+from support.observed import TRAINERS, check, checks
+from support.project import table
+
+RESUMING = ["--strict", "--updates", "6", "--resume=--resume"]
+# It reads a variable as it is imported, which the script sets only after torch's import.
+LIBRARY = "import os\nSCALE = float(os.environ.get('SCALE', 1))\n"
+LATE = """
+import os, torch
+os.environ["SCALE"] = "2"
+import scaled
+model = torch.nn.Linear(2, 1)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for _ in range(4):
+    optimizer.zero_grad()
+    (scaled.SCALE * model(torch.randn(2))).backward()
+    optimizer.step()
+"""
+
+
+def starts(project):
+    paths = (project.bundle / "stages/training/training").rglob("exit.json")
+    return {path.parent.name: json.loads(path.read_text())["warm"] for path in paths}
+
+
+@pytest.mark.parametrize("isolation", ["auto", "copy"])
+def test_later_runs_are_warm_through_a_shell_script_and_leave_nothing(project, isolation):
+    shutil.copytree(TRAINERS, project.root, dirs_exist_ok=True)
+    project.write("launch.sh", f'#!/bin/sh\n{sys.executable} single.py odd runs "$@"\n')
+    entry = {"command": ["sh", "launch.sh"], "resume": ["sh", "launch.sh", "--resume"], "splits": [2], "updates": 5}
+    ran = project.run(table("[[training]]", **entry, isolation=isolation), "--strict")
+    assert (ran.status, ran.trouble) == (0, {}) and "resume" in checks(ran), ran
+    assert starts(project) == {"continuous": False, "control": True, "from-0": True, "from-2": True}
+    assert not (project.root / "runs").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_cold_starts_give_the_same_records(project):
+    records = []
+    for more in ([], ["--cold"]):
+        assert check(project, "single.py", "odd", "{out}", options=[*RESUMING, *more]).status == 0
+        assert any(starts(project).values()) is not bool(more)
+        paths = sorted(project.bundle.rglob("observed.json"))
+        records.append([[rank["updates"] for rank in json.loads(path.read_text())["ranks"]] for path in paths])
+    assert records[0] == records[1]
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_a_warm_start_that_would_train_otherwise_is_given_up(project):
+    project.write("site-packages/scaled.py", LIBRARY)
+    project.write("late.py", LATE)
+    project.env["PYTHONPATH"] = str(project.root / "site-packages")
+    ran = check(project, "late.py", options=["--strict", "--same=--unused"])
+    assert (ran.status, ran.trouble) == (0, {}) and "starting each run cold" in ran.err, ran
+    assert not any(starts(project).values())
