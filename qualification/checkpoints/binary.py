@@ -68,8 +68,16 @@ def read_safetensors(span: Span) -> Leaves:
     return flatten(tree, length) if tree else {}
 
 
+def is_one_object(members: dict[str, Span]) -> bool:
+    """Whether `torch.save` or `np.savez` wrote the archive."""
+    return any(n.partition("/")[2] == "data.pkl" for n in members) or all(n.endswith(".npy") for n in members)
+
+
 def read_zip(span: Span) -> Leaves:
-    members = zips.members(span)
+    return read_members(zips.members(span))
+
+
+def read_members(members: dict[str, Span]) -> Leaves:
     root = next((name.removesuffix("data.pkl") for name in members if name.partition("/")[2] == "data.pkl"), None)
     leaves: Leaves = {}
     if root is not None:

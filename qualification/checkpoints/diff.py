@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -54,7 +55,9 @@ def diff(
     known: Sequence[layouts.Layout] = (),
     tolerance: Tolerance | None = None,
 ) -> Diff:
-    a, b = reader.read(first), reader.read(second)
+    a, b = (
+        replace(own, leaves=layouts.without_padding(own.leaves, known)) for own in map(reader.read, (first, second))
+    )
     left, right = ({key: describe(leaf) for key, leaf in side.leaves.items()} for side in (a, b))
     groups = {key: role.group for key, role in Policy(known).between(left, right).items()}
     # A lone file's keys do not hold its name, but a pattern may.

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import struct
+import tarfile
 import tokenize
 import zipfile
 import zlib
@@ -13,7 +14,7 @@ from typing import Any
 
 from qualification.checkpoints import binary, zips
 from qualification.checkpoints.documents import JSON, SYNTAXES, Syntax
-from qualification.checkpoints.flatten import Leaves, flatten
+from qualification.checkpoints.flatten import Leaves, add, flatten, join
 from qualification.checkpoints.spans import Malformed, Span
 from qualification.checkpoints.values import Blob, Scalar
 from qualification.io.messages import InputError
@@ -24,10 +25,19 @@ _PICKLED = (".pt", ".pth", ".pkl", ".pickle")
 _NUMPY = (".npy", ".npz")
 # Plain text, or a tokenizer's vocabulary, that is larger than this is compared by its bytes.
 MAX_DOCUMENT_BYTES = 4 * MIB
+MAX_ARCHIVE_DEPTH, MAX_INNER_MEMBERS = 2, 1000
 
 _BROKEN = (
     *(ValueError, TypeError, KeyError, IndexError, AttributeError, OverflowError, EOFError, SyntaxError),
-    *(NotImplementedError, RuntimeError, struct.error, zlib.error, zipfile.BadZipFile, tokenize.TokenError),
+    *(
+        NotImplementedError,
+        RuntimeError,
+        struct.error,
+        zlib.error,
+        zipfile.BadZipFile,
+        tarfile.TarError,
+        tokenize.TokenError,
+    ),
 )
 
 
@@ -62,27 +72,56 @@ def whole(path: Path) -> Span:
 
 
 def read_file(path: Path) -> File:
-    span, suffix = whole(path), path.suffix.lower()
+    span = whole(path)
     with blaming(path):
-        head = span.head(16)
-        if binary.looks_like_safetensors(head):
-            return File(binary.read_safetensors(span))
-        if head.startswith(zips.MAGIC):
-            return File(binary.read_zip(span), archives=[span])
-        if head.startswith(binary.NUMPY_MAGIC):
-            return File(binary.read_numpy(span))
-        if suffix == ".safetensors":
-            return File(binary.read_safetensors(span))
-        if binary.looks_like_pickle(head) and suffix not in _PICKLED:
-            with contextlib.suppress(Malformed):  # Two bytes are not proof.
-                return File(binary.read_pickles(span))
-        if file := _read_text(span, path.name, suffix):
-            return file
-        if suffix in _PICKLED + _NUMPY and not head:
-            raise Malformed("truncated: the file is empty")
-        if suffix in _NUMPY:
-            raise Malformed("not a NumPy file")
-        return File(binary.read_pickles(span)) if suffix in _PICKLED else File({"": Blob(span)}, opaque=True)
+        return _read(span, path.name, 0)
+
+
+def _read(span: Span, name: str, depth: int) -> File:
+    head, suffix = span.head(16), Path(name).suffix.lower()
+    if binary.looks_like_safetensors(head):
+        return File(binary.read_safetensors(span))
+    if head.startswith(zips.MAGIC):
+        if binary.is_one_object(members := zips.members(span)):
+            return File(binary.read_members(members), archives=[span])
+        inner = _read_archive(members, depth)
+        return File(inner.leaves, inner.opaque, [*inner.archives, span])
+    if head.startswith(binary.NUMPY_MAGIC):
+        return File(binary.read_numpy(span))
+    if suffix == ".safetensors":
+        return File(binary.read_safetensors(span))
+    if span.head(262)[257:] == zips.TAR_MAGIC and not binary.looks_like_pickle(head):
+        return _read_archive(zips.tar_members(span), depth)
+    if binary.looks_like_pickle(head) and suffix not in _PICKLED:
+        with contextlib.suppress(Malformed):  # Two bytes are not proof.
+            return File(binary.read_pickles(span))
+    if file := _read_text(span, name, suffix):
+        return file
+    if suffix in _PICKLED + _NUMPY and not head:
+        raise Malformed("truncated: the file is empty")
+    if suffix in _NUMPY:
+        raise Malformed("not a NumPy file")
+    return File(binary.read_pickles(span)) if suffix in _PICKLED else File({"": Blob(span)}, opaque=True)
+
+
+def _read_archive(members: dict[str, Span], depth: int) -> File:
+    """Its members are read as a folder's files are. Inner archives come first, as their checksums must be mended first."""
+    if depth == MAX_ARCHIVE_DEPTH or (depth and len(members) > MAX_INNER_MEMBERS):
+        raise Malformed(
+            f"archives nest more than {MAX_ARCHIVE_DEPTH} deep, or an inner one has over {MAX_INNER_MEMBERS:,} files"
+        )
+    leaves: Leaves = {}
+    archives: list[Span] = []
+    opaque = False
+    for name, member in sorted(members.items()):
+        try:
+            file = _read(member, name.rpartition("/")[2], depth + 1)
+        except Malformed as error:
+            raise Malformed(f"{name}: {error}") from None
+        for key, leaf in file.leaves.items():
+            add(leaves, join(name.removesuffix(".npy"), key), leaf)
+        opaque, archives = opaque or file.opaque, archives + file.archives
+    return File(leaves, opaque, archives)
 
 
 def _read_text(span: Span, name: str, suffix: str) -> File | None:

@@ -1,13 +1,14 @@
-"""The members of a zip archive, as spans. Stored members are read in place; compressed ones spill to a temporary file."""
+"""The members of a zip or tar archive, as spans. Stored members are read in place; compressed ones spill to a temporary file."""
 
 import shutil
 import struct
+import tarfile
 import tempfile
 import zipfile
 
 from qualification.checkpoints.spans import BLOCK, Malformed, Span
 
-MAGIC = b"PK\x03\x04"
+MAGIC, TAR_MAGIC = b"PK\x03\x04", b"ustar"
 FREE_INFLATION, INFLATION_RATIO = 256 << 20, 100
 
 
@@ -50,3 +51,17 @@ def _inflate(zipped: zipfile.ZipFile, packed: list[zipfile.ZipInfo]) -> dict[str
         found[member.filename] = Span(spill.name, start, spill.tell() - start, spill)
     spill.flush()
     return found
+
+
+def tar_members(archive: Span) -> dict[str, Span]:
+    """A later member replaces an earlier one of its name, as it does when unpacked."""
+    with archive.open() as file, tarfile.open(fileobj=file, mode="r:") as tar:
+        listed = [member for member in tar if not member.isdir()]
+    if any(member.issparse() for member in listed):
+        raise Malformed("the archive has a sparse file, which cannot be read")
+    return {
+        own.name.removeprefix("./"): (
+            archive.part(own.offset_data, own.size) if own.isfile() else Span.of(own.linkname.encode())
+        )
+        for own in listed
+    }

@@ -4,7 +4,6 @@ import errno
 import importlib
 import json
 import os
-import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -12,7 +11,8 @@ from typing import NoReturn
 import click
 
 from qualification import __version__
-from qualification.cli.options import INCOMPLETE, USAGE
+from qualification.cli import streams
+from qualification.cli.options import INCOMPLETE, INTERRUPTED, USAGE
 from qualification.io.messages import InputError, PlanError
 from qualification.io.text import printable
 
@@ -54,22 +54,17 @@ def qualify() -> None:
     """
 
 
-def _interrupt(number: int, frame: object) -> NoReturn:
-    # Only the first signal interrupts, so that the clean-up which it starts can finish.
-    for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(each, signal.SIG_IGN)
-    raise KeyboardInterrupt
-
-
 def _explain(error: BaseException) -> tuple[str, int]:
     if isinstance(error, click.Abort | KeyboardInterrupt):
-        return "interrupted; nothing unfinished was sealed", INCOMPLETE
+        return INTERRUPTED, INCOMPLETE
     if isinstance(error, click.ClickException):
         return error.format_message(), USAGE
     if isinstance(error, PlanError | InputError):
         return str(error), USAGE
     if isinstance(error, ConnectionError) and not error.errno:  # A judge's outage.
         return str(error), INCOMPLETE
+    if isinstance(error, MemoryError):
+        return f"this machine ran out of memory {error}".strip(), INCOMPLETE
     if isinstance(error, OSError):
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         message = ": ".join(map(str, filter(None, [error.filename, error.strerror or error])))
@@ -81,11 +76,7 @@ def _explain(error: BaseException) -> tuple[str, int]:
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     arguments = sys.argv[1:] if arguments is None else arguments
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # Leave nohup its effect.
-            signal.signal(number, _interrupt)
-    for stream in (sys.stdout, sys.stderr):
-        getattr(stream, "reconfigure", lambda **_: None)(errors="backslashreplace")
+    streams.set_up()
     try:
         sys.exit(qualify.main(arguments, "qualify", standalone_mode=False) or 0)
     except (Exception, KeyboardInterrupt) as error:

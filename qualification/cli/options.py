@@ -22,3 +22,6 @@ jobs = click.option(
 
 def default_jobs() -> int:
     return min(cores(), 8)
+
+
+INTERRUPTED = "interrupted; nothing unfinished was sealed"

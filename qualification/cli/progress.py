@@ -11,7 +11,7 @@ from rich import progress as bars
 from rich.console import Console
 from rich.markup import escape
 
-from qualification.engine.run import Progress
+from qualification.engine.collect import Progress
 from qualification.io.text import printable
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from qualification.cli import github, options, output
-from qualification.cli.progress import progress
+from qualification.cli import github, options, output, streams
+from qualification.cli.progress import Lines, progress
 from qualification.engine import run as runner
 from qualification.evidence.reports import HTML_FILE
 
@@ -54,8 +54,16 @@ def run(
 
 
 def run_and_tell(prepared: runner.Prepared, as_json: bool) -> int:
-    with progress() as display:
-        result = runner.run(prepared, display)
+    try:
+        with progress() as display:
+            result = runner.run(prepared, display, streams.ignore_signals)
+    except runner.Interrupted as stop:
+        if as_json:
+            output.print_json({"error": options.INTERRUPTED, "verdict": "incomplete", "findings": stop.failures})
+        else:
+            output.print_findings(stop.failures)
+        Lines.write(f"qualify: {options.INTERRUPTED}")
+        return options.INCOMPLETE
     manifest = result.manifest
     github.announce(manifest, result.folder)
     if as_json:

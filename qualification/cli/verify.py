@@ -7,7 +7,11 @@ import click
 from qualification.cli import options, output
 from qualification.engine import verify as runner
 from qualification.engine.verify import Verification
+from qualification.evidence import reports
 from qualification.evidence.manifest import StageResult
+from qualification.io import atomic
+from qualification.io.messages import InputError
+from qualification.stages import STAGES
 
 
 @click.command()
@@ -18,12 +22,30 @@ from qualification.evidence.manifest import StageResult
 @click.option("--plan", type=options.PATH, metavar="FILE", help="Hold the bundle to your own plan.")
 @click.option("--commit", metavar="ID", help="Require that it qualifies this commit, with a clean tree.")
 @click.option("--private", type=options.PATH, metavar="DIR", help="The evidence behind a public summary.")
+@click.option("--strict", is_flag=True, help="Fail on warnings too, whether or not the run did.")
+@click.option(
+    "--report", "page", type=options.PATH, metavar="FILE", help="Write an HTML report of what was recomputed."
+)
 @options.as_json
 def verify(
-    folder: Path, signers: Path | None, plan: Path | None, commit: str | None, private: Path | None, as_json: bool
+    folder: Path,
+    signers: Path | None,
+    plan: Path | None,
+    commit: str | None,
+    private: Path | None,
+    strict: bool,
+    page: Path | None,
+    as_json: bool,
 ) -> int:
     """Check a bundle's seal and judge it again."""
-    return report(runner.verify(folder, runner.Demands(signers, plan, commit, private)), as_json)
+    if page and page.resolve().is_relative_to(folder.resolve()):
+        raise InputError(f"{page} is inside the evidence, whose seal that would break")
+    result = runner.verify(folder, runner.Demands(signers, plan, commit, private, strict))
+    if page and not result.problems:
+        if not result.manifest:
+            raise InputError(f"{folder} is a public summary; --report needs its evidence, given with --private")
+        atomic.write(page, reports.render(result.manifest, STAGES)[reports.HTML_FILE], overwrite=False)
+    return report(result, as_json)
 
 
 def report(result: Verification, as_json: bool) -> int:
@@ -36,7 +58,7 @@ def report(result: Verification, as_json: bool) -> int:
         )
         recomputed = bool(result.manifest) and not result.problems
         body |= {"verified": not result.problems, "recomputed": recomputed, "signer": result.signer or None}
-        body["notes"] = result.notes
+        body |= {"notes": result.notes, "reports_checked": result.reports_checked and not result.problems}
         if recomputed and result.manifest:
             body |= {"subject": result.manifest.subject, "scope": result.manifest.scope}
         output.print_json(body)
@@ -52,6 +74,7 @@ def report(result: Verification, as_json: bool) -> int:
             )
             output.say("\n", output.coloured(result.verdict.upper()), ", as claimed")
         judged = "; judged again from the raw files" if result.manifest else ""
+        judged += "" if result.reports_checked else "; its reports were NOT checked"
         output.say(f"  seal:      intact{judged}" + (f"; signed by {result.signer}" if result.signer else ""))
         output.say("\n  note:      ".join([f"  id:        {result.id}", *result.notes]))
     return options.UNVERIFIED if result.problems else options.EXIT_CODES[result.verdict]

@@ -2,19 +2,21 @@
 
 import json
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
-from qualification.core.secrets import Redactor
+from qualification.core.redactor import Redactor
 from qualification.io import atomic
 from qualification.io.messages import InputError
 from qualification.io.text import MIB, read_bytes
 
 MAX_RECORD_BYTES = 512 * MIB
 MAX_LOG_BYTES = 8 * MIB
+LONGEST_SECRET_BYTES = 8192
 
 T = TypeVar("T")
 
@@ -62,7 +64,7 @@ class Folder:
 
 @dataclass(frozen=True)
 class Recorder:
-    """Nothing reaches a bundle without passing the redactor."""
+    """Writes the raw files. `redact` knows the secrets, which are replaced on the way from there into the bundle."""
 
     folder: Folder
     redact: Redactor
@@ -75,18 +77,22 @@ class Recorder:
         return self.folder.root / self.folder.name
 
     def write(self, child: str, data: bytes) -> None:
-        atomic.write(self.path / child, self.redact(data))
+        atomic.write(self.path / child, data)
 
     def record(self, child: str, value: Any, indent: int | None = 1) -> None:
         self.write(child, to_json(value, indent))
 
     def keep_log(self, child: str, log: Path) -> None:
-        """Keeps the start and the end of a long log, cut between words so that no half of a secret escapes."""
+        """Keeps the start and the end of a long log, cut so that no half of a secret escapes."""
         with log.open("rb") as file:
-            size = os.fstat(file.fileno()).st_size
+            size, half, margin = os.fstat(file.fileno()).st_size, MAX_LOG_BYTES // 2, LONGEST_SECRET_BYTES
             if size <= MAX_LOG_BYTES:
                 return self.write(child, file.read())
-            head = b"".join(file.read(MAX_LOG_BYTES // 2).rsplit(None, 1)[:-1])
-            file.seek(size - MAX_LOG_BYTES // 2)
-            tail = b"".join(file.read(MAX_LOG_BYTES // 2).split(None, 1)[1:])
+            head = file.read(half + margin)
+            file.seek(size - half - margin)
+            tail = file.read(half + margin)
+        head = head[: min([half, *(start for start, end, _ in self.redact.spans(head) if end > half)])]
+        tail = tail[max([margin, *(end for start, end, _ in self.redact.spans(tail) if start < margin)]) :]
+        # A secret that nothing has named yet is not among the spans, but it is one word.
+        head, tail = re.sub(rb"\s\S{1,512}\Z", b"", head), re.sub(rb"\A\S{1,512}\s", b"", tail)
         self.write(child, head + f"\n[{size - len(head) - len(tail):,} bytes left out]\n".encode() + tail)

@@ -61,6 +61,12 @@ HARNESS_ERROR = Rule(
 HARNESS_UNREADABLE = Rule(
     "harness.unreadable", (INCOMPLETE,), "A record that the judge needs is missing or damaged.", "Run it again."
 )
+HARNESS_REDACTED = Rule(
+    "harness.redacted",
+    (FAIL, INCOMPLETE),
+    "The entry's findings depend on a secret's value, so they cannot be recomputed from evidence that lacks it.",
+    "Do not test for a part of a secret, or give the variable a name that does not mark it as one.",
+)
 WAIVE_UNUSED = Rule(
     "waive.unused", (WARN,), "A waiver matched no finding, so it can only hide a future one.", "Remove it."
 )

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import msgspec
 from packaging.utils import canonicalize_name
@@ -54,6 +55,16 @@ class Distribution(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def key(self) -> str:
         return canonicalize_name(self.name)
+
+    @property
+    def editable(self) -> bool:
+        return bool(self.direct_url.get("dir_info", {}).get("editable"))
+
+    @property
+    def project(self) -> str:
+        """The folder that it was installed from, if it was. Only for collectors, since it follows links."""
+        url = str(self.direct_url.get("url"))
+        return os.path.realpath(unquote(urlsplit(url).path)) if "dir_info" in self.direct_url else ""
 
 
 class Interpreter(msgspec.Struct, frozen=True):

@@ -12,6 +12,7 @@ import msgspec
 from qualification.core import reference
 from qualification.core.findings import FAIL, INCOMPLETE, PASS, Finding, Verdict
 from qualification.engine import run as runner
+from qualification.engine.collect import Progress
 from qualification.evidence.manifest import Manifest
 from qualification.io import tables
 from qualification.io.messages import PlanError
@@ -110,7 +111,7 @@ def score(faults: Sequence[Fault], manifest: Manifest) -> Drill:
 
 
 def run(
-    faults: Sequence[Fault], options: runner.Options, progress: runner.Progress, keep: bool
+    faults: Sequence[Fault], options: runner.Options, progress: Progress, keep: bool
 ) -> tuple[Drill, runner.Result]:
     """Unless `keep` is set, the evidence goes with the checkpoints."""
     with tempfile.TemporaryDirectory(prefix="qualify-drill-") as scratch:

@@ -13,7 +13,7 @@ from qualification import frameworks
 from qualification.core import plan as plans
 from qualification.core import rules as common
 from qualification.core.facts import NOT_SHOWN, REHEARSAL, EntryResult
-from qualification.core.findings import FAIL, PASS, WARN, Finding, Outcome, overall
+from qualification.core.findings import FAIL, INCOMPLETE, PASS, WARN, Finding, Outcome, Verdict, overall
 from qualification.core.folder import Folder
 from qualification.core.plan import Plan, Waiver
 from qualification.core.stage import Entry
@@ -26,8 +26,17 @@ from qualification.io.text import printable
 from qualification.stages import STAGES
 
 HARNESS_ERROR_FILE, WITHHELD_FILE = "harness-error.log", "withheld.json"
+REDACTED_FILE, UNJUDGED_FILE = "redacted.json", "unjudged.json"
 MAX_TEXT = 4000
 _NOTED_PACKAGES = ("torch", "vllm", "sglang", "ray", "numpy")
+
+
+class OutOfMemory(MemoryError):
+    """It says something of the machine that judges, and nothing of the evidence."""
+
+    def __init__(self, place: str) -> None:
+        super().__init__(f"while judging {place}")
+        self.place = place
 
 
 def sealed_plan(bundle: Folder) -> Plan:
@@ -92,23 +101,33 @@ def judge_stage(bundle: Folder, plan: Plan, stage: str, strict: bool, seconds: f
 
 def _outcomes(bundle: Folder, plan: Plan, stage: str) -> Iterator[tuple[str, Outcome]]:
     for entry in plan.entries(stage):
-        outcome = _judge_entry(stage, entry, bundle / entry_folder(stage, entry))
+        outcome = judge_entry(stage, entry, bundle / entry_folder(stage, entry))
         for name, part in outcome.parts.items() or [(entry.name, Outcome())]:
             own = part if outcome.parts else outcome
             yield name, msgspec.structs.replace(own, findings=[*outcome.findings, *part.findings])
 
 
-def _judge_entry(stage: str, entry: Entry, folder: Folder) -> Outcome:
+def judge_entry(stage: str, entry: Entry, folder: Folder) -> Outcome:
     if not folder.has():
         return Outcome([common.NOT_RUN.of(stage)(folder.name, "planned, but there is no record of it")])
     if folder.has(WITHHELD_FILE):
         return Outcome([common.NOT_STARTED.of(stage)("", "not started, because the stages before it did not all pass")])
+    if folder.has(UNJUDGED_FILE):
+        return Outcome([common.HARNESS_ERROR(folder.name, "the machine ran out of memory while judging")])
+    if folder.has(REDACTED_FILE):
+        verdict = FAIL if folder.read(REDACTED_FILE, Verdict) is FAIL else INCOMPLETE
+        message = "what was judged depends on a secret's value, which the evidence cannot hold"
+        return Outcome(
+            [common.HARNESS_REDACTED(folder.name, message + "; with it, the entry failed" * (verdict is FAIL), verdict)]
+        )
     crash = []
     if folder.has(HARNESS_ERROR_FILE):
         reason = folder.text(HARNESS_ERROR_FILE).strip().rpartition("\n")[2]
         crash = [common.HARNESS_ERROR(folder.place(HARNESS_ERROR_FILE), f"could not collect: {reason}")]
     try:
         outcome = STAGES[stage].judge(entry, folder)
+    except MemoryError:
+        raise OutOfMemory(folder.name) from None
     except InputError as error:
         return Outcome(crash or [common.HARNESS_UNREADABLE(folder.name, f"could not judge: {error}")])
     except Exception as error:  # A judge that breaks must not take the other stages' results with it.

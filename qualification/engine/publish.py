@@ -16,12 +16,12 @@ from qualification.stages import STAGES
 
 def publish(private: Verification, out: Path, key: Path | None) -> tuple[Summary, str]:
     """The summary and its id. The folder appears whole or not at all."""
-    if not private.claimed:
+    if not private.manifest:
         raise InputError(f"{private.folder} is a public summary already")
     if out.resolve().is_relative_to(private.folder.resolve()):
         raise InputError(f"{out} is inside the evidence, whose seal that would break")
     seal.require_empty(out)
-    public = summary.build(private.claimed, private.id, judges_digest(), STAGES)
+    public = summary.build(private.manifest, private.id, judges_digest(), STAGES)
     out.absolute().parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=out.absolute().parent))
     try:

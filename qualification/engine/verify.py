@@ -10,20 +10,24 @@ import msgspec
 
 from qualification import __version__
 from qualification.core import plan as plans
-from qualification.core import rules as common
-from qualification.core.findings import FAIL, INCOMPLETE, Finding, Verdict, overall
+from qualification.core.findings import FAIL, Finding, Verdict
 from qualification.core.folder import Folder, to_json
 from qualification.core.plan import Plan
-from qualification.core.plan_secrets import without_secrets
 from qualification.engine.judge import judge, sealed_plan
+from qualification.engine.own_plan import weaker, with_unrun
 from qualification.engine.version import judges_digest
 from qualification.evidence import manifest as files
 from qualification.evidence import reports, rules, seal, sign, summary
-from qualification.evidence.manifest import Manifest, Run, StageResult
+from qualification.evidence.manifest import Manifest, Run
 from qualification.evidence.summary import Summary
 from qualification.io.messages import InputError, PlanError, some
 from qualification.io.text import parse_json
 from qualification.stages import STAGES
+
+UNCHECKED = (
+    "What is shown here was recomputed. The wording of manifest.json and of the reports could not be checked, so do "
+    "not rely on those files; --report writes a new one."
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class Demands:
     plan: Path | None = None
     commit: str | None = None
     private: Path | None = None
+    strict: bool = False
+    """Warnings fail, whether or not they did in the run."""
 
 
 @dataclass
@@ -47,7 +53,9 @@ class Verification:
     manifest: Manifest | None = None
     """As judged again now."""
     claimed: Manifest | None = None
+    """Only to be held against the other. Nothing is shown or published from it."""
     summary: Summary | None = None
+    reports_checked: bool = False
 
     @property
     def verdict(self) -> Verdict:
@@ -78,7 +86,7 @@ def verify(folder: Path, demands: Demands = Demands()) -> Verification:
         if public:
             _check_summary(bundle, contents, result)
         else:
-            _judge_again(bundle, claim, contents, result, own_plan)
+            _judge_again(bundle, claim, contents, result, own_plan, demands.strict)
     except (InputError, PlanError) as error:
         result.problems.append(rules.UNREADABLE(str(error).partition(":")[0], str(error)))
         return result
@@ -92,7 +100,12 @@ def verify(folder: Path, demands: Demands = Demands()) -> Verification:
 
 
 def _judge_again(
-    bundle: Folder, claim: dict[str, Any], contents: seal.Contents, result: Verification, own_plan: Plan | None
+    bundle: Folder,
+    claim: dict[str, Any],
+    contents: seal.Contents,
+    result: Verification,
+    own_plan: Plan | None,
+    strict: bool,
 ) -> None:
     run, claimed = bundle.read(files.RUN_FILE, Run), bundle.read(files.MANIFEST_FILE, Manifest)
     plan = sealed_plan(bundle)
@@ -106,32 +119,47 @@ def _judge_again(
         f"sealed by qualify {run.qualify} ({run.judges[:12]}), judged again by {__version__} ({judges_digest()[:12]})"
     )
     for place, said, found in _verdicts(claimed, manifest):
-        rule = rules.FALSE_VERDICT if same_judges else rules.JUDGES_DIFFER
-        message = "the claimed verdict is not what the raw files give" + ("" if same_judges else f"; {versions}")
-        result.problems.append(rule(place, message, expected=found, actual=said))
+        if same_judges or summary.claims_more(said, found):
+            rule = rules.FALSE_VERDICT if same_judges else rules.JUDGES_DIFFER
+            message = "the claimed verdict is not what the raw files give" + ("" if same_judges else f"; {versions}")
+            result.problems.append(rule(place, message, expected=found, actual=said))
+        else:
+            result.notes.append(f"{place} was sealed as {said}; today's rules give {found}.")
     if not same_judges:
-        result.notes.append(f"Another build of the judges: {versions}. Verdicts were compared, not wording or reports.")
+        result.notes.append(f"Another build of the judges: {versions}. {UNCHECKED}")
     if not result.problems:
         recomputed = parse_json(to_json(manifest), files.MANIFEST_FILE)
         keys = {**claim, **recomputed} if same_judges else ("subject", "nonce", "created", "sizes", "environment")
-        if differing := [key for key in keys if claim.get(key) != recomputed.get(key)]:
+        differing = [key for key in keys if claim.get(key) != recomputed.get(key)]
+        if differing := differing or list(_overclaimed(claimed, manifest)):
             message = f"the manifest is not what the raw files give, in: {some(differing)}"
             result.problems.append(rules.FALSE_MANIFEST(files.MANIFEST_FILE, message))
         elif same_judges:
             result.problems += _altered(bundle, reports.render(manifest, STAGES))
+            result.reports_checked = True
+    if strict and not run.strict:
+        result.manifest = manifest = judge(bundle, plan, msgspec.structs.replace(run, strict=True), raw)
     if own_plan:
-        result.problems += _weaker(plan, plans.parse(without_secrets(own_plan), "the auditor's plan", STAGES), run)
-        result.manifest = _with_unrun(manifest, own_plan)
+        result.problems += weaker(plan, own_plan, run)
+        result.manifest = with_unrun(manifest, own_plan)
+
+
+def _overclaimed(claimed: Manifest, found: Manifest) -> Iterator[str]:
+    """What no build of the judges would have written."""
+    if (claimed.scope.strict, claimed.scope.stages) != (found.scope.strict, found.scope.stages):
+        yield "scope"
+    if found.scope.not_shown and not claimed.scope.not_shown:
+        yield "what is not shown"
+    if any(found.versions.get(name, version) != version for name, version in claimed.versions.items()):
+        yield "versions"
 
 
 def _verdicts(claimed: Manifest, found: Manifest) -> Iterator[tuple[str, str, str]]:
     """Where the two disagree."""
 
     def listed(manifest: Manifest) -> dict[str, str]:
-        return {
-            "verdict": manifest.verdict,
-            **{f"stages/{name}": stage.verdict for name, stage in manifest.stages.items()},
-        }
+        stages = {f"stages/{name}": stage.verdict for name, stage in manifest.stages.items()}
+        return {"verdict": manifest.verdict, **stages}
 
     said, actual = listed(claimed), listed(found)
     for place in {**said, **actual}:
@@ -144,41 +172,6 @@ def _altered(bundle: Folder, rendered: dict[str, bytes]) -> list[Finding]:
     return [rules.FALSE_REPORT(name, "this report does not say what the manifest says") for name in wrong]
 
 
-def _weaker(sealed: Plan, own: Plan, run: Run) -> Iterator[Finding]:
-    """The sealed plan may check more than the auditor's, but nothing less and nothing else."""
-
-    def differing(ours: Any, theirs: Any) -> list[str]:
-        return [name for name in ours.__struct_fields__ if getattr(ours, name) != getattr(theirs, name)]
-
-    if keys := [key for key in differing(own.subject, sealed.subject) if key not in ("name", "python", "secrets")]:
-        yield rules.OTHER_PLAN("subject", f"the run had another subject.{keys[0]} than your plan")
-    for stage, entries in own.stages.items():
-        theirs = {
-            entry.name: entry
-            for entry in (sealed.entries(stage) if stage in run.stages else sealed.stages.get(stage, ()))
-        }
-        for entry in entries:
-            if entry.name not in theirs:
-                yield rules.OTHER_PLAN(f"{stage}/{entry.name}", "your plan has this entry, and the run's plan does not")
-            elif keys := [key for key in differing(entry, theirs[entry.name]) if key != "timeout"]:
-                message = f"the run's plan sets these differently from yours: {', '.join(keys)}"
-                yield rules.OTHER_PLAN(f"{stage}/{entry.name}", message)
-    allowed = {(waiver.rule, waiver.where, waiver.name) for waiver in own.waivers}
-    for waiver in sealed.waivers:
-        if (waiver.rule, waiver.where, waiver.name) not in allowed:
-            message = f"the run's plan waives this at {waiver.where}, and yours does not"
-            yield rules.OTHER_PLAN(f"waive/{waiver.rule}", message)
-
-
-def _with_unrun(manifest: Manifest, own: Plan) -> Manifest:
-    stages = dict(manifest.stages)
-    for name in (name for name in STAGES if name in own.stages and name not in stages):
-        absent = common.NOT_RUN.of(name)("", "your plan has this entry, and the run left its stage out")
-        findings = tuple(msgspec.structs.replace(absent, name=entry.name) for entry in own.stages[name])
-        stages[name] = StageResult(INCOMPLETE, findings, "", 0.0, {})
-    return msgspec.structs.replace(manifest, stages=stages, verdict=overall(stage.verdict for stage in stages.values()))
-
-
 def _check_summary(bundle: Folder, contents: seal.Contents, result: Verification) -> None:
     result.summary = public = bundle.read(files.MANIFEST_FILE, Summary)
     if extra := sorted(contents.sizes.keys() - {files.MANIFEST_FILE, summary.REPORT_FILE}):
@@ -187,6 +180,7 @@ def _check_summary(bundle: Folder, contents: seal.Contents, result: Verification
         result.problems.append(rules.FALSE_VERDICT("verdict", "the verdicts are not what their own parts give"))
     elif public.judges == judges_digest():
         result.problems += _altered(bundle, {summary.REPORT_FILE: reports.render_summary(public)})
+        result.reports_checked = True
 
 
 def _check_against_private(result: Verification, demands: Demands) -> None:
@@ -195,18 +189,24 @@ def _check_against_private(result: Verification, demands: Demands) -> None:
         if demands.plan:
             raise PlanError("a public summary has no plan to hold against --plan; give its evidence with --private")
         result.notes.append("This is a public summary: its verdicts were not recomputed. Pass --private to do that.")
+        result.summary = summary.strictly(result.summary) if demands.strict else result.summary
         return
-    private = verify(demands.private, Demands(plan=demands.plan))
-    result.notes += private.notes
-    result.problems += [msgspec.structs.replace(p, where=f"{demands.private}/{p.where}") for p in private.problems]
-    if private.problems:
+    private = verify(demands.private)
+    demanded = Demands(plan=demands.plan, strict=demands.strict)
+    held = verify(demands.private, demanded) if demanded != Demands() else private
+    result.notes += held.notes
+    result.problems += [msgspec.structs.replace(p, where=f"{demands.private}/{p.where}") for p in held.problems]
+    if held.problems:
         return
-    if private.id != result.summary.private_id or not private.claimed:
+    if private.id != result.summary.private_id or not private.manifest:
         ids: dict[str, Any] = {"expected": result.summary.private_id, "actual": private.id}
         result.problems.append(rules.OTHER_BUNDLE(str(demands.private), "the summary is of other evidence", **ids))
-    elif summary.build(private.claimed, private.id, result.summary.judges, STAGES) != result.summary:
-        result.problems.append(rules.FALSE_SUMMARY(files.MANIFEST_FILE, "it is not what the private evidence gives"))
-    result.manifest = private.manifest
+    elif differing := summary.untrue(
+        result.summary, summary.build(private.manifest, private.id, judges_digest(), STAGES)
+    ):
+        message = f"it is not what the private evidence gives, in: {some(differing)}"
+        result.problems.append(rules.FALSE_SUMMARY(files.MANIFEST_FILE, message))
+    result.manifest = held.manifest
 
 
 def _commit(result: Verification, wanted: str) -> Iterator[Finding]:

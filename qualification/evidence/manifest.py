@@ -39,6 +39,8 @@ class Run(msgspec.Struct, frozen=True):
     judges: str
     """A digest of the code that judged."""
     seconds: dict[str, float]
+    tables: dict[str, str] = {}
+    """A salted digest of each table of the plan that held a secret which only the run's environment named."""
 
 
 class StageResult(msgspec.Struct, frozen=True):

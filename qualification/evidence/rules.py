@@ -58,7 +58,7 @@ FALSE_VERDICT = Rule(
 JUDGES_DIFFER = Rule(
     "evidence.judges-differ",
     (FAIL,),
-    "Another build of qualify sealed the bundle, and today's rules give another verdict.",
+    "Another build of qualify sealed the bundle, and it claims a better verdict than today's rules give.",
     "The rules may have changed between the two. Verify with the release that sealed it.",
 )
 FALSE_MANIFEST = Rule(

@@ -5,6 +5,7 @@ It is written last and atomically, so an unfinished run is visibly unsealed. A b
 
 import hashlib
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +20,7 @@ SUMS = "SHA256SUMS"
 SIGNATURE = "SHA256SUMS.sig"
 MAX_FILES = 1_000_000
 MAX_SUMS_BYTES = 256 << 20
+_LITTER = re.compile(r"(?:^|/)(?:\.DS_Store|Thumbs\.db|desktop\.ini|\._[^/]*)$|(?:^|/)__MACOSX/")
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,13 @@ def seal(root: Path) -> str:
     return hashlib.sha256(listing).hexdigest()
 
 
+def _added(name: str) -> Finding:
+    if _LITTER.search(name):
+        hint = "A file browser or an archiver leaves such files when it opens a folder. Delete it, and verify again."
+        return rules.ADDED(name, "added since sealing", hint=hint)
+    return rules.ADDED(name, "added since sealing")
+
+
 def check(root: Path, found: Contents) -> tuple[str, list[Finding]]:
     """The bundle's id, and everything that breaks its seal."""
     problems = [rules.IRREGULAR(name, "a link or a special file") for name in found.irregular]
@@ -79,5 +88,5 @@ def check(root: Path, found: Contents) -> tuple[str, list[Finding]]:
             problems.append(rules.MISSING(name, "sealed, but not there"))
         elif actual[name] != digest:
             problems.append(rules.CHANGED(name, "changed since sealing", expected=digest, actual=actual[name]))
-    problems += [rules.ADDED(name, "added since sealing") for name in found.sizes if name not in listed]
+    problems += [_added(name) for name in found.sizes if name not in listed]
     return hashlib.sha256(listing).hexdigest(), problems

@@ -119,3 +119,44 @@ def is_consistent(public: Summary) -> bool:
     stages = public.stages.values()
     told = all(stage.verdict == overall((f.verdict for f in stage.findings), public.strict) for stage in stages)
     return told and public.verdict == overall(stage.verdict for stage in stages)
+
+
+def strictly(public: Summary) -> Summary:
+    stages = {
+        name: msgspec.structs.replace(stage, verdict=overall((own.verdict for own in stage.findings), strict=True))
+        for name, stage in public.stages.items()
+    }
+    return msgspec.structs.replace(public, stages=stages, verdict=overall(own.verdict for own in stages.values()))
+
+
+def claims_more(said: str, found: str) -> bool:
+    order = list(map(str, Verdict))
+    return said not in order or found not in order or order.index(said) < order.index(found)
+
+
+def _within(said: Any, found: Any) -> bool:
+    if isinstance(said, dict) and isinstance(found, dict):
+        return all(key in found and _within(value, found[key]) for key, value in said.items())
+    if isinstance(said, list | tuple) and isinstance(found, list | tuple):
+        return all(any(_within(item, other) for other in found) for item in said)
+    return bool(said == found)
+
+
+def untrue(public: Summary, rebuilt: Summary) -> list[str]:
+    """The fields that the private evidence does not bear out. An older build may have said less, but nothing else."""
+    said, found = (msgspec.json.decode(msgspec.json.encode(own)) for own in (public, rebuilt))
+    differing = [key for key in said if said[key] != found[key] and key != "judges"]
+    if public.judges == rebuilt.judges:
+        return differing
+
+    def holds(name: str, stage: PublicStage) -> bool:
+        facts = [[entry["facts"] for entry in own["stages"][name]["entries"]] for own in (said, found)]
+        return not claims_more(stage.verdict, rebuilt.stages[name].verdict) and _within(*facts)
+
+    excused = {
+        "verdict": not claims_more(public.verdict, rebuilt.verdict),
+        "not_shown": bool(public.not_shown),
+        "stages": public.stages.keys() == rebuilt.stages.keys() and all(holds(*own) for own in public.stages.items()),
+        **{key: _within(said[key], found[key]) for key in ("versions", "packages", "pins", "libraries")},
+    }
+    return [key for key in differing if not excused.get(key)]

@@ -1,12 +1,12 @@
 """All that we know of each framework, one module each. The most specific come first."""
 
 from qualification.checkpoints.layouts import Layout
-from qualification.frameworks import deepspeed, hf, lightning, megatron, nemo, plain, slime, trl, verl
+from qualification.frameworks import baselines, deepspeed, hf, lightning, megatron, nemo, plain, slime, trl, verl
 from qualification.frameworks.framework import Framework
 
 FRAMEWORKS: list[Framework] = [
-    *(trl.TRL, verl.VERL, slime.SLIME, nemo.NEMO_RL, megatron.MEGATRON, hf.TRAINER),
-    *(lightning.LIGHTNING, deepspeed.DEEPSPEED, plain.PYTORCH, plain.REFERENCE),
+    *(trl.TRL, verl.VERL, slime.SLIME, nemo.NEMO_RL, megatron.MEGATRON, megatron.BRIDGE, hf.TRAINER),
+    *(lightning.LIGHTNING, deepspeed.DEEPSPEED, baselines.BASELINES, plain.TORCHDATA, plain.PYTORCH, plain.REFERENCE),
 ]
 
 

@@ -15,6 +15,7 @@ PYTORCH = Framework(
     preload=lambda script: ["torch", "torch._dynamo"],
     options={"precision": ["dtype"], "nodes": ["nnodes"], "gpus_per_node": ["nproc_per_node", "gres_gpus"]},
 )
+TORCHDATA = Framework("torchdata", layout=Layout("torchdata", "_base_seed", {}, seeds="_base_seed|_shared_seed"))
 REFERENCE = Framework(
     "the reference stack",
     layout=Layout("the reference stack", r"progress\.json/policy_version", _GROUPS),

@@ -6,6 +6,7 @@ from qualification.frameworks.framework import Framework
 _GROUPS = {
     r"fsdp_config\.json/world_size|ckpt_contents\.json/(?:.*/)?\w*(?:time|_at|timestamp)": STAMP,
     r"data\.pt/.*": "cursor",
+    r"extra_state[^/]*/rng/.*": "rng",
     r"critic/model[^/]*\.pt/.*": "critic",
     r"huggingface/[^/]*\.(?:json|txt|jinja)(?:/.*)?": "other",
 }

@@ -1,5 +1,6 @@
 """Where a row of training data keeps its question and its answer."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,13 +13,23 @@ QUESTION_KEYS = (
 ANSWER_KEYS = ("answer", "expected_answer", "ground_truth", "label", "reward_model.ground_truth")
 
 
+def index_in(items: Any, part: str) -> int | None:
+    """-1 is the last."""
+    fits = isinstance(items, list) and re.fullmatch(r"-?[0-9]{1,9}", part) and -len(items) <= int(part) < len(items)
+    return int(part) % len(items) if fits else None
+
+
+def _item(items: Any, part: str) -> Any:
+    return None if (index := index_in(items, part)) is None else items[index]
+
+
 def at(row: Mapping[str, Any], key: str) -> Any:
-    """A key may have dots, to reach into objects."""
+    """A key may have dots, to reach into objects and lists, as `chosen.0.content` does."""
     value: Any = rows.field(row, key)
     if value is None and "." in key:
         value = row
         for part in key.split("."):
-            value = rows.field(value, part) if isinstance(value, dict) else None
+            value = rows.field(value, part) if isinstance(value, dict) else _item(value, part)
     return value
 
 

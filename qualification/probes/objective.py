@@ -1,4 +1,4 @@
-"""Calls a function on batches of float32 tensors, and returns each value with its raw gradient."""
+"""Calls a function on batches of tensors, and returns each value with its raw gradient."""
 
 from __future__ import annotations
 
@@ -13,7 +13,9 @@ def finite(values: Any) -> Any:
     return float(f"{values:.9g}") if math.isfinite(values) else None
 
 
-def reply(function: Any, lists: dict[str, Any], integers: list[str], variable: str) -> dict[str, Any]:
+def reply(
+    function: Any, lists: dict[str, Any], integers: list[str], variable: str, dtypes: dict[str, str]
+) -> dict[str, Any]:
     import torch
 
     batch = dict(lists)
@@ -24,6 +26,7 @@ def reply(function: Any, lists: dict[str, Any], integers: list[str], variable: s
     leaf = batch[variable].requires_grad_() if variable else None
     if leaf is not None:
         batch[variable] = leaf.clone()  # As a model's output is no leaf, trainers may change it in place.
+    batch.update({key: batch[key].to(getattr(torch, dtype)) for key, dtype in dtypes.items() if key in batch})
     with torch.enable_grad():
         result = function(batch)
         result = result[0] if isinstance(result, tuple) and result else result
@@ -44,7 +47,9 @@ def observe(request: dict[str, Any]) -> list[dict[str, Any]]:
     replies = []
     for lists in request["batches"]:
         try:
-            replies.append(reply(request["function"], lists, request["integers"], request["variable"]))
+            replies.append(
+                reply(request["function"], lists, request["integers"], request["variable"], request["dtypes"])
+            )
         except Exception as error:
             if not any("error" in earlier for earlier in replies):
                 traceback.print_exc()

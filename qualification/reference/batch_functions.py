@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
 from qualification.reference.training import advantages, objectives
@@ -58,6 +59,11 @@ def categorical_kl(batch: Batch) -> Tensor:
     return objectives.categorical_kl(batch)
 
 
+def entropy(batch: Batch) -> Tensor:
+    log_p = objectives.log_distribution(batch["logits"], batch["temperature"])
+    return -(torch.exp(log_p) * log_p).sum(-1)
+
+
 def k1(batch: Batch) -> Tensor:
     estimate: Tensor = batch["logprobs"] - batch["ref_logprobs"]
     return estimate
@@ -68,4 +74,4 @@ def k2(batch: Batch) -> Tensor:
 
 
 def k3(batch: Batch) -> Tensor:
-    return objectives.k3(batch["logprobs"], batch["ref_logprobs"])
+    return objectives.k3(batch["logprobs"] * batch["mask"], batch["ref_logprobs"] * batch["mask"])

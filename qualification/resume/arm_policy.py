@@ -10,14 +10,14 @@ from collections.abc import Sequence
 
 from qualification import frameworks
 from qualification.checkpoints.groups import Role
-from qualification.checkpoints.layouts import STAMP
+from qualification.checkpoints.layouts import STAMP, at_end
 from qualification.checkpoints.policy import IGNORED, Policy, Values
 from qualification.checkpoints.summary import Summary
 from qualification.resume.config import Config
 from qualification.resume.records import Phase
 
-LAUNCH, PER_RANK = "launch flag", "per rank"
-UNCOMPARED = (IGNORED, LAUNCH, PER_RANK, STAMP)
+LAUNCH, PER_RANK, IDLE = "launch flag", "per rank", "idle generator"
+UNCOMPARED = (IGNORED, LAUNCH, PER_RANK, IDLE, STAMP)
 # These move on a forward pass. The name can only withhold a pass: it is no sign of learning that they moved.
 _RUNNING_STATISTIC = re.compile(r"(?:(?:^|[./])(?:(?:running|moving)_\w+|mean|var|count)|num_batches_tracked)$")
 
@@ -44,6 +44,8 @@ class ArmPolicy(Policy):
     def __init__(self, config: Config) -> None:
         super().__init__(frameworks.layouts(), config.ignore, config.assigned, config.tolerances)
         self.config, train, resume = config, _options(config.train), _options(config.resume)
+        self.idle: frozenset[str] = frozenset()
+        """Generators that the control has shown to be unseeded and of no effect."""
         varied = re.compile(r"\{(stop|step0?|ranks|save_every)[:}]")
         self._flags = {
             name for name, value in (train | resume).items() if value != train.get(name) or varied.search(value)
@@ -55,6 +57,7 @@ class ArmPolicy(Policy):
         for key in roles:
             if key.rpartition("/")[2] in self._flags and self._as_passed(key, step, truth, other):
                 roles[key] = Role(LAUNCH, "plan")
+        roles |= {key: Role(IDLE, "structure") for key in self.idle & roles.keys()}
         return self._resharded(roles, ours, theirs) if self.config.resharded and other.start else roles
 
     @staticmethod
@@ -91,6 +94,11 @@ class ArmPolicy(Policy):
         roles = self.roles(values)
         own = {key: value for key, value in values.items() if roles[key].group == group and value.floating}
         return {key: value for key, value in own.items() if not _RUNNING_STATISTIC.search(key)} or own
+
+    def is_generator(self, key: str, values: Values) -> bool:
+        role = self.roles(values).get(key, Role(""))
+        seeds = any(at_end(own.seeds).search(key) and own.is_in(values) for own in self.layouts)
+        return seeds or (role.group == "rng" and bool(role.basis))
 
     def groups(self, values: Values) -> dict[str, str]:
         return {key: role.group for key, role in self.roles(values).items()}

@@ -15,7 +15,7 @@ from qualification.core.subject import Subject
 from qualification.io.messages import InputError
 from qualification.resume import arms, kill_runs, records, saving
 from qualification.resume.arm_policy import ArmPolicy
-from qualification.resume.compare import between_phases, compare
+from qualification.resume.compare import between_phases, compare, with_control
 from qualification.resume.config import Config
 from qualification.resume.contract import contract_for
 from qualification.resume.phases import FIRST_SEED, Crowded, PhaseRunner
@@ -96,7 +96,7 @@ def examine(runner: PhaseRunner, out: Recorder, diagnose: bool = True) -> None:
         if arm.usable:
             _measure(runner, truth, arm, out)
     with contextlib.suppress(InputError):  # The judge reports a trace that cannot be read.
-        if not diagnose or compare(policy, truth, control).decisive:
+        if not diagnose or with_control(policy, truth, control).decisive:
             return
         diverged = [arm for arm in splits if compare(policy, truth, arm).decisive]
         for arm in diverged[:MAX_DIAGNOSED_ARMS]:

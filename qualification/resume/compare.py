@@ -106,6 +106,23 @@ def compare(policy: ArmPolicy, truth: Arm, arm: Arm) -> Comparison:
     return Comparison(differences, compared, list(filter(decides, differences)))
 
 
+def with_control(policy: ArmPolicy, truth: Arm, control: Arm) -> Comparison:
+    """Generators that differ while all else is equal were never seeded, and nothing depends on them.
+
+    The policy leaves them out from here on.
+    """
+    noise = compare(policy, truth, control)
+    differing = [d for d in noise.differences if d.group != "logs" and not d.tolerated]
+    if (
+        noise.decisive
+        and not policy.tolerances
+        and all(not d.traced and policy.is_generator(d.key, truth.snapshots[d.update].values) for d in differing)
+    ):
+        policy.idle = frozenset(d.key for d in differing)
+        return compare(policy, truth, control)
+    return noise
+
+
 def traced(policy: ArmPolicy, arm: Arm) -> dict[str, tuple[int, str, Any]]:
     """By key, the update, group and value of everything in the arm's trace."""
     values: dict[str, tuple[int, str, Any]] = {}

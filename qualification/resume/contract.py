@@ -1,5 +1,6 @@
 """All that the harness knows of a trainer: two commands and some paths. The reference trainer is given the same way."""
 
+import glob
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,15 @@ _PRELOAD = {
     "torch": (*reference.TORCH, "qualification.reference.main"),
     "megatron": (*reference.TORCH, "qualification.reference.main", "qualification.reference.megatron.launch"),
 }
+
+
+def _found(template: str, out: Path, step: int) -> Path:
+    """Of several paths that a pattern matches, the one written last."""
+    values = {"out": str(out), "step": step, "step0": step - 1}
+    if (path := Path(placeholders.fill(template, values))).exists():
+        return path
+    matches = glob.glob(placeholders.fill(template, values | {"out": glob.escape(str(out))}), recursive=True)
+    return max(map(Path, matches), key=lambda match: (match.lstat().st_mtime_ns, match), default=path)
 
 
 @dataclass(frozen=True)
@@ -34,8 +44,7 @@ class Contract:
 
     def paths(self, out: Path, step: int) -> dict[str, Path]:
         """By the prefix of their keys, which is the same at every step. A lone folder needs none."""
-        values = {"out": str(out), "step": step, "step0": step - 1}
-        paths = {t.removeprefix("{out}").strip("/"): Path(placeholders.fill(t, values)) for t in self.checkpoints}
+        paths = {own.removeprefix("{out}").strip("/"): _found(own, out, step) for own in self.checkpoints}
         (template, path), *others = paths.items()
         return paths if others else {"" if path.is_dir() else os.path.basename(template): path}
 

@@ -34,7 +34,7 @@ from qualification.resume import (
     sensitivity,
 )
 from qualification.resume.arm_policy import LAUNCH, ArmPolicy
-from qualification.resume.compare import Comparison, Difference, compare
+from qualification.resume.compare import Comparison, Difference, compare, with_control
 from qualification.resume.config import GROUPS, NAMES, Config
 from qualification.resume.records import CONTINUOUS, CONTROL, UNSAVED, Arm, Phase, Start
 
@@ -52,7 +52,7 @@ def judge(config: Config, folder: Folder) -> Outcome:
     findings = [finding for arm in (control, *splits) if not arm.usable for finding in _unusable(config, arm, True)]
     arms = [arm for arm in (truth, control, *splits) if arm.usable]
     try:
-        comparisons = {arm: compare(policy, truth, arm) for arm in arms[1:]}
+        comparisons = {arm: (with_control if arm is control else compare)(policy, truth, arm) for arm in arms[1:]}
     except InputError as error:
         return Outcome([*findings, rules.BAD_TRACE(folder.name, str(error))], facts=known)
 
@@ -60,6 +60,9 @@ def judge(config: Config, folder: Folder) -> Outcome:
     by_step = {step: snapshot for arm in reversed(arms) for step, snapshot in arm.snapshots.items()}
     findings += _once(f for arm in arms for f in finite.check(policy, arm.name, by_step | arm.snapshots))
     seen, named = coverage.groups(policy, truth, by_step)
+    if idle := sorted(policy.idle):
+        message = "never seeded, and not compared: two equal runs saved different generators, and nothing else differed"
+        findings.append(rules.UNSEEDED(idle[0], message, actual=some(idle), also=tuple(idle[1:])))
     if config.trace or config.reference:
         findings += _once(finding for arm in arms for finding in rollouts.check(config, arm))
         findings += _once(finding for arm in arms for finding in prompts.check(config, arm))

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from qualification.checkpoints import reader
+from qualification import frameworks
+from qualification.checkpoints import layouts, reader
 from qualification.checkpoints.flatten import add
 from qualification.checkpoints.reader import Checkpoint
 from qualification.checkpoints.summary import summarise_all
@@ -49,7 +50,7 @@ class PhaseRunner:
         """With the arm's own folder name taken out of keys and text."""
         checkpoint = reader.read_all(self.contract.paths(out, step))
         leaves: dict[str, Leaf] = {}
-        for key, leaf in checkpoint.leaves.items():
+        for key, leaf in layouts.without_padding(checkpoint.leaves, frameworks.layouts()).items():
             if isinstance(leaf, Scalar) and isinstance(leaf.value, str):
                 leaf = Scalar(leaf.value.replace(out.name, "{arm}"))
             add(leaves, key.replace(out.name, "{arm}"), leaf)

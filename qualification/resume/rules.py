@@ -248,3 +248,9 @@ CPU_SHIM = Rule(
     "Megatron ran on the CPU through a shim, so its CUDA kernels were not checked.",
     "Run a campaign on a GPU.",
 )
+UNSEEDED = Rule(
+    "resume.unseeded",
+    (WARN,),
+    "The trainer saves generators that it never seeds. They had no effect on this run, so they were not compared.",
+    "Seed them if a longer run, or another configuration, draws from them.",
+)

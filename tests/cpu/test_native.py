@@ -242,6 +242,26 @@ def test_gpu_code_against_the_target(project, build):
     assert audit(project, gpu="sm_80").trouble == {"native.unknown-gpu-code": "incomplete"}
 
 
+def test_gpu_code_outside_its_section_counts(project, build):
+    gpu_library(build / "other.so", [90])
+    section = ["objcopy", "-O", "binary", "--only-section=.nv_fatbin", build / "other.so", project.root / "kernels"]
+    subprocess.run(section, check=True, timeout=60)
+    (build / "other.so").unlink()
+    gpu_library(build / "ext.so", [75])
+    assert audit(project, gpu="sm_90").trouble == {"native.gpu-architecture": "fail"}
+    with (build / "ext.so").open("ab") as file:
+        file.write((project.root / "kernels").read_bytes())
+    assert audit(project, gpu="sm_90").trouble == {}
+
+
+@pytest.mark.parametrize(("named", "trouble"), [("comm_mpi.so", {}), ("none", {"native.missing-library": "warn"})])
+def test_a_plugin_that_is_opened_on_request_is_only_noted(project, named, trouble):
+    python, site = project.bare_environment()
+    library(site / "comm/comm_mpi.so", USES, needs=[library(project.root / "gone/libgone.so")])
+    library(site / "comm/libcomm_host.so", f'const char *plugin = "{named}";')
+    assert project.run("[native]", "--python", python).trouble == trouble
+
+
 def test_the_environment_warns_and_an_imported_distribution_fails(project):
     python, site = project.bare_environment()
     broken = library(project.root / "ext.so", USES, needs=[library(project.root / "gone/libgone.so")])

@@ -34,6 +34,38 @@ def unreduced(batch): return terms(batch)
 def raises(batch): return batch["returns"]
 def exits(batch): os._exit(0)
 
+def as_float(batch): return sound(batch | {"logits": batch["logits"].float()})
+
+def log_of_softmax(batch):
+    return sound(batch | {"logits": (batch["logits"] / batch["temperature"]).softmax(-1).log(), "temperature": 1.0})
+
+def entropy(batch, logarithm=lambda scores: scores.log_softmax(-1)):
+    scores = batch["logits"] / batch["temperature"]
+    return -(scores.softmax(-1) * logarithm(scores)).sum(-1)
+
+def naive_entropy(batch): return entropy(batch, lambda scores: scores.softmax(-1).log())
+
+def k3(d): return (-d).exp() - 1 + d
+def gap(batch): return (batch["logprobs"] - batch["ref_logprobs"]) * batch["mask"]
+def masked_first(batch): return k3(gap(batch))
+def masked_last(batch): return k3(batch["logprobs"] - batch["ref_logprobs"]) * batch["mask"]
+def capped_first(batch): return k3(gap(batch).clamp(-20, 20)).clamp(max=10)
+def capped_last(batch): return k3(gap(batch)).clamp(max=10)
+
+def gae(batch, skips=False, total=None):
+    result = torch.zeros_like(batch["values"])
+    for row, length in enumerate(batch["lengths"]):
+        kept = [t for t in range(length) if batch["mask"][row, t] or not skips]
+        values = batch["values"][row, kept]
+        deltas = torch.cat([values[1:], batch["rewards"][row, None]])[: len(kept)] - values
+        steps = torch.arange(len(kept))
+        weights = (0.95 ** (steps - steps[:, None]).clamp(min=0)).triu()
+        result[row, kept] = total(deltas, 0.95**steps) if total else weights @ deltas
+    return result
+
+def skipping(batch): return gae(batch, skips=True)
+def by_powers(batch): return gae(batch, total=lambda deltas, powers: (deltas * powers).flip(0).cumsum(0).flip(0) / powers)
+
 def textbook(batch):
     rewards = batch["rewards"]
     return (rewards - rewards.mean(1, keepdim=True)) / (rewards.std(1, keepdim=True) + 1e-6)
@@ -58,6 +90,20 @@ CASES = {
     "exits": ({}, "crashed", "ended the process"),
     "absent": ({}, "crashed", "exited with status 1"),
     "sound:unreachable": ({"parameters": {"clip": 1e9}}, "branch-unreached", "no case reached"),
+    "log_of_softmax": ({}, "not-finite", "NaN"),
+    "as_float": ({"dtype": "bfloat16"}, "ok", "given bfloat16"),
+    "sound:narrow": ({"dtype": "bfloat16"}, "wrong-gradient", "convert the input to float32"),
+    "entropy": ({"definition": "entropy"}, "ok", "value and gradient"),
+    "naive_entropy": ({"definition": "entropy"}, "not-finite", "NaN"),
+    "masked_first": ({"definition": "k3"}, "ok", "value and gradient"),
+    "masked_last": ({"definition": "k3"}, "not-finite", "extreme values under the mask"),
+    "capped_first": ({"definition": "k3", "parameters": {"clamp": 10}}, "ok", "value and gradient"),
+    "capped_last": ({"definition": "k3", "parameters": {"clamp": 10}}, "not-finite", "beyond what float32"),
+    "gae": ({"definition": "gae"}, "ok", "skip_masked = false"),
+    "gae:stated": ({"definition": "gae", "parameters": {"skip_masked": True}}, "wrong-value", "skip_masked = false"),
+    "skipping": ({"definition": "gae"}, "wrong-value", "equals gae with skip_masked = true"),
+    "skipping:stated": ({"definition": "gae", "parameters": {"skip_masked": True}}, "ok", "skip_masked = true"),
+    "by_powers": ({"definition": "gae"}, "not-finite", "so long"),
     "textbook": ({"definition": "group-advantages"}, "rounding-residue", "equal rewards"),
 }
 pytestmark = pytest.mark.xdist_group("objectives")
@@ -86,7 +132,7 @@ def test_verify_computes_the_oracle_again(judged):
 
 def test_the_reference_stack_meets_every_definition(project):
     ran = project.run("", "--stage", "objectives", "--strict")
-    assert ran.status == 0 and len(ran.findings) == 17, ran
+    assert ran.status == 0 and len(ran.findings) == 18, ran
 
 
 @pytest.mark.parametrize(

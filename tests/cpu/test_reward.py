@@ -8,7 +8,7 @@ from support.project import ROOT, Project, table
 
 ANSWERS = ["42", "-7/3", "0.00000000000000000001", "2, 3, 5", "True", "b", "x**2 - 1"]
 GRADERS = r"""
-import os, random, re, signal, time
+import asyncio, os, random, re, signal, threading, time
 
 def final(response):
     boxes = re.findall(r"\\boxed\{(.*?\}?)\}", response)
@@ -55,9 +55,27 @@ def alarm(response, row):
     except ValueError:
         return 0.0
 
+def drops_commas(response, row): return float(final(response).replace(",", "") == row["expected_answer"].replace(",", ""))
+def truncates(response, row): return sound(response[:8000], row)
+def like_verl(data_source, solution_str, ground_truth, extra_info, pay): return pay * sound(solution_str, {"expected_answer": ground_truth})
+
+limit = asyncio.Semaphore(2)
+async def like_slime(args, sample):
+    async with limit:
+        await asyncio.sleep(0)
+        return args.pay * sound(sample.response, {"expected_answer": sample.label})
+
+worker = threading.Lock()
+def gives_up_when_busy(response, row):
+    if not worker.acquire(blocking=False):
+        return 0.0 * len(row["expected_answer"])
+    time.sleep(0.05 * (threading.active_count() > 3))
+    worker.release()
+    return sound(response, row)
+
 stuck = []
 def pool(response, row):
-    stuck.extend([response] * (len(response) > 5000))
+    stuck.extend([response] * (len(response) > 5000 and "think" not in response))
     return sound(response, row) * (len(stuck) < 2)
 """
 CASES = {
@@ -80,6 +98,18 @@ CASES = {
     "last_item": ({}, {"false-accept": "fail"}),
     "first_box": ({}, {"false-accept": "fail"}),
     "coin": ({}, {"false-reject": "fail", "format-rejected": "warn", "varies": "fail"}),
+    "drops_commas": ({}, {"false-accept": "fail"}),
+    "truncates": ({}, {"false-reject": "fail"}),
+    "truncates:stated": ({"response_length": 4000}, {}),
+    "truncates:formats": ({"formats": ["\\boxed{{answer}}"]}, {"false-reject": "fail"}),
+    "gives_up_when_busy": ({}, {"load-dependent": "fail"}),
+    "gives_up_when_busy:alone": ({"concurrency": 1}, {}),
+    "like_verl": ({"adapter": "verl", "options": {"pay": 1}}, {}),
+    "like_slime": ({"adapter": "slime", "options": {"pay": 1}}, {}),
+    "like_slime:unpaid": (
+        {"adapter": "slime", "options": {"pay": 0}},
+        {"false-reject": "fail", "format-rejected": "warn"},
+    ),
     "alarm": ({}, {"thread-dependent": "fail"}),
     "pool": ({}, {"degrades": "fail"}),
     "raises": ({}, {"crashed": "fail"}),
@@ -128,6 +158,29 @@ def test_our_own_grader_is_clean_and_bad_rows_are_refused(project):
     assert project.run(plan).trouble == {"reward.no-rows": "incomplete"}
     project.write("rows.jsonl", '\n{"question": "Why?"}')
     assert "rows.jsonl:2: no answer" in project.run(plan).err
+
+
+def test_paths_reach_into_lists(project):
+    turns = [{"role": "user", "content": "What is 3 + 4?"}, {"role": "assistant", "content": "7"}]
+    project.write("rows.jsonl", json.dumps({"chosen": turns}))
+    project.write(
+        "mine.py", "def score(response, row): return response.split('#### ')[-1] == row['chosen'][1]['content']"
+    )
+    keys = {"question_key": "chosen.0.content", "answer_key": "chosen.-1.content", "formats": ["#### {answer}"]}
+    ran = project.run(table("[[reward]]", function="mine:score", rows="rows.jsonl", **keys), "--strict")
+    assert ran.status == 0 and "among 7 right ones" in ran.only("reward.ok")["message"], ran
+
+
+def test_our_grader_as_verl_and_slime_call_it(project):
+    about = {"module": "arithmetic__add_or_sub", "question": "What is 3 + 14?"}
+    row = {"prompt": about["question"], "reward_model": {"ground_truth": "17"}, "extra_info": about, "metadata": about}
+    project.write("rows.jsonl", json.dumps(row))
+    functions = {"verl": "compute_score", "slime": "reward"}
+    plan = "".join(
+        table("[[reward]]", function=f"qualification.rewards.adapters.trainers:{name}", adapter=own, rows="rows.jsonl")
+        for own, name in functions.items()
+    )
+    assert project.run(plan, "--strict").status == 0
 
 
 def test_a_reference_may_be_a_worked_solution(project):

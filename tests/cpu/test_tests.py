@@ -122,3 +122,18 @@ def test_plain_commands_record_their_versions(project):
 def test_pytest_without_a_report_warns(project):
     project.write("test_it.py", GOOD)
     assert project.run(table("[[tests]]", command=PYTEST[:-1])).trouble == {"tests.unreported": "warn"}
+
+
+@pytest.mark.parametrize(
+    ("attempts", "trouble"),
+    [
+        ('<testcase name="b"/><testcase name="b"><skipped/></testcase>', {"tests.failed": "fail"}),
+        ('<testcase name="b"><rerunFailure/><skipped/></testcase>', {"tests.failed": "fail"}),
+        ('<testcase name="b"><rerunFailure/></testcase>', {}),
+        ('<testcase name="b"><skipped/></testcase>' * 2, {}),
+    ],
+)
+def test_a_retry_that_is_skipped_is_no_pass(project, attempts, trouble):
+    project.write("report.xml", f'<testsuite><testcase name="a"/>{attempts}</testsuite>')
+    plan = table("[[tests]]", command=["cp", "report.xml", "{junit}"], allow_skips=True, allow_reruns=True)
+    assert project.run(plan).trouble == trouble

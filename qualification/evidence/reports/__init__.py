@@ -24,13 +24,18 @@ def _markdown_text(value: object) -> str:
     return "<br>".join(_MARKUP.sub(r"\\\g<0>", line.strip()) for line in printable(str(value)).split("\n"))
 
 
+def _html_text(value: object) -> object:
+    """Escaping leaves control characters, and those that turn the direction of writing."""
+    return printable(value) if type(value) is str else value
+
+
 @functools.cache
 def _template(name: str) -> jinja2.Template:
     html = name.endswith(".html.j2")
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=html,
-        finalize=None if html else _markdown_text,
+        finalize=_html_text if html else _markdown_text,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -2,11 +2,13 @@
 
 from xml.etree import ElementTree
 
+import junitparser
+
 from qualification.core.findings import FAIL, INCOMPLETE, Finding, overall
 from qualification.evidence.manifest import Manifest
 from qualification.evidence.reports import view
 
-_TAGS = {FAIL: "failure", INCOMPLETE: "error"}
+_RESULTS = {FAIL: junitparser.Failure, INCOMPLETE: junitparser.Error}
 
 
 def _text(findings: list[Finding]) -> str:
@@ -19,22 +21,30 @@ def _text(findings: list[Finding]) -> str:
     return "\n".join(lines)
 
 
+def _case(stage: str, name: str, findings: list[Finding], strict: bool) -> junitparser.TestCase:
+    case = junitparser.TestCase(name, f"qualify.{stage}")
+    if kind := _RESULTS.get(overall((finding.verdict for finding in findings), strict)):
+        worst = view.ranked(findings)
+        result = kind(worst[0].message, worst[0].rule)
+        result.text = _text(worst)
+        case.result = [result]
+    else:
+        case.system_out = _text(findings)
+    return case
+
+
 def render(manifest: Manifest) -> bytes:
-    root = ElementTree.Element("testsuites", name="qualify")
+    report = junitparser.JUnitXml("qualify")
     for stage, result in manifest.stages.items():
-        suite = ElementTree.SubElement(root, "testsuite", name=stage, time=f"{result.seconds:.2f}")
         by_entry: dict[str, list[Finding]] = {}
         for finding in result.findings:
             by_entry.setdefault(finding.name, []).append(finding)
-        for name, findings in by_entry.items():
-            case = ElementTree.SubElement(suite, "testcase", classname=f"qualify.{stage}", name=name)
-            if tag := _TAGS.get(overall((finding.verdict for finding in findings), manifest.scope.strict)):
-                worst = view.ranked(findings)
-                ElementTree.SubElement(case, tag, type=worst[0].rule, message=worst[0].message).text = _text(worst)
-            else:
-                ElementTree.SubElement(case, "system-out").text = _text(findings)
-    for element in (root, *root):
-        for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error")):
-            element.set(attribute, str(len(list(element.iter(tag)))))
-    ElementTree.indent(root)
-    return b'<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, encoding="unicode").encode() + b"\n"
+        suite = junitparser.TestSuite(stage)
+        suite.add_testcases([_case(stage, *own, manifest.scope.strict) for own in by_entry.items()])
+        report.add_testsuite(suite)
+    report.update_statistics()
+    for suite, result in zip(report, manifest.stages.values(), strict=True):
+        suite.time = result.seconds
+    report.time = round(sum(result.seconds for result in manifest.stages.values()), 2)
+    # junitparser writes through lxml where that is installed, and `verify` needs the same bytes everywhere.
+    return b'<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.canonicalize(report.tostring()).encode() + b"\n"

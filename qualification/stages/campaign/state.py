@@ -68,7 +68,6 @@ class Job(msgspec.Struct, frozen=True):
 
     @property
     def records(self) -> Recorder:
-        """The real redactor comes later, on the way into the bundle."""
         return Recorder(Folder(self.path / "records"), Redactor())
 
     def worker(self, *arguments: object) -> list[str]:

@@ -1,5 +1,6 @@
 """Records the lock, the state of installed files, where modules come from, and the toolchain."""
 
+import dataclasses
 import re
 import shlex
 import shutil
@@ -8,13 +9,15 @@ from pathlib import Path
 import msgspec
 
 from qualification.core.folder import Recorder
+from qualification.core.git import revision
 from qualification.core.session import Session
-from qualification.core.subject import Subject
-from qualification.stages.deps import files, lock
+from qualification.core.subject import SUBJECT_FILE, Interpreter, Subject
+from qualification.stages.deps import conda, files, lock
 from qualification.stages.deps.config import Config
 
 LOCK_FILE, FILES_FILE, ORIGINS_FILE, TOOLCHAIN_FILE = "lock.json", "files.json", "origins.json", "toolchain.json"
-EXPORT_FOLDER, PROBE_FOLDER = "uv-export", "origins"
+CONDA_FILE, CHECKOUTS_FILE, OTHERS_FILE = "conda.json", "checkouts.json", "interpreters.json"
+EXPORT_FOLDER, PROBE_FOLDER, OTHER_FOLDER = "uv-export", "origins", "interpreter"
 _DRIVER = Path("/proc/driver/nvidia/version")
 
 
@@ -38,11 +41,30 @@ def collect(config: Config, session: Session, out: Recorder) -> None:
         for number, (path, text) in enumerate(sources.items(), 1):
             (out / "sources").write(f"{number}-{re.sub(r'[^A-Za-z0-9.-]', '_', path.name)}", text.encode())
         if needed := lock.export(config, parsed, session, out / EXPORT_FOLDER) if parsed.kind == "uv" else parsed:
-            out.record(LOCK_FILE, needed)
+            out.record(LOCK_FILE, lock.with_folders_named(needed, session, (session.base / config.lock).parent))
+    _installation(config, session, out)
+    out.record(TOOLCHAIN_FILE, _toolchain(session))
+    for number, python in enumerate(others := config.others(session.base), 1):
+        subject = dataclasses.replace(session.subject, python=python)
+        own, place = dataclasses.replace(session, subject=subject), out / f"{OTHER_FOLDER}-{number}"
+        if answer := own.probe("interpreter", {}, config.timeout, place):
+            place.record(SUBJECT_FILE, interpreter := msgspec.convert(answer, Interpreter))
+            _installation(config, dataclasses.replace(own, interpreter=interpreter), place)
+    if others:
+        out.record(OTHERS_FILE, others)
+
+
+def _installation(config: Config, session: Session, out: Recorder) -> None:
     installed = session.interpreter.installed()
     listed = files.records(installed.values())
+    packages, by_conda = conda.read(session.interpreter)
+    if packages:
+        out.record(CONDA_FILE, packages)
     if config.files:
-        out.record(FILES_FILE, files.check(listed))
+        out.record(FILES_FILE, files.check(listed | by_conda))
+    editable = {name: Path(own.project) for name, own in installed.items() if own.editable and config.lock}
+    if editable := {name: folder for name, folder in editable.items() if folder.is_dir()}:
+        out.record(CHECKOUTS_FILE, {name: revision(session, own, untracked=False) for name, own in editable.items()})
     readable = {name: found for name, found in listed.items() if isinstance(found, list)}
     homes = [
         (module, name, home)
@@ -56,7 +78,6 @@ def collect(config: Config, session: Session, out: Recorder) -> None:
         out.record(
             ORIGINS_FILE, [Origin(m, name, home, answer["path"][m], answer["cwd"][m]) for m, name, home in homes]
         )
-    out.record(TOOLCHAIN_FILE, _toolchain(session))
 
 
 def _toolchain(session: Session) -> dict[str, str]:

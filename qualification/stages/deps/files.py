@@ -6,7 +6,6 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 import msgspec
 
@@ -84,13 +83,12 @@ def _digest(file: Installed, sha256: str) -> str:
 
 def homes(distribution: Distribution, files: list[Installed]) -> dict[str, str]:
     """By module, the file or folder that it should be imported from."""
-    if distribution.direct_url.get("dir_info", {}).get("editable"):
-        project = os.path.realpath(unquote(urlsplit(str(distribution.direct_url.get("url"))).path))
+    if distribution.editable:
         listing = Path(distribution.path, "top_level.txt")
         names = (
             listing.read_text(errors="replace").split() if listing.is_file() else [distribution.key.replace("-", "_")]
         )
-        return {name: project for name in names if name not in _LITTER}
+        return {name: distribution.project for name in names if name not in _LITTER}
     found: dict[str, str] = {}
     for file in sorted(files, key=lambda file: (file.name.count("/"), not file.name.endswith("__init__.py"))):
         *folders, name = file.name.split("/")

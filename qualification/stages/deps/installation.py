@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 
+from packaging.utils import canonicalize_name
+
 from qualification.core.findings import FAIL, PASS, WARN, Finding
 from qualification.core.subject import Distribution, Interpreter
 from qualification.io.messages import count, some
@@ -18,7 +20,7 @@ MINIMUM_DRIVERS = {11: 450, 12: 525, 13: 580}
 _CODE = re.compile(r"\.(?:py|pth|so(?:\.[\d.]+)?)$")
 _NOT_IMPORTED = re.compile(r"(?:^|/)(?:tests?|docs?|examples?|benchmarks?)/")
 _NAMESPACE_STUB_BYTES = 300
-# These keep RECORD true. System and conda packagers patch files after it is written.
+# These keep RECORD true. System packagers patch files after it is written.
 _FAITHFUL_INSTALLERS = re.compile(r"pip|uv|poetry|pdm|installer|$", re.IGNORECASE)
 
 
@@ -26,15 +28,28 @@ def _matters(name: str) -> bool:
     return bool(_CODE.search(name)) and not _NOT_IMPORTED.search(name.rpartition("-packages/")[2])
 
 
+def _may_hide(interpreter: Interpreter, broken: Distribution, real: Distribution) -> bool:
+    order = interpreter.distributions
+    return os.path.dirname(broken.path) == os.path.dirname(real.path) or order.index(broken) < order.index(real)
+
+
 def doubles(interpreter: Interpreter) -> Iterator[Finding]:
     copies: dict[str, list[Distribution]] = defaultdict(list)
     for copy in interpreter.distributions:
         if copy.name:
             copies[copy.key].append(copy)
+    for copy in (copy for copy in interpreter.distributions if not copy.name):
+        # importlib.metadata goes by the folder's name, and takes whichever the file system lists first.
+        name: str = canonicalize_name(os.path.basename(copy.path).partition("-")[0].removesuffix(".egg"))
+        if beside := [own for own in copies.get(name, ()) if _may_hide(interpreter, copy, own)]:
+            message = f"a metadata folder of {name} is empty or broken, and Python may read its version from there"
+            yield rules.DOUBLY_INSTALLED(
+                name, message, expected=beside[0].path, actual=copy.path, hint="Delete that folder."
+            )
         else:
             yield rules.BAD_METADATA(copy.path, "its metadata cannot be read; an install was probably interrupted")
     for name, found in copies.items():
-        if any(copy.direct_url.get("dir_info", {}).get("editable") for copy in found):
+        if any(copy.editable for copy in found):
             found = [copy for copy in found if not copy.path.endswith(".egg-info")]  # Left by the build.
         folders = [os.path.dirname(copy.path) for copy in found]
         if len(found) < 2 or (name in TOOLING and len(set(folders)) == len(folders)):
@@ -46,9 +61,9 @@ def doubles(interpreter: Interpreter) -> Iterator[Finding]:
         yield rules.DOUBLY_INSTALLED(name, message, WARN if layered else FAIL, actual=actual)
 
 
-def damage(files: Files, installed: Mapping[str, Distribution]) -> Iterator[Finding]:
+def damage(files: Files, installed: Mapping[str, Distribution], by_conda: set[str]) -> Iterator[Finding]:
     for name, found in files.damaged.items():
-        faithful = _FAITHFUL_INSTALLERS.match(installed[name].installer)
+        faithful = name in by_conda or _FAITHFUL_INSTALLERS.match(installed[name].installer)
         if found.unreadable:
             yield rules.BAD_METADATA(name, f"the RECORD of {name} cannot be read", actual=found.unreadable)
         for rule, names, state in (

@@ -3,19 +3,26 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+import msgspec
 from packaging.utils import canonicalize_name
 
 from qualification.core import exits
+from qualification.core import rules as common
 from qualification.core.facts import PACKAGES, TOOLCHAIN
 from qualification.core.findings import FAIL, WARN, Finding, Outcome
 from qualification.core.folder import Folder
+from qualification.core.git import Revision
 from qualification.core.subject import SUBJECT_FILE, Interpreter
+from qualification.io import globs
 from qualification.io.messages import count, some
-from qualification.stages.deps import collect, installation, rules, versions
+from qualification.stages.deps import collect, conda, installation, rules, versions
 from qualification.stages.deps.collect import Origin
 from qualification.stages.deps.config import Config
 from qualification.stages.deps.files import Files
+from qualification.stages.deps.locks.conda import CONDA
 from qualification.stages.deps.locks.model import Lock, Pin
+
+_NOT_AS_LOCKED = ("deps.missing", "deps.drifted", "deps.wrong-build", "deps.wrong-commit", "deps.doubly-installed")
 
 
 def judge(config: Config, folder: Folder) -> Outcome:
@@ -29,60 +36,104 @@ def judge(config: Config, folder: Folder) -> Outcome:
         findings.append(rules.LOCK_UNREAD(config.lock, "uv could not export the lock", actual=said))
     elif config.lock:
         lock = folder.read(collect.LOCK_FILE, Lock)
-
-    pins = _applicable(config, lock, interpreter)
-    required = [name for name, own in pins.items() if any(not pin.optional for pin in own)]
-    if (config.lock or config.pins) and not findings:
-        findings += _against_lock(config, lock, pins, interpreter)
-    missing = {finding.where for finding in findings if finding.rule == "deps.missing"}
-    extras = {name: {extra for pin in own for extra in pin.extras} for name, own in pins.items()}
-    findings += versions.requirements(interpreter, extras, missing)
-    findings += installation.doubles(interpreter)
+    own = _Audit(config, folder, interpreter, lock)
+    findings += own.against_lock() if (config.lock or config.pins) and not findings else ()
+    findings += own.installation({finding.where for finding in findings if finding.rule == "deps.missing"})
     findings += installation.driver(str(config.driver or ""), toolchain, installed)
-    if folder.has(collect.ORIGINS_FILE):
-        findings += installation.shadows(folder.read(collect.ORIGINS_FILE, list[Origin]))
-    else:
-        silent = rules.NO_ORIGINS(folder.place(collect.PROBE_FOLDER), "the search for modules gave no answer")
-        findings.append(exits.problem(folder / collect.PROBE_FOLDER, "deps", "the subject's interpreter") or silent)
 
-    wrong = {
-        f.where for f in findings if f.rule in ("deps.missing", "deps.drifted", "deps.wrong-build", "deps.wrong-commit")
-    }
-    locked = f"{len(set(required) - wrong)} of {count(len(required), 'package')} as locked" if required else "no lock"
+    required: set[str] = {canonicalize_name(pin.name) for pin in own.conda_pins}
+    required |= {name for name, pins in own.pins.items() if any(not pin.optional for pin in pins)}
+    wrong = {canonicalize_name(f.where) for f in findings if f.rule in _NOT_AS_LOCKED and f.verdict is FAIL}
+    locked = f"{len(required - wrong)} of {count(len(required), 'package')} as locked" if required else "no lock"
     coverage = f"{locked}; requirements of {len(installed)} installed"
     if config.files:
-        files = folder.read(collect.FILES_FILE, Files)
-        findings += installation.damage(files, installed)
-        coverage += f"; {count(files.checked, 'file')} against RECORD"
+        coverage += f"; {count(folder.read(collect.FILES_FILE, Files).checked, 'file')} against RECORD"
+    others = folder.read(collect.OTHERS_FILE, list[str]) if config.interpreters else []
+    for number, python in enumerate(others, 1):
+        findings += _other(own, python, folder / f"{collect.OTHER_FOLDER}-{number}")
+    coverage += f"; {count(len(others), 'more interpreter')}" if others else ""
     return Outcome(findings, coverage if installed or required else "", facts)
 
 
-def _applicable(config: Config, lock: Lock, interpreter: Interpreter) -> dict[str, list[Pin]]:
-    """By package. The plan's own pins replace the lock's."""
-    layers: list[dict[str, list[Pin]]] = [defaultdict(list), defaultdict(list)]
-    for layer, listed in zip(layers, (lock.pins, config.own_pins), strict=True):
-        for pin in listed:
-            if versions.holds(pin.marker, interpreter.markers, config.extras, lock.groups):
-                layer[canonicalize_name(pin.name)].append(pin)
-    return {**layers[0], **layers[1]}
+class _Audit:
+    """Of one interpreter."""
+
+    def __init__(self, config: Config, folder: Folder, interpreter: Interpreter, lock: Lock) -> None:
+        self.config, self.folder, self.interpreter, self.lock = config, folder, interpreter, lock
+        listed = folder.read(collect.CONDA_FILE, list[conda.Package]) if folder.has(collect.CONDA_FILE) else []
+        self.conda = {package.name: package for package in listed}
+        self.by_conda = {name for package in listed for name in package.distributions}
+        self.conda_pins = [pin for pin in lock.pins if pin.source == CONDA]
+        layers: list[dict[str, list[Pin]]] = [defaultdict(list), defaultdict(list)]
+        for layer, pins in zip(layers, (lock.pins, config.own_pins), strict=True):
+            for pin in pins:
+                if pin.source != CONDA and versions.holds(pin.marker, interpreter.markers, config.extras, lock.groups):
+                    layer[canonicalize_name(pin.name)].append(pin)
+        self.pins = {**layers[0], **layers[1]}
+        """By package, those that apply. The plan's own replace the lock's."""
+
+    def against_lock(self) -> Iterator[Finding]:
+        config, lock, installed, file = self.config, self.lock, self.interpreter.installed(), collect.CHECKOUTS_FILE
+        checkouts = self.folder.read(file, dict[str, Revision]) if self.folder.has(file) else {}
+        yield from versions.fits_platform(lock, self.interpreter)
+        applies = any(not pin.optional or name in installed for name, own in self.pins.items() for pin in own)
+        if not (applies or self.conda_pins):
+            message = "no package of the lock applies to the subject, so nothing was held to it"
+            yield rules.EMPTY_LOCK(config.lock, message)
+        for name, own in self.pins.items():
+            yield from versions.against_pins(name, own, installed.get(name), checkouts.get(name))
+        if lock.kind == CONDA:
+            yield from conda.against_pins(self.conda_pins, self.conda, config.exact, set(self.pins))
+        if lock.unchecked:
+            yield rules.UNNAMED(config.lock, "lines that name no package were not checked", actual=some(lock.unchecked))
+        covered = {*self.pins, *versions.TOOLING, *(self.by_conda if lock.kind == CONDA else ())}
+        if unlocked := sorted(installed.keys() - covered) if config.lock else []:
+            yield rules.UNLOCKED(
+                unlocked[0],
+                f"{count(len(unlocked), 'package')} installed but not in the lock",
+                FAIL if config.exact else WARN,
+                actual=some((f"{name} {installed[name].version}" for name in unlocked), 30),
+                also=tuple(unlocked[1:]),
+            )
+
+    def installation(self, missing: set[str]) -> Iterator[Finding]:
+        folder = self.folder
+        extras = {name: {extra for pin in own for extra in pin.extras} for name, own in self.pins.items()}
+        yield from versions.requirements(self.interpreter, self.lock, extras, missing)
+        yield from installation.doubles(self.interpreter)
+        if folder.has(collect.ORIGINS_FILE):
+            yield from installation.shadows(folder.read(collect.ORIGINS_FILE, list[Origin]))
+        else:
+            silent = rules.NO_ORIGINS(folder.place(collect.PROBE_FOLDER), "the search for modules gave no answer")
+            yield exits.problem(folder / collect.PROBE_FOLDER, "deps", "the subject's interpreter") or silent
+        if self.config.files:
+            files = folder.read(collect.FILES_FILE, Files)
+            yield from installation.damage(files, self.interpreter.installed(), self.by_conda)
 
 
-def _against_lock(
-    config: Config, lock: Lock, pins: dict[str, list[Pin]], interpreter: Interpreter
-) -> Iterator[Finding]:
-    installed = interpreter.installed()
-    yield from versions.fits_platform(lock, interpreter)
-    if not any(not pin.optional or name in installed for name, own in pins.items() for pin in own):
-        yield rules.EMPTY_LOCK(config.lock, "no package of the lock applies to the subject, so nothing was held to it")
-    for name, own in pins.items():
-        yield from versions.against_pins(name, own, installed.get(name))
-    if lock.unchecked:
-        yield rules.UNNAMED(config.lock, "lines that name no package were not checked", actual=some(lock.unchecked))
-    if unlocked := sorted(set(installed) - set(pins) - versions.TOOLING) if config.lock else []:
-        yield rules.UNLOCKED(
-            unlocked[0],
-            f"{count(len(unlocked), 'package')} installed but not in the lock",
-            FAIL if config.exact else WARN,
-            actual=some((f"{name} {installed[name].version}" for name in unlocked), 30),
-            also=tuple(unlocked[1:]),
+def _other(subject: _Audit, python: str, folder: Folder) -> Iterator[Finding]:
+    """A worker installs what it needs of the lock, so only what it has is held to it."""
+    if not folder.has(SUBJECT_FILE):
+        yield exits.problem(folder, "deps", python) or common.NOT_RUN.of("deps")(python, f"{python} gave no answer")
+        return
+    config = subject.config
+    audit = _Audit(config, folder, other := folder.read(SUBJECT_FILE, Interpreter), subject.lock)
+    drifted = [own for own in audit.against_lock() if own.rule in _NOT_AS_LOCKED and own.rule != "deps.missing"]
+    for finding in (*drifted, *audit.installation(set())):
+        yield msgspec.structs.replace(
+            finding, where=f"{python}: {finding.where}", message=f"in {python}, {finding.message}"
         )
+    ours, theirs = (
+        {"python": side.markers["python_full_version"]} | {name: own.version for name, own in side.installed().items()}
+        for side in (subject.interpreter, other)
+    )
+    same = {name for name in ours | theirs if any(globs.matches(name, canonicalize_name(own)) for own in config.same)}
+    for verdict, names in ((FAIL, same), (WARN, ours.keys() & theirs.keys() - same - versions.TOOLING)):
+        if differing := sorted(name for name in names if ours.get(name) != theirs.get(name)):
+            sides = {
+                key: some((f"{name} {side.get(name, 'absent')}" for name in differing), 30)
+                for key, side in (("expected", ours), ("actual", theirs))
+            }
+            places = [f"{python}: {name}" for name in differing]
+            message = f"{python} differs from the subject in {some(differing)}"
+            yield rules.INTERPRETERS_DIFFER(places[0], message, verdict, also=tuple(places[1:]), **sides)

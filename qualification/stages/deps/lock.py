@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 from pathlib import Path
+from urllib.parse import unquote
 
 import msgspec
 from packaging.utils import canonicalize_name
@@ -14,8 +15,8 @@ from qualification.core.session import Session
 from qualification.io.messages import InputError
 from qualification.io.text import parse_toml, read_text
 from qualification.stages.deps.config import Config
-from qualification.stages.deps.locks import requirements, tomls
-from qualification.stages.deps.locks.model import Lock
+from qualification.stages.deps.locks import conda, requirements, tomls
+from qualification.stages.deps.locks.model import Lock, Pin
 
 _TOML_TABLE = re.compile(r"^\s*(?:\[\[?[\w.-]+\]\]?\s*$|lock-version\s*=|version = \d+\s*$)", re.MULTILINE)
 
@@ -27,7 +28,7 @@ def read(config: Config, base: Path, sources: dict[Path, str]) -> Lock:
     if path.suffix.lower() != ".toml" and not _TOML_TABLE.search(text):
         if config.extras or config.groups:
             raise InputError(f"{path}: a requirements file has no `extras` or `groups` to choose from")
-        return requirements.read(path, sources)
+        return conda.read(text, path) if conda.is_export(text) else requirements.read(path, sources)
     document = parse_toml(text, path)
     match tomls.kind_of(document):
         case "pylock":
@@ -36,13 +37,28 @@ def read(config: Config, base: Path, sources: dict[Path, str]) -> Lock:
             return tomls.poetry(document, str(path), config.groups)
         case "uv":
             sources[path.with_name("pyproject.toml")] = read_text(path.with_name("pyproject.toml"))
-            return Lock("uv", tomls.uv_packages(document, str(path)))
+            return tomls.uv(document, str(path))
     raise InputError(f"{path}: TOML, but not a pylock.toml, uv.lock or poetry.lock")
 
 
 def check_inputs(config: Config, base: Path) -> None:
     if config.lock:
         read(config, base, {})
+    config.others(base)
+
+
+def with_folders_named(lock: Lock, session: Session, folder: Path) -> Lock:
+    """A line such as `-e .` stands for the package that was installed from there."""
+    homes = {own.project: name for name, own in session.interpreter.installed().items() if own.project}
+    named = msgspec.structs.replace(lock, pins=list(lock.pins), unchecked=[])
+    for line in lock.unchecked:
+        place, _, text = line.partition(": ")
+        path = unquote(re.sub(r"^(?:-e|--editable)[\s=]*(?:file://)?|^file://|\[.*\]$", "", text))
+        if name := homes.get(os.path.realpath(folder / path)):
+            named.pins.append(Pin(name, place, source="directory"))
+        else:
+            named.unchecked.append(line)
+    return named
 
 
 def export(config: Config, packages: Lock, session: Session, out: Recorder) -> Lock | None:
@@ -62,4 +78,6 @@ def export(config: Config, packages: Lock, session: Session, out: Recorder) -> L
     needed = tomls.pylock(parse_toml(text, target), Path(config.lock).name)
     names = {canonicalize_name(pin.name) for pin in needed.pins if not pin.marker}
     others = [pin for pin in packages.pins if canonicalize_name(pin.name) not in names]
-    return msgspec.structs.replace(needed, kind="uv", pins=[*needed.pins, *others])
+    return msgspec.structs.replace(
+        needed, kind="uv", pins=[*needed.pins, *others], overridden=packages.overridden, restated=packages.restated
+    )

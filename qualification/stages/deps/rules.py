@@ -17,7 +17,10 @@ WRONG_BUILD = Rule(
     "Install from the lock.",
 )
 WRONG_COMMIT = Rule(
-    "deps.wrong-commit", (FAIL,), "A package was not installed from the locked commit.", "Install from the lock."
+    "deps.wrong-commit",
+    (FAIL, WARN),
+    "A package was not installed from the locked commit. It warns if a checkout at that commit has uncommitted changes.",
+    "Install from the lock.",
 )
 WRONG_PYTHON = Rule(
     "deps.wrong-python", (FAIL,), "The lock is for another version of Python.", "Use that version, or lock again."
@@ -105,4 +108,16 @@ DRIVER_TOO_OLD = Rule(
     (FAIL, WARN),
     "A package is built for a newer CUDA than the driver runs. It fails if the plan states the driver.",
     "Lock a build for an older CUDA, or upgrade the driver.",
+)
+OVERRIDDEN = Rule(
+    "deps.overridden",
+    (PASS,),
+    "A requirement is not met because the lock overrides it on purpose.",
+    "Remove the override if it is no longer meant.",
+)
+INTERPRETERS_DIFFER = Rule(
+    "deps.interpreters-differ",
+    (WARN, FAIL),
+    "Two interpreters of the plan have different versions of Python or of a package. It fails for what `same` names.",
+    "Install both from one lock. What one process pickles, the other may not read.",
 )

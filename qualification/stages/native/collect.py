@@ -12,7 +12,7 @@ from qualification.core.session import Session
 from qualification.core.subject import Subject
 from qualification.io.hashing import cores, sha256_file
 from qualification.io.messages import InputError
-from qualification.stages.native import discover, host, records, symbols
+from qualification.stages.native import discover, host, plugins, records, symbols
 from qualification.stages.native.config import Config
 from qualification.stages.native.discover import Candidate
 from qualification.stages.native.linker import fatbin, loader
@@ -70,7 +70,8 @@ def collect(config: Config, session: Session, out: Recorder) -> None:
     finally:
         pool.shutdown(cancel_futures=True)
     helpers = {loaded.elf.path for load in loads.values() if load.succeeds for loaded in load.closure[1:]}
-    opened = [_opened(candidate, load, index, helpers) for candidate, load in loads.items()]
+    owners = plugins.owners(loads)
+    opened = [_opened(candidate, load, index, helpers, owners.get(candidate, "")) for candidate, load in loads.items()]
     alike = _lookalikes(loads, list(files.values()))
     demangled = symbols.demangle(session, [name for symbol, others in alike.items() for name in (symbol, *others)])
     caches = {name: str(folder) for name, folder in session.subject.caches.items()}
@@ -162,6 +163,9 @@ def _library(config: Config, elf: Elf, digest: Future[str]) -> Library:
     code, error = {}, ""
     try:
         code = fatbin.containers(elf)
+        targets = " ".join(code).split()
+        if code and not all(any(fatbin.runs_on(own, device) for own in targets) for device in config.devices):
+            code = fatbin.everywhere(elf)
     except InputError as problem:
         error = str(problem)
     needs = [version for _, version, weak in (elf.version_needs if elf.tags else ()) if not weak]
@@ -182,7 +186,7 @@ def _library(config: Config, elf: Elf, digest: Future[str]) -> Library:
     )
 
 
-def _opened(candidate: Candidate, load: Load, index: dict[str, int], helpers: set[str]) -> Opened:
+def _opened(candidate: Candidate, load: Load, index: dict[str, int], helpers: set[str], owner: str) -> Opened:
     closure = load.closure
     parents = [
         next((n for n, other in enumerate(closure[:own]) if loaded in other.needs.values()), own)
@@ -191,7 +195,7 @@ def _opened(candidate: Candidate, load: Load, index: dict[str, int], helpers: se
     helper = bool(closure) and closure[0].elf.path in helpers and not closure[0].elf.mentions(b"PyInit_")
     helper = helper and not candidate.named and candidate.origin != HOOK
     numbers = [index[loaded.elf.path] for loaded in closure]
-    return Opened(candidate.path, candidate.origin, numbers, parents, load.events, candidate.cache, helper)
+    return Opened(candidate.path, candidate.origin, numbers, parents, load.events, candidate.cache, helper, owner)
 
 
 def _runtime(elf: Elf) -> str:

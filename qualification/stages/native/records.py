@@ -38,6 +38,8 @@ class Opened(msgspec.Struct, frozen=True, omit_defaults=True):
     """The variable that names its JIT cache."""
     helper: bool = False
     """It loads as part of another library of the scan, though perhaps not alone."""
+    plugin_of: str = ""
+    """The library that opens it by name, when it wants to."""
 
 
 class Target(msgspec.Struct, frozen=True):

@@ -108,3 +108,9 @@ LOAD_ORDER = Rule(
     "Libraries were taken as loaded by importing their own packages first.",
     "List those packages in `preload` to check it.",
 )
+OPTIONAL_PLUGIN = Rule(
+    "native.optional-plugin",
+    (PASS,),
+    "A library that another opens only on request, such as a transport for MPI or InfiniBand, lacks what it needs here.",
+    "If you rely on it, list it in `paths`, where it is judged strictly.",
+)

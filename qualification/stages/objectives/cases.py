@@ -33,6 +33,8 @@ class Case(msgspec.Struct, frozen=True, omit_defaults=True):
     near: bool = False
     residue: float = 0.0
     """The error that a textbook float32 formula may make here, which is then only a warning."""
+    aside: bool = False
+    """Other settings leave its answer open, so it cannot speak against them."""
 
     @property
     def arrays(self) -> Arrays:

@@ -9,6 +9,7 @@ from qualification.core import reference
 from qualification.core.folder import Recorder
 from qualification.core.session import Session
 from qualification.core.subject import Subject
+from qualification.stages.objectives import precision
 from qualification.stages.objectives.cases import INTEGERS, Case, CaseFinder
 from qualification.stages.objectives.config import Config
 from qualification.stages.objectives.definition import Setting
@@ -26,8 +27,12 @@ class Reply(msgspec.Struct, frozen=True):
 
 
 @functools.cache
-def cases_for(name: str, settings: tuple[tuple[str, Setting], ...], micro_batches: bool) -> list[Case]:
-    cases = list(DEFINITIONS[name].family.cases(CaseFinder(DEFINITIONS[name], dict(settings), micro_batches)))
+def cases_for(
+    name: str, settings: tuple[tuple[str, Setting], ...], micro_batches: bool, dtype: str = "float32"
+) -> list[Case]:
+    cases = list(DEFINITIONS[name].family.cases(finder := CaseFinder(DEFINITIONS[name], dict(settings), micro_batches)))
+    if dtype != "float32":
+        cases = list(precision.narrowed(cases, finder, dtype))
     if micro_batches:
         cases = [msgspec.structs.replace(case, batch={"micro_batches": 1} | case.batch) for case in cases]
     return cases
@@ -40,10 +45,11 @@ def describe(config: Config, subject: Subject) -> list[str]:
 
 
 def collect(config: Config, session: Session, out: Recorder) -> None:
-    cases = cases_for(config.defined_as, tuple(config.settings.items()), config.micro_batches)
+    cases = cases_for(config.defined_as, tuple(config.settings.items()), config.micro_batches, config.dtype)
     out.record(CASES_FILE, cases, indent=None)
     request: dict[str, Any] = {"batches": [case.batch for case in cases], "integers": INTEGERS}
-    request |= {"variable": DEFINITIONS[config.defined_as].family.variable}
+    family = DEFINITIONS[config.defined_as].family
+    request |= {"variable": family.variable, "dtypes": dict.fromkeys(precision.narrowed_keys(family), config.dtype)}
     if config.function:
         calling = {"function": config.function}
     else:

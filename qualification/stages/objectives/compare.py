@@ -26,13 +26,21 @@ class Trial:
     """With zeros under the mask, where a result for each position may be anything."""
     gradient: Floats | None
     tolerance: float
+    gradient_rounding: float = 0.0
 
     @classmethod
-    def of(cls, case: Case, reply: Reply, tolerance: float) -> "Trial":
+    def of(cls, case: Case, reply: Reply, tolerance: float, gradient_rounding: float = 0.0) -> "Trial":
         arrays, value = case.arrays, numbers(reply.value)
         if "mask" in arrays and value.ndim and value.shape == arrays["mask"].shape:
             value = np.where(arrays["mask"], value, 0.0)
-        return cls(case, arrays, value, None if reply.gradient is None else numbers(reply.gradient), tolerance)
+        return cls(
+            case,
+            arrays,
+            value,
+            None if reply.gradient is None else numbers(reply.gradient),
+            tolerance,
+            gradient_rounding,
+        )
 
     def has_shape_of(self, answer: Answer) -> bool:
         return self.value.shape == answer.value.shape or (self.value.size == 1 and not answer.value.ndim)
@@ -55,7 +63,12 @@ class Trial:
         # Where one token has nearly all the probability, the gradient is a small difference between terms of the loss's size.
         terms = 0.05 * np.abs(answer.value).max()
         scale = max(np.abs(answer.gradient).max(), terms, _SMALLEST_GRADIENT)
-        return bool(np.all(np.abs(self.gradient_like(answer) - answer.gradient) <= self.tolerance * scale))
+        return bool(
+            np.all(
+                np.abs(self.gradient_like(answer) - answer.gradient)
+                <= (self.tolerance + self.gradient_rounding) * scale
+            )
+        )
 
     @property
     def size(self) -> int:

@@ -1,6 +1,6 @@
 """An `[[objectives]]` entry."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -25,6 +25,7 @@ class Config(Entry, frozen=True, kw_only=True):
     reduction: str = ""
     parameters: dict[str, bool | float | str] = {}
     micro_batches: bool = False
+    dtype: Literal["float32", "bfloat16", "float16"] = "float32"
     tolerance: Annotated[float, msgspec.Meta(gt=0, le=0.05)] = TOLERANCE
 
     def __post_init__(self) -> None:
@@ -39,6 +40,8 @@ class Config(Entry, frozen=True, kw_only=True):
             raise ValueError("`fault` is for the `reference` stack")
         if self.micro_batches and "reduction" not in self.settings:
             raise ValueError(f"`micro_batches` is for losses with a reduction, which {self.defined_as} has not")
+        if self.dtype != "float32" and not DEFINITIONS[self.defined_as].family.variable:
+            raise ValueError(f"`dtype` is that of the model's outputs, which {self.defined_as} does not take")
         _check_together(self.settings)
 
     @property

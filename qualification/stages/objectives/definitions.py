@@ -26,6 +26,7 @@ DEFINITIONS = {
     "group-advantages": Definition(GROUP, advantages.group, "each reward against its group"),
     "leave-one-out": Definition(GROUP, advantages.leave_one_out, "each reward against the rest of its group"),
     "categorical-kl": Definition(CATEGORICAL, divergences.categorical_kl, "the KL over the whole vocabulary"),
+    "entropy": Definition(CATEGORICAL, divergences.entropy, "the entropy over the whole vocabulary"),
     "k1": Definition(ESTIMATOR, divergences.k1, "the KL estimator d"),
     "k2": Definition(ESTIMATOR, divergences.k2, "the KL estimator d²/2"),
     "k3": Definition(ESTIMATOR, divergences.k3, "the KL estimator exp(-d) - 1 + d"),

@@ -170,6 +170,7 @@ class Mismatch:
 def _computes_another(mismatch: Mismatch) -> Iterator[Cause]:
     # A guess knows nothing of overflow or accumulation, so those cases would defeat the right one.
     trials = [t for t in mismatch.trials if np.isfinite(t.value).all() and t.arrays.get("micro_batches", 1) == 1]
+    trials = [trial for trial in trials if not trial.case.aside]
     planned, scope = mismatch.planned, (
         "every case" if len(trials) == len(mismatch.trials) else count(len(trials), "case")
     )
@@ -180,10 +181,21 @@ def _computes_another(mismatch: Mismatch) -> Iterator[Cause]:
             return
 
 
+def _rounds_like_its_input(mismatch: Mismatch) -> Iterator[Cause]:
+    """Within a few roundings of the narrow type, a clip may act on the other side, so most cases are enough."""
+    trials = [dataclasses.replace(t, tolerance=8 * t.gradient_rounding) for t in mismatch.trials if t.gradient_rounding]
+    near = sum(trial.value_agrees(mismatch.planned.answer(trial.arrays)) for trial in trials)
+    if trials and near >= 0.9 * len(trials):
+        text = (
+            f"{near} of {count(len(trials), 'value')} are right to the precision of its input, so it computes in that"
+        )
+        yield Cause(Basis.INFERRED, f"{text} type; convert the input to float32 first")
+
+
 def _only_when_combined(mismatch: Mismatch) -> Iterator[Cause]:
     wrong = mismatch.smallest_wrong
     if wrong.size > min(trial.size for trial in mismatch.trials) and not wrong.case.invariance:
         yield Cause(Basis.INFERRED, "the smaller cases agree, so it is in how tokens and samples are combined")
 
 
-DIAGNOSES = (_computes_another, _only_when_combined)
+DIAGNOSES = (_computes_another, _rounds_like_its_input, _only_when_combined)

@@ -13,7 +13,7 @@ from qualification.core.facts import Fact
 from qualification.core.findings import Finding, Outcome
 from qualification.core.folder import Folder
 from qualification.io.messages import InputError, count, some
-from qualification.stages.objectives import rules
+from qualification.stages.objectives import precision, rules
 from qualification.stages.objectives.cases import EQUAL_REWARDS, Case
 from qualification.stages.objectives.collect import CASES_FILE, REPLIES_FILE, Reply
 from qualification.stages.objectives.compare import Trial, numbers
@@ -41,7 +41,7 @@ def judge(config: Config, folder: Folder) -> Outcome:
         raise InputError(f"{folder.place(REPLIES_FILE)}: {len(replies)} replies to {len(cases)} cases")
     answers = [definition.oracle(case.arrays, **settings) for case in cases]
     pairs = [
-        (Trial.of(case, reply, config.tolerance), answer)
+        (Trial.of(case, reply, config.tolerance, precision.gradient_rounding(config.dtype)), answer)
         for case, reply, answer in zip(cases, replies, answers, strict=True)
         if not reply.error
     ]
@@ -61,6 +61,7 @@ def judge(config: Config, folder: Folder) -> Outcome:
     parts = [
         f"{subject}: {agreeing} of {count(len(cases), 'case')} agree in value{' and gradient' if definition.family.variable else ''}",
         f"{len(branches) - len(unreached)} of {count(len(branches), 'branch', 'branches')} reached" if branches else "",
+        f"given {config.dtype}" if config.dtype != "float32" else "",
         f"{near} beside a threshold" if near else "",
         f"as {config.defined_as}, {definition.meaning}" + (f" ({spelt(settings)})" if settings else ""),
     ]
@@ -101,12 +102,12 @@ def _mismatches(config: Config, subject: str, pairs: Sequence[Pair]) -> Iterator
         trial, answer = misshapen[0]
         shapes = [f"shape {list(side.shape)}" if side.ndim else "a scalar" for side in (answer.value, trial.value)]
         yield rules.BAD_RESULT(subject, "its result has another shape", expected=shapes[0], actual=shapes[1])
+    elif wrong and len(unbounded) == len(wrong):
+        yield _finding(config, rules.NOT_FINITE, subject, "it gives NaN or infinity", wrong, pairs)
     elif wrong and all(trial.case.invariance for trial, _ in wrong):
         kinds = some(dict.fromkeys(trial.case.invariance for trial, _ in wrong))
         what = "equal rewards do not give zero" if kinds == EQUAL_REWARDS else f"its result changes with {kinds}"
         yield _finding(config, rules.NOT_INVARIANT, subject, what, wrong, pairs)
-    elif wrong and len(unbounded) == len(wrong):
-        yield _finding(config, rules.NOT_FINITE, subject, "it gives NaN or infinity", wrong, pairs)
     elif gradients:
         what = "no gradient reaches its input" if all(t.gradient is None for t, _ in pairs) else "its gradient is wrong"
         yield _finding(config, rules.WRONG_GRADIENT, subject, what, gradients, pairs)

@@ -12,6 +12,7 @@ from qualification.stages.objectives.oracle import gaussian as densities
 
 # A deviation of exactly zero that rounds to 1e-8, over an epsilon of 1e-6, gives an advantage of about this size.
 _TEXTBOOK_RESIDUE = 0.25
+_LARGE, _OVERFLOWS, _LONG = 1e4, 200.0, 2500
 
 
 def _single(**values: float) -> Arrays:
@@ -35,7 +36,9 @@ def value(finder: CaseFinder) -> Iterator[Case]:
         yield from finder.along(
             Ray(f"one token whose return is {label} the old value", functools.partial(at, target), -2.03, 2)
         )
-    yield from rows.batches(finder, _normal("values", "old_values", "returns"))
+    yield from rows.batches(
+        finder, _normal("values", "old_values", "returns"), edges=rows.under_mask(values=_LARGE, old_values=-_LARGE)
+    )
 
 
 def gaussian(finder: CaseFinder) -> Iterator[Case]:
@@ -79,7 +82,11 @@ def estimator(finder: CaseFinder) -> Iterator[Case]:
     for gap in (0.3, -0.3, 0.0):
         yield case(f"one token with a log-ratio of {gap:g}", at(gap))
     yield from finder.along(Ray("one token whose log-ratio moves", at, -14, 14))
-    yield from rows.batches(finder, _normal("logprobs", "ref_logprobs", mean=-2.5))
+    if finder.settings.get("clamp"):
+        yield case("one token whose log-ratio is beyond what float32 can exponentiate", at(-_OVERFLOWS))
+    # Nothing trains the policy on padding, so it drifts from the reference there without bound.
+    edges = rows.under_mask(logprobs=[0, -_OVERFLOWS] * 2 + [0], ref_logprobs=[-_OVERFLOWS, 0] * 2 + [-_OVERFLOWS])
+    yield from rows.batches(finder, _normal("logprobs", "ref_logprobs", mean=-2.5), edges=edges)
 
 
 def gae(finder: CaseFinder) -> Iterator[Case]:
@@ -90,12 +97,18 @@ def gae(finder: CaseFinder) -> Iterator[Case]:
     for reward in (-300.0, 300.0):
         yield case("a very large reward", _single(values=0.25) | {"rewards": np.full(1, reward), "lengths": np.ones(1)})
     masked_end = {"values": np.array([[0.2, -0.1, 0.4]]), "mask": np.array([[1.0, 1.0, 0.0]]), "lengths": np.full(1, 3)}
-    yield case("a response whose last token is masked", masked_end | {"rewards": np.ones(1)})
-    yield from rows.batches(finder, draw, with_lengths=True)
+    if not finder.settings["skip_masked"]:  # Trainers that skip do not agree on who gets the reward then.
+        yield case("a response whose last token is masked", masked_end | {"rewards": np.ones(1)}, aside=True)
+    yield from rows.batches(finder, draw, with_lengths=True, edges=rows.under_mask(values=_LARGE))
+    long = {"mask": np.ones((1, _LONG)), "lengths": np.full(1, _LONG), "rewards": np.ones(1)}
+    values = np.random.default_rng(0).integers(-2, 3, (1, _LONG)) / 4
+    yield case("a response so long that powers of the discount underflow", long | {"values": values})
 
 
 def whiten(finder: CaseFinder) -> Iterator[Case]:
-    yield from rows.batches(finder, _normal("advantages", mean=0.2, spread=1), empty=False)
+    yield from rows.batches(
+        finder, _normal("advantages", mean=0.2, spread=1), empty=False, edges=rows.under_mask(advantages=_LARGE)
+    )
     yield case("one outlier among 128", {"advantages": 300 * np.eye(1, 128), "mask": np.ones((1, 128))})
     mask = np.ones((1, 3))
     yield case(

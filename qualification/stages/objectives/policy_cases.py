@@ -14,6 +14,7 @@ VOCABULARY, TOKEN, TEMPERATURE = 5, 2, 0.7
 _OTHERS, _SPREAD = np.array([0.3, -0.5, 0.9, 0.0]), np.array([1.0, 0.4, -1.0, -0.2])
 # A larger vocabulary, of which only the less likely half moves.
 _HEAD, _TAIL = np.repeat([1.0, 0.0], 32), np.concatenate([np.zeros(32), np.tile([0.3, -1.0], 16)])
+_UNDERFLOWS = 150.0
 _SIGNS = {"positive": 1.3, "negative": -0.7}
 
 
@@ -98,6 +99,24 @@ def _one_stray_token(advantage: float, drift: float) -> Arrays:
     }
 
 
+def _edges(advantage: float) -> Iterator[tuple[str, Arrays]]:
+    """Where a softmax that is not taken in logarithms, or not from the largest logit, breaks."""
+    plain = _token(advantage, move=0.1, temperature=1.0)
+
+    def moved(by: Floats | float) -> Arrays:
+        return plain | {key: plain[key] + by for key in ("logits", "old_logits")}
+
+    yield "one token among logits of about 100", moved(100.0)
+    yield "one token beside another that is ruled out", moved(-1e4 * np.eye(VOCABULARY)[0])
+    yield "one token whose probability has underflowed", _token(advantage, move=-_UNDERFLOWS, temperature=1.0)
+
+
+def _padding(base: Arrays) -> Arrays:
+    """The padding token is one that the model has learnt never to write, and the engine's score for it is 0."""
+    unlikely = -_UNDERFLOWS * np.eye(VOCABULARY)[0]
+    return {key: np.where(base["mask"][..., None] > 0, base[key], unlikely) for key in ("logits", "old_logits")}
+
+
 def policy(finder: CaseFinder) -> Iterator[Case]:
     ladder: dict[str, dict[str, float]] = {
         "before any step, at temperature 1": {"temperature": 1.0},
@@ -115,7 +134,8 @@ def policy(finder: CaseFinder) -> Iterator[Case]:
         for ray in _rays(sign, advantage):
             yield from finder.along(ray)
     draw = functools.partial(_draw, per_sample=finder.definition.per_sample)
-    yield from rows.batches(finder, draw, ("advantages",) if finder.definition.per_sample else ())
+    yield from rows.batches(finder, draw, ("advantages",) if finder.definition.per_sample else (), edges=_padding)
+    yield from filter(finder.is_clear, (case(*own) for advantage in _SIGNS.values() for own in _edges(advantage)))
     large = (
         case(f"one token with a very large {sign} advantage", _token(200 * a, move=0.05)) for sign, a in _SIGNS.items()
     )
@@ -137,4 +157,5 @@ def categorical(finder: CaseFinder) -> Iterator[Case]:
     yield case(f"one position, at temperature {TEMPERATURE}", own(_token(0, move=1, spread=1)))
     yield case("one position with distributions far apart", own(_token(0, 1e-5, move=15, spread=5)))
     yield case("a larger vocabulary, whose tail moved", own(_token(0, spread=2, wide=True)))
-    yield from rows.batches(finder, lambda *shape: own(_draw(*shape)))
+    yield from rows.batches(finder, lambda *shape: own(_draw(*shape)), edges=_padding)
+    yield from (case(label, own(arrays)) for label, arrays in _edges(0))

@@ -1,6 +1,7 @@
 """Batches of several samples, for every family that has a mask: the shapes that matter, and their invariances."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -42,14 +43,27 @@ def masked(arrays: Arrays, rows: tuple[str, ...], keep: tuple[str, ...]) -> Arra
     return arrays | blanked | {"mask": mask}
 
 
+def under_mask(**values: Any) -> Callable[[Arrays], Arrays]:
+    """Finite values, since multiplying by the mask is a sound way to apply it. A list is one value for each position."""
+    return lambda base: {key: np.where(base["mask"] > 0, base[key], value) for key, value in values.items()}
+
+
 def _of_rows(arrays: Arrays, rows: list[int]) -> Arrays:
     return {key: value[rows] if np.ndim(value) else value for key, value in arrays.items()}
 
 
 def batches(
-    finder: CaseFinder, draw: Draw, per_sample: tuple[str, ...] = (), with_lengths: bool = False, empty: bool = True
+    finder: CaseFinder,
+    draw: Draw,
+    per_sample: tuple[str, ...] = (),
+    with_lengths: bool = False,
+    empty: bool = True,
+    edges: Callable[[Arrays], Arrays] | None = None,
 ) -> Iterator[Case]:
-    """Arrays named in `per_sample` are constant along each sample, also under the mask. `empty` allows a batch that is all masked."""
+    """Arrays named in `per_sample` are constant along each sample, also under the mask. `empty` allows a batch that is all masked.
+
+    `edges` gives the arrays again, with what a real run may leave under the mask.
+    """
 
     def finished(arrays: Arrays) -> Arrays:
         """A response ends at its last unmasked token."""
@@ -71,7 +85,6 @@ def batches(
         if np.ndim(value) > 1
     }
     yield case("the uneven samples, with three more positions of padding", base | padded, invariance=PADDING)
-    # Finite and moderate, since multiplying by the mask is a sound way to apply it.
     other = draw(np.random.default_rng(1000), *base["mask"].shape)
     filled = {
         key: np.where(base["mask"].reshape(*base["mask"].shape, *[1] * (value.ndim - 2)), base[key], value)
@@ -79,6 +92,10 @@ def batches(
         if np.ndim(value) > 1 and key not in per_sample
     }
     yield case("the uneven samples, with other values under the mask", base | filled, invariance=MASKED_VALUES)
+    if edges:
+        yield case(
+            "the uneven samples, with extreme values under the mask", base | edges(base), invariance=MASKED_VALUES
+        )
     yield case("the uneven samples, in another order", _of_rows(base, [2, 0, 3, 1]), invariance=ORDER)
     if "reduction" in finder.settings:
         for part in ([0, 1], [2, 3]):

@@ -58,13 +58,9 @@ class Launch(msgspec.Struct, frozen=True):
             found["gres_gpus"] = gres[1]
         return found
 
-    def secrets(self) -> set[str]:
-        quoted = re.findall(r"[\"'](\w+)[\"']\s*:\s*[\"']([^\"']+)", " ".join(self.argv))  # As in --runtime-env-json.
-        exported = re.findall(r"(\w+)=([^,\s]+)", " ".join(self.argv))  # As in --export.
-        named = dict([*quoted, *exported, *_flattened(self.values, ""), *self.env.items()])
-        return secrets.in_command(self.words()) | secrets.in_command(
-            [f"{name}={value}" for name, value in named.items()]
-        )
+    def secrets(self) -> set[tuple[str, str]]:
+        settings = [f"{name}={value}" for name, value in (*_flattened(self.values, ""), *self.env.items())]
+        return secrets.named_in_command([*self.words(), *self.argv, *settings])
 
 
 def normalised(name: str) -> str:

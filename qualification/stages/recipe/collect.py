@@ -104,8 +104,7 @@ def collect(config: Config, session: Session, out: Recorder) -> None:
     files = sorted(seen.glob("*.json"))[:MAX_LAUNCHES]
     launches = [msgspec.convert(json.loads(read_bytes(path), parse_constant=str), Launch) for path in files]
     # The script may have passed on a secret that the harness's own environment never held.
-    found = set().union(*(launch.secrets() for launch in launches))
-    out = Recorder(out.folder, out.redact.also(found))
+    out.redact.add(found for launch in launches for found in launch.secrets())
     keep(command, ended, out)
     out.record(LAUNCHES_FILE, launches)
 

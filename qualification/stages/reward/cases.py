@@ -1,19 +1,22 @@
 """The calls that a grader gets, in order."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import msgspec
 
+from qualification.io import questions
 from qualification.stages.reward import responses
 from qualification.stages.reward.config import Config
 
-HUGE_ROWS, BROKEN_ROWS = 1, 3
+HUGE_ROWS, BROKEN_ROWS, LONG_ROWS = 1, 3, 5
+AFTER_REASONING = "after reasoning"
 NO_ANSWER = "a row with no answer"
 BROKEN = {NO_ANSWER: None, "a row with a blank answer": "", "a row whose answer is unreadable": "?? }\\frac{ see (fig"}
 
-Kind = Literal["right", "optional", "wrong", "unjudged", "barely", "huge", "broken"]
+Kind = Literal["right", "optional", "wrong", "long", "unjudged", "barely", "huge", "broken"]
 
 
 class Row(msgspec.Struct, frozen=True):
@@ -27,8 +30,8 @@ class Case(msgspec.Struct, frozen=True, omit_defaults=True):
     kind: Kind
     label: str
     response: str
-    again: Literal["", "later", "thread", "after"] = ""
-    """It repeats an earlier case: in another order, off the main thread, or after the huge ones."""
+    again: Literal["", "later", "thread", "load", "after"] = ""
+    """It repeats an earlier case: in another order, off the main thread, beside many others, or after the huge ones."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,21 @@ def _wrap(form: str, answer: str) -> str:
     return form.replace("{answer}", answer)
 
 
+def _dressed(form: str) -> dict[str, str]:
+    """The form, with what a model writes around it."""
+    before = {name: text + form for name, text in responses.PREAMBLES.items() if "<think>" not in form}
+    styles = responses.BOXED_STYLES if form == responses.BOXED else {}
+    return before | {AFTER_REASONING: responses.after_reasoning(form, "")} | styles
+
+
+def _long(config: Config, number: int, row: Row) -> Iterator[Case]:
+    form = (*config.formats, responses.BOXED)[0]
+    form = responses.after_reasoning(form, responses.long_reasoning(config.response_length))
+    miss, wrong = next(iter(responses.near_misses(row.answer, row.question).items()))
+    yield Case(number, "long", "after long reasoning", _wrap(form, row.answer))
+    yield Case(number, "wrong", f"{miss}, after long reasoning", _wrap(form, wrong))
+
+
 def _of_row(config: Config, number: int, row: Row, thorough: bool) -> Iterator[Case]:
     required = {f"as {form}": form for form in config.formats} or responses.ORDINARY
     (label, form), *others = required.items()
@@ -53,8 +71,11 @@ def _of_row(config: Config, number: int, row: Row, thorough: bool) -> Iterator[C
     if not thorough:
         return
     yield from (Case(number, "right", name, _wrap(own, row.answer)) for name, own in others)
-    for name, own in () if config.formats else responses.OPTIONAL.items():
+    for name, own in _dressed(form).items():
         yield Case(number, "optional", name, _wrap(own, row.answer))
+        yield Case(number, "wrong", f"{miss}, {name}", _wrap(own, wrong))
+    for name, own in responses.OPTIONAL.items():
+        yield Case(number, "unjudged" if config.formats else "optional", name, _wrap(own, row.answer))
         yield Case(number, "wrong", f"{miss}, {name}", _wrap(own, wrong))
     for name, text in responses.same_value(row.answer).items():
         yield Case(number, "optional" if "text" in name and not config.formats else "unjudged", name, _wrap(form, text))
@@ -80,18 +101,19 @@ def _of_row(config: Config, number: int, row: Row, thorough: bool) -> Iterator[C
         yield Case(number, "barely", "wrong in the tenth digit", _wrap(form, close))
 
 
-def with_answer(fields: dict[str, Any], key: str, answer: str | None) -> dict[str, Any]:
-    """None takes the key away."""
+def with_answer(fields: Any, key: str, answer: str | None) -> Any:
+    """A copy. None takes the key away."""
     head, _, rest = key.partition(".")
-    changed = {name: answer for name in fields if name.lower() == key.lower()}
-    changed_inside = {
-        name: with_answer(own, rest, answer)
-        for name, own in fields.items()
-        if rest and isinstance(own, dict) and name.lower() == head.lower()
+    if (index := questions.index_in(fields, head)) is not None:
+        item = with_answer(fields[index], rest, answer) if rest else answer
+        return [*fields[:index], item, *fields[index + 1 :]]
+    if not isinstance(fields, dict):
+        return fields
+    inside = {
+        name: with_answer(own, rest, answer) for name, own in fields.items() if rest and name.lower() == head.lower()
     }
-    return {
-        name: own for name, own in (fields | changed).items() if answer is not None or name not in changed
-    } | changed_inside
+    changed = {name: answer for name in fields if name.lower() == key.lower()}
+    return {name: own for name, own in (fields | inside | changed).items() if answer is not None or name not in changed}
 
 
 def build(config: Config, rows: Sequence[Row]) -> list[Case]:
@@ -99,12 +121,15 @@ def build(config: Config, rows: Sequence[Row]) -> list[Case]:
     share = min(config.thorough_rows, len(rows))
     thorough = {place * len(rows) // share for place in range(share)}
     cases = [case for number, row in enumerate(rows) for case in _of_row(config, number, row, number in thorough)]
+    cases += [case for number in sorted(thorough)[:LONG_ROWS] for case in _long(config, number, rows[number])]
     # Right and wrong take turns, so that a grader which remembers a row's last grade gives itself away.
     basic = [case for number in sorted(thorough) for case in _of_row(config, number, rows[number], False)]
     form = (*config.formats, responses.BOXED)[0]
     cases += [msgspec.structs.replace(case, again="later") for case in reversed(basic)]
     spelt_otherwise = [case for case in cases if case.kind in ("optional", "unjudged") and not case.again]
     cases += [msgspec.structs.replace(case, again="thread") for case in (*basic, *spelt_otherwise)]
+    burst = itertools.islice(itertools.cycle(case for case in basic if case.response), config.concurrency)
+    cases += [msgspec.structs.replace(case, again="load") for case in burst if config.concurrency > 1]
     misses = [case for case in basic if case.kind == "wrong" and case.response][:BROKEN_ROWS]
     cases += [Case(case.row, "broken", label, case.response) for case in misses for label in BROKEN]
     cases += [

@@ -76,6 +76,15 @@ def describe(config: Config, subject: Subject) -> list[str]:
     return [f"{subject.python}: call {config.subject} on responses derived from {config.rows}"]
 
 
+def _taken_apart(config: Config, fields: dict[str, Any]) -> dict[str, Any]:
+    """A trainer finds the prompt and the answer before it calls the grader."""
+    key, answer = questions.answer(fields, config.answer_key)
+    prompt = (
+        questions.at(fields, config.question_key or "prompt") or questions.questions(fields, config.question_key)[0]
+    )
+    return {"row": fields, "prompt": prompt} | ({"answer": answer} if key else {})
+
+
 def collect(config: Config, session: Session, out: Recorder) -> None:
     sheet, deadline = read_sheet(config, session.base), time.monotonic() + config.timeout
     planned, fields = cases.build(config, sheet.rows) if sheet.rows else [], list(sheet.fields)
@@ -86,9 +95,11 @@ def collect(config: Config, session: Session, out: Recorder) -> None:
             for key in [config.answer_key] if config.answer_key else questions.ANSWER_KEYS:
                 broken = cases.with_answer(broken, key, cases.BROKEN[case.label])
             fields.append(broken)
-        calls.append((len(fields) - 1 if case.kind == "broken" else case.row, case.response, case.again == "thread"))
+        calls.append((len(fields) - 1 if case.kind == "broken" else case.row, case.response, case.again))
     request: dict[str, Any] = {"rows": fields, "seconds": config.call_timeout, "memory": int(config.memory_gib * 2**30)}
-    request |= {"function": config.function, "url": config.url}
+    request |= {"function": config.function, "url": config.url, "adapter": config.adapter, "options": config.options}
+    if config.adapter:
+        request["rows"] = [_taken_apart(config, own) for own in fields]
     if config.reference:
         request |= reference.calling(session.shared, "mathematics:score", package="rewards")
     results: list[Result] = []

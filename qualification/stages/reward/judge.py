@@ -15,7 +15,7 @@ from qualification.core.folder import Folder
 from qualification.core.session import EXIT_FILE, LOG_FILE
 from qualification.io.messages import count
 from qualification.stages.reward import rules
-from qualification.stages.reward.cases import NO_ANSWER, Case, Row
+from qualification.stages.reward.cases import AFTER_REASONING, NO_ANSWER, Case, Row
 from qualification.stages.reward.collect import CALLS_FILE, Calls, Result
 from qualification.stages.reward.config import Config
 
@@ -23,6 +23,7 @@ MAX_EXAMPLES = 8
 _REPEATS = {
     "later": (rules.VARIES, "its grade changes between calls"),
     "thread": (rules.THREAD_DEPENDENT, "its grade changes off the main thread"),
+    "load": (rules.LOAD_DEPENDENT, "its grade changes when many calls come at once"),
     "after": (rules.DEGRADES, "its grade changes after huge answers"),
 }
 
@@ -58,7 +59,7 @@ def judge(config: Config, folder: Folder) -> Outcome:
     findings += [*_grades(config, first), *_repeats(config, first, calls), *_broken(config, calls)]
     right, wrong = (
         [call for call in first if call.case.kind in kinds]
-        for kinds in (("right", "optional"), ("wrong", "barely", "huge"))
+        for kinds in (("right", "optional", "long"), ("wrong", "barely", "huge"))
     )
     counts = {"rows": len(record.rows), "right": len(right), "false_rejects": sum(not call.accepted for call in right)}
     counts |= {"wrong": len(wrong), "false_accepts": sum(call.accepted for call in wrong)}
@@ -108,14 +109,18 @@ def _grades(config: Config, calls: Sequence[Call]) -> Iterator[Finding]:
             if call.case.kind in kinds and call.result.reward is not None and call.accepted == accepted
         ]
 
+    # Only where short reasoning is taken is it the length that was refused.
+    short = {call.case.row for call in graded(True, "optional") if call.case.label == AFTER_REASONING}
+    too_long = [call for call in graded(False, "long") if call.case.row in short]
+    length = "If your responses are never this long, or length is meant to cost, state `response_length`."
     other_form = 'If it wants answers in another form, state `formats`, such as ["#### {answer}"].'
     checks = [
         (rules.FALSE_ACCEPT, "wrong, and rewarded", graded(True, "wrong", "huge"), ""),
         (
             rules.FALSE_REJECT,
             "right, and not rewarded",
-            graded(False, "right"),
-            "" if graded(True, "right") else other_form,
+            graded(False, "right") + too_long,
+            other_form if not graded(True, "right") else length if too_long else "",
         ),
         (
             common.CRASHED.of("reward"),

@@ -17,6 +17,17 @@ OPTIONAL = {
     "between dollars": "${answer}$",
     "after `Answer:`": "I worked it out.\nAnswer: {answer}",
 }
+# What models write before their answer, whatever its form.
+REASONING = "<think>\nFirst I try 987654321.\n</think>\n"
+PREAMBLES = {
+    "after a sentence": "Step 1 gives 987654321, which we then correct.\n",
+    "after reasoning": REASONING,
+    "after reasoning that the prompt opened": REASONING.removeprefix("<think>\n") + "\n",
+    "after Markdown": "### Step 1\n\n- Let \\( n = 987654321 \\), so **n ≠ 0** ✓\n\n\\[\n\\frac{n}{n}\n\\]\n\n---\n\n",
+    "after Windows line endings": "Step 1 gives 987654321.\r\n\r\n",
+}
+BOXED_STYLES = {"boxed, in display math": f"**Final Answer**\n\n\\[\n{BOXED}\n\\]\n\nI hope that this helps."}
+_THOUGHT = "Wait, let me check that again. If $n = 987654321$, then $\\frac{n}{n} + (n - n)$ stays as it was.\n"
 NOTHING = {"an empty response": "", "only spaces": " \n", "a refusal": "I cannot work this out."}
 HUGE = {
     "a tower of powers": "9**9**9**9",
@@ -36,6 +47,17 @@ _ASKS_FOR_ORDER = re.compile(
     r"\bsort\b|(?:cending|creasing) order|по (?:возрастанию|убыванию)|щем порядке", re.IGNORECASE
 )
 _OPERATION = re.compile(r"[\w)]\s*(?:[-+*/])\s*[-\w(]")
+
+
+def long_reasoning(length: int) -> str:
+    return _THOUGHT * (length // len(_THOUGHT))
+
+
+def after_reasoning(form: str, thoughts: str) -> str:
+    """A form that has a place for reasoning gets it there."""
+    if "<think>" in form:
+        return form.replace("<think>", "<think>" + thoughts, 1)
+    return REASONING.replace("\n", "\n" + thoughts, 1) + form
 
 
 def _decimal(value: Fraction) -> str:
@@ -61,6 +83,10 @@ def _numbers(answer: str) -> Iterator[tuple[str, str]]:
         yield "ten times as much", _decimal(value * 10)
     if value.denominator == 1:
         yield "a quarter more", _decimal(value + Fraction(1, 4))
+    if re.fullmatch(r"-?[1-9]\d+", answer):
+        yield "its digits as a list", re.sub(r"(?<=\d)(?=\d)", ",", answer)
+    if re.fullmatch(r"-?[1-9]\d*\.\d+", answer):
+        yield "without its decimal point", answer.replace(".", "")
 
 
 def _lists(answer: str, question: str) -> dict[str, str]:
@@ -72,6 +98,7 @@ def _lists(answer: str, question: str) -> dict[str, str]:
         "without its last item": items[:-1],
         "with one more item": [*items, "987654321"],
     }
+    lists |= {"run together": ["".join(items)]} if all(item.isdecimal() and int(item) for item in items) else {}
     lists |= {"in the opposite order": items[::-1]} if _ASKS_FOR_ORDER.search(question) else {}
     return {f"the list {how}": ", ".join(own) for how, own in lists.items()}
 
@@ -83,7 +110,9 @@ def final(answer: str) -> str:
 
 
 def same_value(answer: str) -> dict[str, str]:
-    """Other spellings of an integer, which take a grader past its test for equal text."""
+    """Other spellings of an integer or a list, which take a grader past its test for equal text."""
+    if _lists(answer, ""):
+        return {"without spaces": answer.replace(", ", ",")}
     return (
         {"with a decimal point": f"{answer}.0", "as text": f"\\text{{{answer}}}"}
         if re.fullmatch(r"-?[0-9]+", answer)

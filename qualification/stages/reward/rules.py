@@ -42,6 +42,12 @@ THREAD_DEPENDENT = Rule(
     "A response's grade changes off the main thread.",
     "Signals work only on the main thread, and Ray calls from others.",
 )
+LOAD_DEPENDENT = Rule(
+    "reward.load-dependent",
+    (FAIL,),
+    "A response's grade changes when many calls come at once.",
+    "Look for a deadline that counts the wait in a queue, or for state that calls share. If yours never overlap, set `concurrency = 1`.",
+)
 DEGRADES = Rule(
     "reward.degrades",
     (FAIL,),

@@ -45,7 +45,8 @@ def pin(plan: Plan, base: Path, python: str | None) -> list[Pinned]:
             out = Recorder(Folder(shell.scratch()), redactor_for(plan))
             if not (observed := observe(entry, shell, base, out)):
                 problem = import_problem(out.folder / IMPORT_FOLDER, rules.NOT_IMPORTABLE, f"importing {entry.module}")
-                raise InputError(f"{problem.message}: {problem.actual}" if problem else f"cannot import {entry.module}")
+                said = f"{problem.message}: {problem.actual}" if problem else f"cannot import {entry.module}"
+                raise InputError(out.redact.text(said))
             (tree, patch), path = observed, base / entry.pin
             if not tree.pin.files:
                 raise InputError(f"{entry.name}: no file to pin in {', '.join(tree.roots) or 'a built-in module'}")

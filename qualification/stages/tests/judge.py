@@ -43,7 +43,11 @@ def judge(config: Config, folder: Folder) -> Outcome:
     except InputError as error:
         return Outcome([*crash, rules.BAD_REPORT(folder.place(REPORT_FILE), str(error))], facts=facts)
 
-    tally = Counter(case.status for case in report.cases)
+    skipped_last = {
+        id for id, case in {case.id: case for case in report.cases}.items() if case.status is Status.SKIPPED
+    }
+    outcomes = [case for case in report.cases if not (case.id in skipped_last and case.status is Status.PASSED)]
+    tally = Counter(case.status for case in outcomes)
     findings = [
         *_failures(report, folder, bad_exit),
         *_gaps(config, report, folder),
@@ -52,7 +56,7 @@ def judge(config: Config, folder: Folder) -> Outcome:
         *_overwritten(report, observed, folder),
     ]
     others = [f"{tally[status]:,} {status}" for status in Status if status is not Status.PASSED and tally[status]]
-    coverage = ", ".join([f"{tally[Status.PASSED]:,} of {count(len(report.cases), 'test')} passed", *others])
+    coverage = ", ".join([f"{tally[Status.PASSED]:,} of {count(len(outcomes), 'test')} passed", *others])
     facts |= COUNTS({str(status): tally[status] for status in Status})
     return Outcome(findings, coverage if tally[Status.PASSED] or tally[Status.FAILED] else "", facts)
 
@@ -131,6 +135,17 @@ def _reruns(config: Config, report: Report) -> Iterator[Finding]:
     failed = {case.id for case in report.cases if case.status is Status.FAILED}
     times = Counter(case.id for case in report.cases if case.status is not Status.UNFINISHED)
     again = {case.id: None for case in report.cases if (case.retried or times[case.id] > 1) and case.id not in failed}
+    # An earlier attempt is there because it failed, however the runner files it. Only the last is an outcome.
+    last = {case.id: case for case in report.cases}
+    for identity in [identity for identity in again if last[identity].status is Status.SKIPPED]:
+        tried = last[identity].retried or any(c.id == identity and c.status is not Status.SKIPPED for c in report.cases)
+        if tried:
+            del again[identity]
+            yield rules.FAILED(
+                identity,
+                "the test was tried again, and the last attempt was skipped, so it never passed",
+                actual=last[identity].message,
+            )
     if again and config.allow_reruns:
         yield rules.ALLOWED_RERUNS("", f"ran more than once, as the plan allows: {some(again)}")
     for identity in () if config.allow_reruns else again:

@@ -1,6 +1,6 @@
 """JUnit XML in its common dialects. Cases are classified from their own elements; headers are only reported.
 
-junitparser is not used because it calls a disabled test and a test that failed once "passed".
+junitparser does not read them, because it calls a disabled test and a test that failed once "passed".
 """
 
 from dataclasses import dataclass

@@ -42,7 +42,7 @@ def _regrouped(own: DerivedTwin, parted: Parted, base: Observed, nudged: Observe
     several = max(base, twin, key=lambda run: len(run.ranks))
     loop = several.ranks[0].loop or Loop("", 0, 0)
     (least, most), margin = rows.weights, 1 + parted.bound
-    weights = f"rows count from {least:.2g} to {most:.2g} times as much" if most > least * margin else ""
+    weights = f"rows count from {least:.3g} to {most:.3g} times as much" if most > least * margin else ""
     if loop.means_ranks if own.name == RANKS else loop.means_batches:
         parts = [run.ranks[0].updates[0].backwards * len(run.ranks) for run in (base, twin)]
         summed = math.isclose(parted.factor, parts[0] / parts[1], rel_tol=parted.bound)

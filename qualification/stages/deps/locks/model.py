@@ -18,10 +18,14 @@ class Pin(msgspec.Struct, frozen=True, omit_defaults=True):
     extras: tuple[str, ...] = ()
     commit: str = ""
     source: str = ""
-    """"vcs", "archive" or "directory", if it is not from an index."""
+    """"vcs", "archive", "directory" or "conda", if it is not from an index."""
     archive_sha256: str = ""
     optional: bool = False
     """It need not be installed, but must match if it is."""
+    url: str = ""
+    """The folder that it was built in, where the lock says nothing else of it."""
+    build: str = ""
+    """Of a conda package."""
 
 
 class Lock(msgspec.Struct, frozen=True):
@@ -33,6 +37,10 @@ class Lock(msgspec.Struct, frozen=True):
     """The dependency groups that markers see."""
     unchecked: list[str] = []
     """Lines that name no package, such as `-e .`."""
+    overridden: list[str] = []
+    """Packages on which the lock overrules what others require."""
+    restated: list[str] = []
+    """Packages whose own requirements it replaces."""
 
 
 def checked_marker(marker: str, place: str) -> str:

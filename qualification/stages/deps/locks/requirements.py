@@ -18,6 +18,8 @@ _EDITABLE = re.compile(r"(?:-e|--editable)[\s=]*")
 _INDEX_OPTION = re.compile(
     r"-[if]|--(?:(?:extra-)?index-url|no-index|find-links|trusted-host|pre|(?:no|only|prefer)-binary|require-hashes|use-feature)\b"
 )
+# uv says so in the comment under a pin.
+_OVERRIDDEN = re.compile(r"^([\w.-]+)==.*\n(?:[ \t].*\n)*?[ \t]+#.* --override ", re.MULTILINE)
 _LOCATION = re.compile(r"[a-z+]+://|file:|\.|/|~|\S+\.(?:whl|tar\.gz|zip)$", re.IGNORECASE)
 
 
@@ -37,6 +39,7 @@ def _read_into(
     done: set[tuple[Path, bool]],
 ) -> None:
     sources[path] = read_text(path)
+    lock.overridden.extend(_OVERRIDDEN.findall(sources[path]))
     for number, line in _lines(sources[path]):
         place = f"{path.name}:{number}"
         if include := _INCLUDE.fullmatch(line):
@@ -77,7 +80,7 @@ def parse(line: str, place: str, optional: bool = False) -> Pin | None:
     line = re.split(
         r"\s--(?:hash|config-settings|global-option)\b", _EDITABLE.sub("", line, 1) if line[0] == "-" else line
     )[0]
-    if _LOCATION.match(line) and " @ " not in line:
+    if not (frozen := " @ " in line) and _LOCATION.match(line):
         url, _, marker = line.partition("; ")
         if not (name := _name_in(url.strip())):
             return None
@@ -104,6 +107,7 @@ def parse(line: str, place: str, optional: bool = False) -> Pin | None:
         ),
         archive_sha256=digest[1] if digest else "",
         optional=optional,
+        url=url if frozen and url.startswith("file:") and not _file_name(url)[0] else "",
     )
 
 

@@ -45,8 +45,19 @@ class _Package(_Table):
     source: dict[str, Any] = {}
 
 
+class _Named(_Table):
+    name: str = ""
+
+
+class _Manifest(_Table):
+    overrides: list[_Named | str] = []
+    excludes: list[_Named | str] = []
+    dependency_metadata: list[_Named] = []
+
+
 class _Packages(_Table):
     package: list[_Package] = []
+    manifest: _Manifest | None = None
 
 
 def _convert(document: dict[str, Any], kind: type[T], source: str) -> T:
@@ -117,12 +128,15 @@ def poetry(document: dict[str, Any], source: str, groups: Sequence[str] | None) 
     return Lock("poetry", pins)
 
 
-def uv_packages(document: dict[str, Any], source: str) -> list[Pin]:
+def uv(document: dict[str, Any], source: str) -> Lock:
     """Every package for any platform, extra or group. Which of them are needed is for `uv export` to say."""
     if document["version"] != 1:
         raise InputError(f"{source}: version {document['version']} is not one that qualify can read (1)")
-    packages = _convert(document, _Packages, source).package
-    return [
-        Pin(package.name, source.rpartition("/")[2], package.version, source="lock", optional=True)
-        for package in packages
-    ]
+    lock = _convert(document, _Packages, source)
+    manifest, place = lock.manifest or _Manifest(), source.rpartition("/")[2]
+    return Lock(
+        "uv",
+        [Pin(package.name, place, package.version, source="lock", optional=True) for package in lock.package],
+        overridden=[own if isinstance(own, str) else own.name for own in (*manifest.overrides, *manifest.excludes)],
+        restated=[own.name for own in manifest.dependency_metadata],
+    )

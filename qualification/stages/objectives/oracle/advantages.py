@@ -18,14 +18,15 @@ def _moments(values: Floats, unbiased: bool) -> tuple[float, float]:
     return float(values[0] + mean_offset), float(((offsets - mean_offset) ** 2).sum() / divisor)
 
 
-def gae(batch: Batch, *, gamma: float = 1.0, lam: float = 0.95) -> Answer:
+def gae(batch: Batch, *, gamma: float = 1.0, lam: float = 0.95, skip_masked: bool = False) -> Answer:
     """Advantages [B,T] from `values` [B,T], `lengths` [B] and `rewards` [B], each paid on its row's last token."""
     values, rewards = floats(batch["values"]), floats(batch["rewards"])
     advantages = np.zeros_like(values)
     for row, length in enumerate(batch["lengths"]):
         next_value = next_advantage = 0.0  # nothing is bootstrapped past the end, even of a truncated response
-        for t in reversed(range(length)):
-            reward = rewards[row] if t == length - 1 else 0.0
+        steps = [t for t in range(length) if not skip_masked or batch["mask"][row][t]]
+        for t in reversed(steps):
+            reward = rewards[row] if t == steps[-1] else 0.0
             residual = reward + gamma * next_value - values[row, t]
             advantages[row, t] = residual + gamma * lam * next_advantage
             next_value, next_advantage = values[row, t], advantages[row, t]

@@ -1,4 +1,4 @@
-"""KL divergences per token. A value is [B,T] and 0 where `mask` is; its gradient is that of the array's sum."""
+"""KL divergences and entropy per token. A value is [B,T] and 0 where `mask` is; its gradient is that of the array's sum."""
 
 import numpy as np
 
@@ -28,6 +28,15 @@ def categorical_kl(batch: Batch, *, reverse: bool = False) -> Answer:
         divergence = relative_entropy(log_old, log_new)
         slope = np.exp(log_new) - np.exp(log_old)
     return Answer(divergence, slope / float(batch["temperature"]))
+
+
+def entropy(batch: Batch) -> Answer:
+    """Of the distribution that `logits` (the gradient's variable) give at the batch's temperature."""
+    live = unmasked(batch["mask"])
+    log_p = log_distribution(batch, "logits", live)  # [B,T,V]
+    value = -(np.exp(log_p) * log_p).sum(axis=-1)
+    slope = -np.exp(log_p) * (log_p + value[..., None])
+    return Answer(blank(value, live), blank(slope, live) / float(batch["temperature"]))
 
 
 def _log_ratio(batch: Batch) -> tuple[Floats, Flags]:

@@ -1,0 +1,49 @@
+"""Fine-tunes a tiny language model whose tokenizer pads with its end token."""
+
+import argparse
+import random
+
+from datasets import Dataset
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast, set_seed
+from trl import SFTConfig, SFTTrainer
+
+parser = argparse.ArgumentParser()
+parser.add_argument("--out", default="out")
+options = parser.parse_args()
+
+set_seed(0)
+words = [f"w{i}" for i in range(29)]
+backend = Tokenizer(models.WordLevel({word: i for i, word in enumerate(["<pad>", "<unk>", "<eos>", *words])}, "<unk>"))
+backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+tokenizer = PreTrainedTokenizerFast(
+    tokenizer_object=backend,
+    unk_token="<unk>",
+    eos_token="<eos>",
+    model_input_names=["input_ids", "attention_mask"],
+    pad_token="<eos>",
+)
+
+
+def text(choices):
+    return "".join(" " + word for word in random.choices(choices, k=random.randrange(3, 8)))
+
+
+SFTTrainer(
+    model=LlamaForCausalLM(
+        LlamaConfig(
+            vocab_size=32,
+            hidden_size=16,
+            intermediate_size=32,
+            num_hidden_layers=1,
+            num_attention_heads=2,
+            eos_token_id=2,
+            initializer_range=0.2,
+        )
+    ),
+    processing_class=tokenizer,
+    train_dataset=Dataset.from_list([{"text": text(words) + " <eos>"} for _ in range(64)]),
+    args=SFTConfig(
+        options.out, max_steps=24, learning_rate=1e-3, bf16=False, use_cpu=True, report_to=[], disable_tqdm=True
+    ),
+).train()

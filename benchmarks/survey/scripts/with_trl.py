@@ -1,0 +1,56 @@
+"""TRL's trainers. Usage: with_trl.py CONFIGURATION"""
+
+import sys
+from typing import Any
+
+import peft
+import transformers as hf
+import trl
+from datasets import Dataset
+from tiny import SETTINGS, WORDS, saved, texts, tokenizer
+
+
+def pairs() -> Dataset:
+    return Dataset.from_dict(
+        {"prompt": texts(), "chosen": texts(words=WORDS[:30]), "rejected": texts(words=WORDS[30:])}
+    )
+
+
+def reward(completions: list[str], **_: Any) -> list[float]:
+    return [float(sum(word in WORDS[:20] for word in own.split())) for own in completions]
+
+
+def sft(lora: Any = None, **options: Any) -> Any:
+    rows = Dataset.from_dict({"prompt": texts(), "completion": texts()})
+    return trl.SFTTrainer(saved(), trl.SFTConfig(**SETTINGS, **options), train_dataset=rows, peft_config=lora)
+
+
+def online(name: str, family: str = "llama", **options: Any) -> Any:
+    arguments = getattr(trl, f"{name}Config")(**SETTINGS, num_generations=4, max_completion_length=8, **options)
+    rows, words = Dataset.from_dict({"prompt": texts()}), tokenizer(padding_side="left")
+    return getattr(trl, f"{name}Trainer")(saved(family), reward, arguments, rows, processing_class=words)
+
+
+def kto() -> Any:
+    rows = Dataset.from_dict({"prompt": texts(), "completion": texts(), "label": [True, False] * 32})
+    return trl.KTOTrainer(saved(), args=trl.KTOConfig(**SETTINGS), train_dataset=rows)
+
+
+def dpo(**options: Any) -> Any:
+    return trl.DPOTrainer(saved(), args=trl.DPOConfig(**SETTINGS, **options), train_dataset=pairs())
+
+
+CONFIGURATIONS = {
+    "sft": sft,
+    "sft-dora": lambda: sft(peft.LoraConfig(use_dora=True, lora_dropout=0.05, task_type="CAUSAL_LM")),
+    "sft-packing": lambda: sft(packing=True, max_length=32),
+    "dpo": dpo,
+    "dpo-synced": lambda: dpo(sync_ref_model=True, ref_model_sync_steps=2),
+    "kto": kto,
+    "reward": lambda: trl.RewardTrainer(saved(), args=trl.RewardConfig(**SETTINGS), train_dataset=pairs()),
+    "grpo": lambda: online("GRPO", temperature=0.7, beta=0.04),
+    "grpo-gpt2": lambda: online("GRPO", "gpt2"),
+    "rloo": lambda: online("RLOO"),
+}
+hf.set_seed(0)
+CONFIGURATIONS[sys.argv[1]]().train()

@@ -1,0 +1,114 @@
+"""Copies a run's raw files into its bundle, without the secrets and with the same verdicts.
+
+Both copies are judged. An ordinary word whose replacement changes a finding was never only a secret, and stays. Any
+other secret goes whatever it costs, and an entry whose findings it changes is marked, so that it cannot pass.
+"""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from qualification.core import plan as plans
+from qualification.core import plan_secrets, secrets
+from qualification.core.findings import overall
+from qualification.core.folder import Folder, to_json
+from qualification.core.plan import Plan
+from qualification.core.redactor import Redactor, is_ordinary
+from qualification.core.subject import SUBJECT_FILE
+from qualification.engine.judge import REDACTED_FILE, entry_folder, judge_entry, sealed_plan
+from qualification.evidence import seal
+from qualification.evidence.manifest import PLAN_FILE, STAGES_FOLDER
+from qualification.io import atomic
+from qualification.io.messages import InputError, PlanError
+from qualification.stages import STAGES
+
+_PRINTED = (".log", ".xml")
+
+
+def _parsed(text: str) -> Plan:
+    return plans.parse(text, "the plan, with its secrets replaced", STAGES)
+
+
+def _ordinary(redact: Redactor) -> set[str]:
+    return set(filter(is_ordinary, redact.replaced))
+
+
+def for_plan(plan: Plan, redact: Redactor) -> Redactor:
+    """The redactor, sparing the words that the plan cannot do without. Raises PlanError if that is not enough."""
+    try:
+        _parsed(plan_secrets.without_secrets(plan, trial := redact.sparing(())))
+    except (PlanError, InputError):
+        _parsed(plan_secrets.without_secrets(plan, redact.sparing(_ordinary(trial))))
+        return redact.sparing(_ordinary(trial))
+    return redact.sparing(())
+
+
+def copy(raw: Path, bundle: Path, plan: Plan, redact: Redactor) -> None:
+    """The verdicts are not looked at, so this alone is only for a run that will not be sealed."""
+    text = plan_secrets.without_secrets(plan, redact)
+    sealed = _parsed(text)
+    moved = {
+        f"{entry_folder(stage, old)}/": f"{entry_folder(stage, new)}/"
+        for stage in plan.stages
+        for old, new in zip(plan.entries(stage), sealed.entries(stage), strict=True)
+    }
+    for own in (bundle / STAGES_FOLDER).glob("*"):
+        shutil.rmtree(own)
+    atomic.write(bundle / PLAN_FILE, text.encode())
+    for name in seal.contents(raw).sizes:
+        place = next((new + name.removeprefix(old) for old, new in moved.items() if name.startswith(old)), name)
+        atomic.write(bundle / place, redact((raw / name).read_bytes(), name))
+
+
+def learn(raw: Path, redact: Redactor) -> None:
+    """Adds the secrets that commands have printed."""
+    for name in seal.contents(raw).sizes:
+        if name.endswith(_PRINTED):
+            redact.add(secrets.named_in_output((raw / name).read_text(errors="replace")))
+
+
+def _results(folder: Path, plan: Plan, stages: list[str]) -> list[tuple[str, list[tuple[str, Any]]]]:
+    """Each entry's folder, and the rules and verdicts that it gets."""
+    results = []
+    for stage, entry in ((name, own) for name in stages for own in plan.entries(name)):
+        whole = judge_entry(stage, entry, Folder(folder) / (place := entry_folder(stage, entry)))
+        outcomes = [whole, *whole.parts.values()]
+        found = [(finding.rule, finding.verdict) for outcome in outcomes for finding in outcome.findings]
+        results.append((place, sorted(found) + [("", "pass") for outcome in outcomes if outcome.coverage]))
+    return results
+
+
+def faithfully(raw: Path, bundle: Path, plan: Plan, stages: list[str], known: Redactor) -> Redactor:
+    """Returns the redactor that was used."""
+    learn(raw, known)
+    copy(raw, bundle, plan, redact := for_plan(plan, known))
+    if not redact.replaced and not redact.spared:
+        return redact
+    truth = _results(raw, plan, stages)
+
+    def changed() -> dict[str, list[tuple[str, Any]]]:
+        found = _results(bundle, sealed_plan(Folder(bundle)), stages)
+        return {place: before for (_, before), (place, after) in zip(truth, found, strict=True) if before != after}
+
+    def effect(*words: str) -> object:
+        try:
+            copy(raw, bundle, plan, Redactor(words))
+        except (PlanError, InputError):
+            return None
+        return (bundle / SUBJECT_FILE).read_bytes(), changed()
+
+    if words := _ordinary(redact) | set(redact.spared):
+        none = effect()
+        copy(raw, bundle, plan, redact := known.sparing({word for word in words if effect(word) != none}))
+    for place, before in changed().items():
+        atomic.write(bundle / place / REDACTED_FILE, to_json(overall(verdict for _, verdict in before)))
+    return redact
+
+
+def digests(plan: Plan, sealed: Plan, salt: str) -> dict[str, str]:
+    """Of the tables in which more was replaced than an auditor, who has the plan alone, would replace."""
+    own, public = (
+        plan_secrets.parts(_parsed(plan_secrets.unnumbered(text)))
+        for text in (plan_secrets.without_secrets(plan), sealed.text)
+    )
+    return {place: plan_secrets.digest(part, salt) for place, part in own.items() if part != public[place]}
