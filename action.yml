@@ -46,7 +46,7 @@ runs:
       env:
         HARNESS: ${{ steps.harness.outputs.python-path }}
       run: |
-        "$HARNESS" -m venv "$RUNNER_TEMP/qualify"
+        "$GITHUB_ACTION_PATH/scripts/harness" "$HARNESS" "$RUNNER_TEMP/qualify"
         "$RUNNER_TEMP/qualify/bin/pip" install --quiet "${GITHUB_ACTION_PATH}[uv]"
     - id: run
       shell: bash

@@ -104,7 +104,7 @@ def grader(scratch: Path) -> Iterator[Row]:
         for case in cases.build(config, sheet.rows)
         if case.kind not in ("huge", "broken", "unjudged") and not case.again
     ]
-    calls = [(case.response, sheet.fields[case.row], case.kind in ("right", "optional")) for case in chosen]
+    calls = [(case.response, sheet.fields[case.row], case.kind in ("right", "long", "optional")) for case in chosen]
     (file := scratch / "calls.json").write_text(json.dumps(calls))
     ours, peer = (
         json.loads(

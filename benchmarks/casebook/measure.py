@@ -49,15 +49,18 @@ def around_generate(trainer: Any, look: Callable[[Any], None]) -> None:
 
 
 def sampler_gap() -> str:
-    trainer, seen = trainer_of(max_steps=1), []
-    around_generate(trainer, seen.append)
-    with trainer.model.lm_head.register_forward_hook(lambda _, __, scores: seen.append(scores.detach())):
-        trainer.train()
-    (sampled,) = (own for own in seen if not torch.is_tensor(own))
-    drawn = torch.stack(sampled.scores, 1)
-    tokens, scored = sampled.sequences[:, -drawn.shape[1] :, None], seen[-1][:, -drawn.shape[1] - 1 : -1]
-    gaps = (drawn.log_softmax(-1).gather(-1, tokens) - scored.log_softmax(-1).gather(-1, tokens)).abs()[:, 0]
-    return f"the first tokens' log-probabilities differ by {gaps.mean():.2g} on average"
+    trainer, samples, inputs, outputs = trainer_of(max_steps=1), [], [], []
+    around_generate(trainer, samples.append)
+    trainer.model.get_input_embeddings().register_forward_pre_hook(lambda _, given: inputs.append(given[0]))
+    trainer.model.lm_head.register_forward_hook(lambda _, __, scores: outputs.append(scores.detach()))
+    trainer.train()
+    (sampled,), gaps = samples, []
+    start = sampled.sequences.shape[1] - len(sampled.scores)
+    for row, drawn in zip(sampled.sequences, sampled.scores[0], strict=True):
+        same = (inputs[-1][:, :start] == row[:start]).all(1).nonzero()[0, 0]  # The trainer may shuffle its rows.
+        scored = outputs[-1][same, start - 1 - inputs[-1].shape[1]]
+        gaps.append(float((drawn.log_softmax(-1) - scored.log_softmax(-1))[row[start]].abs()))
+    return f"the first tokens' log-probabilities differ by {sum(gaps) / len(gaps):.2g} on average"
 
 
 def same_numbers() -> str:

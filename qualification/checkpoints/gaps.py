@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from qualification.checkpoints import dense
 from qualification.checkpoints.dtypes import DTYPES, DType, largest_ulp_gap, numbers
 from qualification.checkpoints.spans import BLOCK, Span
 from qualification.checkpoints.values import Blob, Leaf, Scalar, Tensor
@@ -34,12 +35,8 @@ class Gap(msgspec.Struct, frozen=True):
     def __str__(self) -> str:
         sizes = [f"{self.differing:,} of {self.elements:,} differ"] if self.elements > 1 else []
         if self.absolute is not None:
-            sizes.append(f"largest gap {self.absolute:.3g} (relative {self.relative:.3g}" + _ulps(self.ulp) + ")")
+            sizes.append(f"largest gap {self.absolute:.3g} (relative {self.relative:.3g})")
         return ", ".join(sizes)
-
-
-def _ulps(ulp: int | None) -> str:
-    return "" if ulp is None else f", {ulp:,} ULP"
 
 
 def canonical(value: bool | int | float | str | None) -> bytes:
@@ -142,6 +139,8 @@ def _between_blocks(dtype: DType, first: NDArray[np.uint8], second: NDArray[np.u
     unequal = first.view(element) != second.view(element)
     if not (differing := int(np.count_nonzero(unequal))):
         return None
+    if dtype.name in ("float32", "bfloat16") and (sizes := dense.sizes(first, second, dtype.size, differing)):
+        return Gap(differing, len(unequal), *sizes)
     if differing < len(unequal):
         first, second = (raw.view(element)[unequal].view(np.uint8) for raw in (first, second))
     with np.errstate(all="ignore"):

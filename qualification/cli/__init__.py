@@ -23,6 +23,7 @@ COMMANDS = {
     "explain": "Say what a rule means and what to do.",
     "diff": "Compare two checkpoints by value.",
     "init": "Write a commented plan from what is in this folder.",
+    "waive": "Add today's findings to the plan as waivers.",
     "pin": "Freeze the plan's source trees.",
     "publish": "Write a sealed public summary of private evidence.",
     "compare": "Say what changed between two bundles.",

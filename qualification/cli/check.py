@@ -1,11 +1,6 @@
 """`qualify check`: a plan of one `[[training]]` entry, from the command line."""
 
-import itertools
-import os
-import re
 import shlex
-import shutil
-from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -13,36 +8,15 @@ import click
 from qualification.cli import options
 from qualification.cli.run import run_and_tell
 from qualification.engine import run as runner
-from qualification.io.text import toml_value
-from qualification.stages.training.config import MAX_UPDATES, PYTHON
+from qualification.scaffold.command import interpreter_of, plan_of
+from qualification.training.config import MAX_UPDATES
 
 
-def interpreter_of(command: Sequence[str]) -> str | None:
-    """The program itself, or the one that a console script names. A shell script is taken to use the one on the path."""
-    name = next(itertools.dropwhile(lambda word: word == "env" or "=" in word, command), "")
-    program = shutil.which(name)
-    if program and PYTHON.fullmatch(os.path.basename(program)):
-        return program
-    candidates = []
-    if program and os.access(program, os.R_OK):
-        with open(program, errors="replace") as file:
-            head = file.read(1000)
-        # Where the path is long, pip starts the interpreter from the script's second line.
-        words = re.findall(r"[^\s#!\"']+", "\n".join(head.split("\n")[:2])) if head.startswith("#!") else []
-        candidates = [word for word in words if PYTHON.fullmatch(os.path.basename(word))]
-    return next(filter(None, map(shutil.which, (*candidates, "python", "python3"))), None)
-
-
-def _extended(command: Sequence[str], arguments: str, option: str) -> list[str]:
+def _words(arguments: str, option: str) -> list[str]:
     try:
-        return [*command, *shlex.split(arguments)]
+        return shlex.split(arguments)
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint=option) from None
-
-
-def _table(header: str, **keys: object) -> str:
-    lines = [f"{key} = {toml_value(value)}\n" for key, value in keys.items() if value]
-    return "".join([f"[[{header}]]\n", *lines])
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -86,12 +60,8 @@ def check(
 
     Give --resume "" for a command that resumes by itself.
     """
-    if python and PYTHON.fullmatch(command[0]):
-        command = ("{python}", *command[1:])
-    resuming = None if resume is None else _extended(command, resume, "--resume")
-    plan = _table("training", command=command, updates=updates, resume=resuming, miniature=miniature, timeout=timeout)
-    plan += "".join(_table("training.same", name=own, command=_extended(command, own, "--same")) for own in same)
-    plan += _table("training.same", name=against, python=against) if against else ""
+    resuming, twins = None if resume is None else _words(resume, "--resume"), [_words(own, "--same") for own in same]
+    plan = plan_of(command, python, resuming, twins, against, updates=updates, miniature=miniature, timeout=timeout)
     python, jobs = python or interpreter_of(command), jobs or options.default_jobs()
     request = runner.Options(
         ["training"], None, python, out, work, jobs, cold, strict=strict, sign=sign, plan_text=plan

@@ -1,5 +1,7 @@
 """qualify init"""
 
+import dataclasses
+import shlex
 from pathlib import Path
 
 import click
@@ -10,33 +12,37 @@ from qualification.io import atomic
 from qualification.io.messages import PlanError
 from qualification.scaffold import draft, survey
 
+_NONE = "none found; put its command into the plan, which cannot pass until then"
+
 
 @click.command()
 @options.plan
 @options.python
 @click.option("--force", is_flag=True, help="Replace a plan that exists.")
+@click.option("--no-trainer", is_flag=True, help="Write a plan for the environment alone.")
 @options.as_json
-def init(plan: Path | None, python: str | None, force: bool, as_json: bool) -> int:
-    """Write a commented plan from what is in this folder."""
+@click.argument("command", nargs=-1, type=click.UNPROCESSED)
+def init(
+    plan: Path | None, python: str | None, force: bool, no_trainer: bool, as_json: bool, command: tuple[str, ...]
+) -> int:
+    """Write a commented plan from what is in this folder. After `--`, you may give your training command."""
     target = plan or DEFAULT_FILE
     found = survey.look(target.absolute().parent, python)
+    found = dataclasses.replace(found, command=list(command)) if command else found
     try:
-        atomic.write(target, draft.write(found).encode(), overwrite=force)
+        atomic.write(target, draft.write(found, no_trainer).encode(), overwrite=force)
     except FileExistsError:
         raise PlanError(f"{target} exists and was left alone; pass --force to replace it") from None
     if as_json:
         output.print_json({"plan": str(target), "found": found})
         return options.PASS
-    trainer = found.trainer
     rows = {
         "interpreter": found.python or "none found; qualify's own is used",
         "lock": found.lock or "none found",
         "tests": found.tests or "none found",
         "framework": found.framework or "none found",
         "trainer": (
-            (trainer.script + ("" if trainer.complete else " (finish its [[resume]] entry)"))
-            if trainer
-            else "none found"
+            "none, as asked" if no_trainer else shlex.join(found.command).replace("'{python}'", "python") or _NONE
         ),
     }
     output.say(

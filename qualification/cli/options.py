@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from qualification.io.hashing import cores
+from qualification.io.hashing import default_jobs as default_jobs
 
 PASS, FAIL, USAGE, INCOMPLETE, UNVERIFIED = 0, 1, 2, 3, 4
 EXIT_CODES = {"pass": PASS, "fail": FAIL, "incomplete": INCOMPLETE}
@@ -18,10 +18,6 @@ sign = click.option("--sign", type=PATH, metavar="KEY", help="Sign the seal with
 jobs = click.option(
     "--jobs", type=click.IntRange(1, 1024), metavar="N", help="Commands at a time. Default: the cores, up to 8."
 )
-
-
-def default_jobs() -> int:
-    return min(cores(), 8)
 
 
 INTERRUPTED = "interrupted; nothing unfinished was sealed"

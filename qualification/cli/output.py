@@ -1,7 +1,9 @@
 """Results, for people and for scripts."""
 
 import json
+import shutil
 import sys
+import textwrap
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -20,12 +22,22 @@ from qualification.io.text import printable
 
 MAX_OF_ONE_RULE = 10
 MAX_ENTRY_ROWS = 8
-LOG_WIDTH = 200
+WIDTH = 100
 _STYLES = {"pass": "bold green", "fail": "bold red", "incomplete": "bold yellow", "warn": "yellow", "waived": "yellow"}
 
 
+def width() -> int:
+    return min(shutil.get_terminal_size().columns, WIDTH) if sys.stdout.isatty() else WIDTH
+
+
+def wrapped(text: str, indent: int) -> list[str]:
+    """A path stays whole, so that it can be copied."""
+    room = max(width() - indent, 20)
+    return textwrap.wrap(text, room, break_long_words=False, break_on_hyphens=False, replace_whitespace=False) or [""]
+
+
 def console() -> Console:
-    return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else LOG_WIDTH)
+    return Console(markup=False, highlight=False, emoji=False, width=width())
 
 
 def print_json(value: Any) -> None:
@@ -70,7 +82,11 @@ def print_findings(findings: Iterable[Finding]) -> None:
             say(coloured(view.label(finding).upper()), Text(title, "bold"))
             # The bar keeps the subject's text off the start of a line, where a CI runner would obey it.
             for name, text in [("", finding.message), *view.details(finding)]:
-                for number, line in enumerate(text.split("\n") if text else ()):
+                lines = text.split("\n") if text else []
+                lines = (
+                    lines if name == "repeat" else [own for line in lines for own in wrapped(line, 14 if name else 4)]
+                )
+                for number, line in enumerate(lines):
                     say(Text("  | " + (f"{name + ':' if not number else '':10}" if name else ""), "dim"), line)
             say()
     for rule, number in told.items():
@@ -91,6 +107,8 @@ def print_table(columns: Iterable[str], rows: Iterable[Iterable[str | Text]]) ->
 
 
 def print_manifest(manifest: Manifest) -> None:
+    if scope := view.scope(manifest):
+        say("\n".join(wrapped(scope, 0)), "\n")
     print_findings(finding for _, finding in manifest.findings())
     rows: list[list[str | Text]] = []
     for name, stage in manifest.stages.items():
@@ -104,6 +122,7 @@ def print_manifest(manifest: Manifest) -> None:
     print_table(("stage", "verdict", "coverage", "time"), rows)
     say()
     subject = manifest.subject
-    say(coloured(manifest.verdict.upper()), f": {subject.name}, {subject.python}, {view.revision(subject)}")
+    say(coloured(manifest.verdict.upper()), f": {subject.name}")
+    say(f"  python:    {subject.python}\n  commit:    {view.revision(subject)}")
     for limit in manifest.scope.not_shown:
-        say(Text(f"  not shown: {limit}", "dim"))
+        say(Text("  not shown: " + "\n           | ".join(wrapped(limit, 13)), "dim"))

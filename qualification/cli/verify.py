@@ -76,5 +76,6 @@ def report(result: Verification, as_json: bool) -> int:
         judged = "; judged again from the raw files" if result.manifest else ""
         judged += "" if result.reports_checked else "; its reports were NOT checked"
         output.say(f"  seal:      intact{judged}" + (f"; signed by {result.signer}" if result.signer else ""))
-        output.say("\n  note:      ".join([f"  id:        {result.id}", *result.notes]))
+        notes = ["\n             ".join(output.wrapped(note, 13)) for note in result.notes]
+        output.say("\n  note:      ".join([f"  id:        {result.id}", *notes]))
     return options.UNVERIFIED if result.problems else options.EXIT_CODES[result.verdict]

@@ -11,6 +11,13 @@ from qualification.core.session import EXIT_FILE, LOG_FILE
 
 PORT_TAKEN = re.compile(rb"EADDRINUSE|[Aa]ddress already in use")
 _DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded")
+# As argparse, click, Transformers, Hydra, Python and our own keeper say it.
+_USAGE = re.compile(
+    r"^.*(?:: error: (?:unrecognized arguments|the following arguments are required|argument |ambiguous option)"
+    r"|No such option|not used by the HfArgumentParser|Could not override '|python[\d.]*: can't open file).*"
+    r"|^cannot start .*",
+    re.MULTILINE,
+)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
@@ -28,6 +35,17 @@ def unfinished(folder: Folder, stage: str, what: str) -> Finding | None:
     if record.status != 0 and _DISK_FULL.search(last_lines(folder, 3)):
         return rules.DISK_FULL.of(stage)(log, f"{what} ran out of disk space")
     return None
+
+
+def refused(folder: Folder, stage: str, what: str) -> Finding | None:
+    """A trainer that does not take the plan's arguments has not been tried at all."""
+    record = folder.read(EXIT_FILE, Exit)
+    if not record.status or not (said := _USAGE.search(last_lines(folder, 40))):
+        return None
+    message = f"{what} did not start, because the plan's command does not fit the program"
+    return rules.BAD_COMMAND.of(stage)(
+        folder.place(LOG_FILE), message, actual=said[0].strip(), repeat=(record.shell_line,)
+    )
 
 
 def problem(folder: Folder, stage: str, what: str, rule: Rule = rules.CRASHED) -> Finding | None:

@@ -63,6 +63,8 @@ CHECKS = Fact("checks", list[Check])
 RESUMED = Fact("resumed", bool)
 NOT_SHOWN = Fact("not_shown", list[str])
 REHEARSAL = Fact("rehearsal", bool)
+UNUSED = Fact("unused", list[str])
+"""Of the packages whose versions reports give, those that the trainer did not import."""
 OBJECTIVE = Fact("objective", str)
 UPDATES = Fact("updates", int)
 COUNTS = Fact("counts", dict[str, int])

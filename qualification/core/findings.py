@@ -35,6 +35,10 @@ class Finding(msgspec.Struct, frozen=True):
     """Other places with the same cause."""
     repeat: tuple[str, ...] = ()
     waived: str = ""
+    matters: str = ""
+    """What it does to the training, where that is known."""
+    minor: bool = False
+    """The training is another than it should be, and no worse."""
 
 
 class Outcome(msgspec.Struct, frozen=True):

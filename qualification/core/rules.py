@@ -15,6 +15,12 @@ CRASHED = Rule(
     "A command or function of the subject raised an error or exited with one.",
     "Read the end of its log, which the finding quotes.",
 )
+BAD_COMMAND = Rule(
+    "*.bad-command",
+    (INCOMPLETE,),
+    "The program is not there, or refused the plan's arguments, so nothing was learnt about the trainer.",
+    "Correct the command. If the script has no option to stop early, use `qualify check`, which needs none.",
+)
 TIMEOUT = Rule(
     "*.timeout",
     (INCOMPLETE,),

@@ -40,6 +40,11 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
         return ()
 
     @property
+    def independent(self) -> bool:
+        """It runs only our own code on the CPU, so no earlier stage can matter to it."""
+        return False
+
+    @property
     def environments(self) -> Sequence[Mapping[str, str]]:
         """The variables that it sets, which may hold secrets."""
         return ()
@@ -90,6 +95,8 @@ class Stage(Generic[C]):
     group: str = "cpu"
     after: tuple[str, ...] = ()
     """The groups that must pass first, where the run has them."""
+    waits: bool = False
+    """It starts only when every entry of the stages before it has ended."""
     narrates: bool = False
     """Its steps are long enough for each to have a line in a log."""
     keeps_work: Callable[[Path], bool] = lambda work: False

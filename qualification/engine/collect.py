@@ -37,6 +37,14 @@ class Progress(Protocol):
     def finished(self, label: str) -> None: ...
 
 
+class Silent:
+    def started(self, label: str) -> None: ...
+
+    def doing(self, label: str, detail: str, lasting: bool) -> None: ...
+
+    def finished(self, label: str) -> None: ...
+
+
 def inspect_interpreter(shell: Shell, out: Recorder) -> Interpreter:
     answer = shell.probe("interpreter", {}, INTERPRETER_SECONDS, out)
     if answer is None and shell.subject.env.get("LD_PRELOAD"):  # A broken hook is for `native` to explain.
@@ -59,35 +67,61 @@ class Collection:
     launcher: LocalLauncher
     cold: bool
     strict: bool
-    seconds: dict[str, float] = field(default_factory=dict)
+    only: str = ""
+    """The name of the one entry to run, if not all."""
     finished: list[tuple[str, Entry]] = field(default_factory=list)
+    _spans: dict[str, list[float]] = field(default_factory=dict)
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        return {stage: round(max(times) - min(times), 2) for stage, times in self._spans.items()}
 
     def run(self, stages: Sequence[str]) -> None:
-        for stage in stages:
-            started = time.monotonic()
-            if doubted := self._doubted(stage, self.seconds):
-                for entry in self.plan.entries(stage):
-                    (self.out / entry_folder(stage, entry)).record(WITHHELD_FILE, doubted)
-                continue
-            with contextlib.closing(WarmPool(self.launcher, self.session.work / "warm")) as warm:
-                self._stage(stage, dataclasses.replace(self.session, warm=None if self.cold else warm))
-            self.seconds[stage] = round(time.monotonic() - started, 2)
+        """Stages go in order. Entries that need nothing of the others' fill the cores that those leave idle."""
+        # Collectors run off the main thread, so that an interrupt finds it waiting here and can cancel them all.
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(beside := ThreadPoolExecutor(2 * self.launcher.jobs))
+            shared = self._warm(stack, "beside")
+            try:
+                early = [(stage, own) for stage in stages for own in self._entries(stage) if own.independent]
+                running = [beside.submit(self._entry, stage, own, shared) for stage, own in reversed(early)]
+                for number, stage in enumerate(stages):
+                    for future in running if STAGES[stage].waits or STAGES[stage].after else ():
+                        future.result()
+                    if doubted := self._doubted(stage, stages[:number]):
+                        for entry in self._entries(stage):
+                            (self.out / entry_folder(stage, entry)).record(WITHHELD_FILE, doubted)
+                    else:
+                        self._stage(stage, [own for own in self._entries(stage) if not own.independent])
+                for future in running:
+                    future.result()
+            except BaseException:
+                self.launcher.cancel()
+                beside.shutdown(cancel_futures=True)
+                raise
+
+    def _entries(self, stage: str) -> list[Entry]:
+        return [entry for entry in self.plan.entries(stage) if self.only in ("", entry.name)]
+
+    def _warm(self, stack: contextlib.ExitStack, name: str) -> Session:
+        warm = stack.enter_context(contextlib.closing(WarmPool(self.launcher, self.session.work / "warm" / name)))
+        return dataclasses.replace(self.session, warm=None if self.cold else warm)
 
     def _doubted(self, stage: str, done: Iterable[str]) -> list[str]:
         """The stages that had to pass before this one, and did not."""
         needed = [name for name in done if STAGES[name].group in STAGES[stage].after]
         return [own for own in needed if judge_stage(self.out.folder, self.plan, own, self.strict).verdict is not PASS]
 
-    def _stage(self, stage: str, session: Session) -> None:
-        # Collectors run off the main thread, so that an interrupt finds it waiting here and can cancel them all.
-        pool = ThreadPoolExecutor(2 * self.launcher.jobs if STAGES[stage].concurrent else 1)
-        try:
-            list(pool.map(lambda entry: self._entry(stage, entry, session), self.plan.entries(stage)))
-        except BaseException:
-            self.launcher.cancel()
-            raise
-        finally:
-            pool.shutdown(cancel_futures=True)
+    def _stage(self, stage: str, entries: Sequence[Entry]) -> None:
+        with contextlib.ExitStack() as stack:
+            session = self._warm(stack, stage)
+            pool = ThreadPoolExecutor(2 * self.launcher.jobs if STAGES[stage].concurrent else 1)
+            stack.callback(pool.shutdown, cancel_futures=True)
+            try:
+                list(pool.map(lambda entry: self._entry(stage, entry, session), entries))
+            except BaseException:
+                self.launcher.cancel()
+                raise
 
     def _entry(self, stage: str, entry: Entry, session: Session) -> None:
         out = self.out / (place := entry_folder(stage, entry))
@@ -99,11 +133,13 @@ class Collection:
         own = dataclasses.replace(session, work=session.work / place.removeprefix(f"{STAGES_FOLDER}/"), say=say)
         self.launcher.check()
         self.progress.started(label)
+        self._spans.setdefault(stage, []).append(time.monotonic())
         try:
             STAGES[stage].collect(entry, own, out)
         except Exception as error:
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise
             out.write(HARNESS_ERROR_FILE, traceback.format_exc().encode(errors="replace"))
+        self._spans[stage].append(time.monotonic())
         self.finished.append((stage, entry))
         self.progress.finished(label)

@@ -28,7 +28,7 @@ from qualification.stages import STAGES
 HARNESS_ERROR_FILE, WITHHELD_FILE = "harness-error.log", "withheld.json"
 REDACTED_FILE, UNJUDGED_FILE = "redacted.json", "unjudged.json"
 MAX_TEXT = 4000
-_NOTED_PACKAGES = ("torch", "vllm", "sglang", "ray", "numpy")
+_NOTED_PACKAGES = ("torch", "numpy")
 
 
 class OutOfMemory(MemoryError):

@@ -47,6 +47,8 @@ class Options:
     sign: Path | None = None
     plan_text: str = ""
     """A plan that is in no file. Its paths are relative to the current folder."""
+    only: str = ""
+    """The name of one entry. The bundle says that the others did not run."""
 
 
 @dataclass(frozen=True)
@@ -140,7 +142,7 @@ def _collect(prepared: Prepared, work: Path, progress: Progress) -> tuple[Path, 
     imported = tuple(module for _, entry in entries for module in entry.imported_modules)
     lent = {name: argv for own, entry in entries for name, argv in own.commands(entry, prepared.python, work).items()}
     session = Session(shell.subject, work, launcher, interpreter, prepared.base, work, None, imported, lent)
-    collection = Collection(plan, session, raw, progress, launcher, options.cold, options.strict)
+    collection = Collection(plan, session, raw, progress, launcher, options.cold, options.strict, options.only)
     try:
         collection.run(prepared.stages)
     except KeyboardInterrupt:

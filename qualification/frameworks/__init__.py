@@ -1,5 +1,7 @@
 """All that we know of each framework, one module each. The most specific come first."""
 
+from collections.abc import Collection
+
 from qualification.checkpoints.layouts import Layout
 from qualification.frameworks import baselines, deepspeed, hf, lightning, megatron, nemo, plain, slime, trl, verl
 from qualification.frameworks.framework import Framework
@@ -8,6 +10,7 @@ FRAMEWORKS: list[Framework] = [
     *(trl.TRL, verl.VERL, slime.SLIME, nemo.NEMO_RL, megatron.MEGATRON, megatron.BRIDGE, hf.TRAINER),
     *(lightning.LIGHTNING, deepspeed.DEEPSPEED, baselines.BASELINES, plain.TORCHDATA, plain.PYTORCH, plain.REFERENCE),
 ]
+_OTHERS = ("vllm", "sglang", "ray", "lightning", "accelerate", "peft")
 
 
 def layouts() -> list[Layout]:
@@ -15,7 +18,17 @@ def layouts() -> list[Layout]:
 
 
 def packages() -> list[str]:
-    return [framework.package for framework in FRAMEWORKS if framework.package]
+    return [*_OTHERS, *(framework.package for framework in FRAMEWORKS if framework.package)]
+
+
+def modules() -> set[str]:
+    return {own.module for own in FRAMEWORKS if own.module} | {name.replace("-", "_") for name in packages()}
+
+
+def unused(modules: Collection[str]) -> list[str]:
+    """Those of `packages` that a program with these top-level modules does not use."""
+    aliases = {own.package: own.module for own in FRAMEWORKS if own.package}
+    return [name for name in packages() if not {aliases.get(name), name.replace("-", "_")} & {*modules}]
 
 
 def spellings(quantity: str) -> list[str]:

@@ -11,6 +11,8 @@ from pathlib import Path
 
 CLIENT_SECONDS = 120
 MAX_POLL_SECONDS = 15.0
+# A user's defaults for these would hide our job, or keep it from being cancelled.
+_FILTERS = ("SQUEUE_", "SCANCEL_", "SINFO_")
 _TIME = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
 
 
@@ -37,12 +39,12 @@ def minutes(text: str) -> int:
     return (24 * days + hours) * 60 + whole + bool(seconds)
 
 
-def sbatch(components: Sequence[Component], limit: int, log: Path, script: Path) -> list[str]:
+def sbatch(components: Sequence[Component], limit: int, log: Path, script: Path, gres: bool = True) -> list[str]:
     """Every component is written out in full, since only some options carry over from the first."""
     argv = ["sbatch", "--parsable", "--no-requeue", "--export=ALL", "--output=" + str(log).replace("%", "%%")]
     for number, part in enumerate(components):
         argv += ([":"] if number else []) + [f"--job-name={part.name}", f"--nodes={part.nodes}", f"--time={limit}"]
-        argv += ([f"--gres=gpu:{part.gpus_per_node}"] if part.gpus_per_node else []) + list(part.options)
+        argv += ([f"--gres=gpu:{part.gpus_per_node}"] if part.gpus_per_node and gres else []) + list(part.options)
     return [*argv, str(script)]
 
 
@@ -64,7 +66,7 @@ def call(argv: Sequence[str], env: Mapping[str, str]) -> str:
     try:
         done = subprocess.run(
             argv,
-            env=env,
+            env={name: value for name, value in env.items() if not name.startswith(_FILTERS)},
             capture_output=True,
             text=True,
             timeout=CLIENT_SECONDS,
@@ -76,6 +78,11 @@ def call(argv: Sequence[str], env: Mapping[str, str]) -> str:
     if done.returncode:
         raise SlurmError(done.stderr.strip() or f"{argv[0]} exited with status {done.returncode}")
     return done.stdout
+
+
+def counts_gpus(env: Mapping[str, str]) -> bool:
+    """Whether the site hands GPUs out as GRES. Elsewhere they come with the node."""
+    return bool(re.search(r"^GresTypes\s*=.*\bgpu\b", call(["scontrol", "show", "config"], env), re.MULTILINE))
 
 
 def addresses(node_list: str, env: Mapping[str, str]) -> dict[str, str]:
@@ -93,7 +100,9 @@ class Job:
     env: Mapping[str, str]
 
     def states(self) -> dict[str, str]:
-        lines = call(["squeue", "--noheader", "--me", f"--name={self.name}", "--format=%A %T"], self.env).splitlines()
+        lines = call(
+            ["squeue", "--all", "--noheader", "--me", f"--name={self.name}", "--format=%A %T"], self.env
+        ).splitlines()
         return dict(line.split() for line in lines)
 
     def wait(

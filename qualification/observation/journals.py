@@ -116,6 +116,8 @@ class Journals:
                 rank.padding.append(msgspec.convert(event, Padding))
             case "miniature":
                 seen.miniatures = list(dict.fromkeys([*seen.miniatures, event["what"]]))
+            case "witness":
+                seen.witnesses.append(event["worker"])
             case "trains":
                 self.trainers.append(msgspec.convert(event, Program))
             case "imports":

@@ -4,7 +4,7 @@ import base64
 import math
 import struct
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -242,6 +242,10 @@ class Observed(msgspec.Struct):
     withheld: list[str] = []
     broken: list[str] = []
     miniatures: list[str] = []
+    frameworks: list[str] | None = None
+    """The top-level modules of known frameworks that its trainers had imported."""
+    witnesses: list[dict[str, Any]] = []
+    """In a campaign, where each process that trained was."""
 
     @property
     def done(self) -> int:

@@ -23,26 +23,48 @@ import sys
 import threading
 import traceback
 import types
+from collections.abc import Iterator
 from typing import Any
 
 # Numerical libraries read these when they are loaded, so a program that sets one itself is too late after a fork.
 READ_AT_IMPORT = ("OMP_", "MKL_", "OPENBLAS_", "ATEN_", "ONEDNN_", "DNNL_", "NPY_", "CUBLAS_", "CUDA_VISIBLE_DEVICES")
+NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 
 def import_time_settings() -> set[tuple[str, str]]:
     return {item for item in os.environ.items() if item[0].startswith(READ_AT_IMPORT)}
 
 
+@contextlib.contextmanager
+def asking_gently() -> Iterator[None]:
+    """While this is set, `torch.cuda.is_available` asks NVML, and leaves the driver alone."""
+    given = NVML_CHECK in os.environ
+    os.environ.setdefault(NVML_CHECK, "1")
+    yield
+    if not given:
+        os.environ.pop(NVML_CHECK, None)
+
+
+def driver_started() -> bool:
+    """Counting devices starts it too, and no library remembers that."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+        return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
+    except (OSError, AttributeError):
+        return False
+
+
 def preload(modules: list[str]) -> str:
     """Returns why this process must not be forked, or nothing."""
     for module in modules:
         try:
-            importlib.import_module(module)
+            with asking_gently():
+                importlib.import_module(module)
         except BaseException as error:
             return f"importing {module} raised {type(error).__name__}: {error}"
     if threading.active_count() > 1:
         return "the preloaded modules started a thread, which a fork would lose"
-    if "torch.cuda" in sys.modules and sys.modules["torch.cuda"].is_initialized():
+    if driver_started() or ("torch.cuda" in sys.modules and sys.modules["torch.cuda"].is_initialized()):
         return "the preloaded modules initialised CUDA, which does not survive a fork"
     return ""
 

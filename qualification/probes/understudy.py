@@ -44,7 +44,7 @@ def preload(modules: list[str]) -> tuple[list[str], dict[str, str]]:
         written.add(name)
         put(environment, name, value)
 
-    with mock.patch.multiple(kind, __getitem__=reading, __setitem__=writing):
+    with forkserver["asking_gently"](), mock.patch.multiple(kind, __getitem__=reading, __setitem__=writing):
         for module in modules:
             with contextlib.suppress(Exception):  # Some names in `sys.modules` are only aliases.
                 importlib.import_module(module)

@@ -52,7 +52,7 @@ def gpus_in_use(device: str) -> list[dict[str, Any]]:
     return [{**gpu(torch, index), "peak_bytes": peak} for index, peak in peaks.items() if peak]
 
 
-def record(role: str = "process", device: str = "", **measures: Any) -> None:
+def describe(role: str, device: str = "", **measures: Any) -> dict[str, Any]:
     line: dict[str, Any] = {
         "role": role,
         "host": socket.gethostname(),
@@ -61,6 +61,13 @@ def record(role: str = "process", device: str = "", **measures: Any) -> None:
     }
     line |= {"driver": driver(), "gpus": gpus_in_use(device), "packages": packages(), **measures}
     line["peak_bytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    return line
+
+
+def record(role: str = "process", device: str = "", **measures: Any) -> None:
+    if "QUALIFY_WORKERS" not in os.environ:  # An observed run, in which the observer speaks for it.
+        return
+    line = describe(role, device, **measures)
     # A file each, since appending is not atomic on a network file system.
     name = os.path.join(os.environ["QUALIFY_WORKERS"], f"{time.time_ns()}-{line['host']}-{line['pid']}")
     with open(name, "w") as file:

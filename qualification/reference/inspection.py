@@ -180,7 +180,7 @@ def inspect(request: Request) -> dict[str, Any]:
     if isinstance(actor := ours.get("actor"), Actor):
         seen["exported"] = _export(actor, pieces, Path(request["export"]))
     if request["megatron"]:
-        seen["megatron"] = ranks.run(1, torch.cuda.is_available(), _through_megatron, (ours, tokens))
+        seen["megatron"] = ranks.run(1, False, _through_megatron, (ours, tokens))
     if request["transformers"]:
         seen["transformers"] = _against_transformers(Path(request["transformers"]))
     return seen

@@ -61,8 +61,9 @@ class Comparison:
 
 
 def between_phases(policy: ArmPolicy, step: int, truth: Phase, other: Phase, gaps: Gaps) -> Iterator[Difference]:
+    ours, theirs = truth.snapshots[step].values, other.snapshots[step].values
     for key, (group, basis) in policy.between_phases(truth, other, step).items():
-        expected, actual = (side.snapshots[step].values.get(key) for side in (truth, other))
+        expected, actual = ours.get(key), theirs.get(key)
         if group not in UNCOMPARED and not (expected and actual and expected.digest == actual.digest):
             floating = bool(expected and actual and expected.floating and actual.floating)
             texts, gap = (str(expected or ABSENT), str(actual or ABSENT)), gaps.get(key)
@@ -81,7 +82,9 @@ def compare(policy: ArmPolicy, truth: Arm, arm: Arm) -> Comparison:
         compared[step] = Counter(g for g, _ in policy.between_phases(*phases, step).values() if g not in UNCOMPARED)
     expected, actual = traced(policy, truth), traced(policy, arm)
     for key, (update, group, value) in {**expected, **actual}.items():
-        compared.setdefault(update, Counter())[group] += 1
+        (compared.get(update) or compared.setdefault(update, Counter()))[group] += 1
+        if key in expected and key in actual and expected[key][2] is value:
+            continue
         one, other = (
             json.dumps(side[key][2], sort_keys=True) if key in side else ABSENT for side in (expected, actual)
         )

@@ -102,6 +102,10 @@ class Config(Entry, frozen=True, kw_only=True):
                 raise ValueError(f"`{key}` must be a path inside {{out}}")
 
     @property
+    def independent(self) -> bool:
+        return bool(self.reference) and self.parallel and not self.args
+
+    @property
     def natural_name(self) -> str:
         return self.reference or ""
 

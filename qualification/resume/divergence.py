@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
-from qualification.core import diagnosis
+from qualification.core import diagnosis, stakes
 from qualification.core.chains import Chain
 from qualification.core.diagnosis import Basis
 from qualification.core.findings import Finding
@@ -94,6 +94,7 @@ def diverged(
     when = f"update {update}" if update - known <= 1 else f"one of updates {known + 1} to {update}"
     equal = [NAMES.get(g, g) for g in seen if g in comparison.compared[update] and all(d.group != g for d in first)]
     blamed = next((cause.about for cause in causes if cause.about and cause.basis is not Basis.KNOWN_ISSUE), "")
+    measured = {cause.about for cause in causes if cause.about and cause.basis is Basis.MEASURED}
     key = _telling(first, blamed if any(d.group == blamed for d in first) else "weights")
     return rules.DIVERGED(
         key.key,
@@ -102,4 +103,5 @@ def diverged(
         actual="\n".join([key.actual, by_group(first), *([f"still equal: {', '.join(equal)}"] if equal else [])]),
         hint=" ".join(cause.advice for cause in causes if cause.advice),
         repeat=repeat(truth, arm),
+        **stakes.of_losing(min(measured, key=lambda state: (state == "rng", state), default="")),
     )

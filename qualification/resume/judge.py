@@ -9,12 +9,13 @@ from collections.abc import Iterator, Mapping
 
 import msgspec
 
+from qualification import frameworks
 from qualification.checkpoints import layouts
 from qualification.checkpoints.policy import IGNORED
 from qualification.core import exits, reference
 from qualification.core import rules as common
 from qualification.core.chains import arm_name
-from qualification.core.facts import NOT_SHOWN, OBJECTIVE, UPDATES
+from qualification.core.facts import NOT_SHOWN, OBJECTIVE, UNUSED, UPDATES
 from qualification.core.findings import FAIL, INCOMPLETE, Facts, Finding, Outcome, Verdict
 from qualification.core.folder import Folder
 from qualification.core.session import LOG_FILE
@@ -38,6 +39,7 @@ from qualification.resume.compare import Comparison, Difference, compare, with_c
 from qualification.resume.config import GROUPS, NAMES, Config
 from qualification.resume.records import CONTINUOUS, CONTROL, UNSAVED, Arm, Phase, Start
 
+_OF_RL = ("critic", "tokens", "rewards", "logprobs", "publication")
 _SHIM = re.compile(r"^qualify: (the CPU shim for Megatron .*)$", re.MULTILINE)
 
 
@@ -81,6 +83,10 @@ def judge(config: Config, folder: Folder) -> Outcome:
     known |= facts.SEEN(seen) | facts.NAMED(named) | facts.NOT_SEEN([g for g in GROUPS if g not in (*seen, *named)])
     known |= facts.BRANCHES(rollouts.branches(truth)) | facts.of_splits(truth, comparisons)
     known |= facts.LAYOUTS([own.name for own in policy.layouts if own.is_in(truth.snapshots[config.updates].values)])
+    used = [
+        own.module for own in frameworks.FRAMEWORKS if own.layout and own.layout.name in (facts.LAYOUTS.of(known) or ())
+    ]
+    known |= UNUSED(frameworks.unused(used)) if used else {}
     if not noise or len(comparisons) < len(splits) or not all(scenarios):
         return Outcome(findings, facts=known)
     return Outcome(findings, _coverage(config, truth, comparisons, known, scenarios), known)
@@ -119,7 +125,7 @@ def _unusable(config: Config, arm: Arm, truth_saved: bool) -> Iterator[Finding]:
         if not phase.folder.has(records.PHASE_FILE):
             yield common.NOT_RUN.of("resume")(phase.folder.name, f"{what} has no record")
             return
-        if crash := exits.problem(phase.folder, "resume", what):
+        if crash := exits.refused(phase.folder, "resume", what) or exits.problem(phase.folder, "resume", what):
             yield _crash(config, phase, crash)
             return
         if phase.record.missing:
@@ -240,11 +246,14 @@ def _coverage(
         f" ({values:,} values, {facts.START.of(known)} start)",
         *scenarios,
     ]
+    samples = config.trace or config.reference
     for label, fact in (("seen", facts.SEEN), ("by name only", facts.NAMED), ("not seen", facts.NOT_SEEN)):
-        if groups := fact.of(known):
+        if groups := [
+            own for own in fact.of(known) or () if fact is not facts.NOT_SEEN or samples or own not in _OF_RL
+        ]:
             parts.append(f"{label}: {', '.join(NAMES.get(group, group) for group in groups)}")
-    if gaps := [gap for gap, _ in rollouts.logprob_gaps(truth)]:
-        parts.append(f"log-probability gap at most {max(gaps):.2g}, mean {sum(gaps) / len(gaps):.2g}")
+    if gaps := rollouts.logprob_gaps(truth):
+        parts.append(f"log-probability gap at most {gaps[0]:.2g}, mean {gaps[1]:.2g}")
     if trained := prompts.updates_by_prompt(truth):
         parts.append(f"{count(len(trained), 'prompt')} accounted for")
     return "; ".join(parts)

@@ -13,7 +13,7 @@ from qualification.checkpoints.flatten import add
 from qualification.checkpoints.reader import Checkpoint
 from qualification.checkpoints.summary import summarise_all
 from qualification.checkpoints.values import Leaf, Scalar
-from qualification.core import exits, secrets
+from qualification.core import bystanders, exits, secrets
 from qualification.core.command import Exit, Watch
 from qualification.core.folder import Recorder
 from qualification.core.session import Session, keep
@@ -95,6 +95,7 @@ class PhaseRunner:
     ) -> Exit:
         session = self.session
         out.mkdir(parents=True, exist_ok=True)
+        env = env | bystanders.guards(session.shared, session.subject.env)
         command = dataclasses.replace(session.command(argv, self.config.timeout, env), watch=watch)
         session.say("/".join(record.folder.name.split("/")[-2:]))
         alone = self.start.one_at_a_time

@@ -22,20 +22,14 @@ def events(arm: Arm, kind: type[T]) -> list[T]:
     return [event.typed for phase in arm.phases for event in phase.events if isinstance(event.typed, kind)]
 
 
-def logprob_gaps(arm: Arm) -> list[tuple[float, Sample]]:
-    """Per token. Infinite where the two sides cannot even be paired."""
-    gaps = []
-    for sample in events(arm, Sample):
-        engine, trainer = sample.rollout_logprobs, sample.trainer_logprobs
-        if engine is None or trainer is None:
-            continue
-        if len(engine) != len(trainer) or (sample.tokens is not None and len(sample.tokens) != len(engine)):
-            gaps.append((math.inf, sample))
-        else:
-            gaps += [
-                (abs(a - b) if math.isfinite(a - b) else math.inf, sample) for a, b in zip(engine, trainer, strict=True)
-            ]
-    return gaps
+def logprob_gaps(arm: Arm) -> tuple[float, float, int] | None:
+    """Over all tokens, the largest gap and the mean, with the update of the largest."""
+    samples = [event for phase in arm.phases for event in phase.events if event.logprob_gaps[2]]
+    if not samples:
+        return None
+    worst = max(samples, key=lambda event: event.logprob_gaps[0])
+    total, tokens = (sum(event.logprob_gaps[part] for event in samples) for part in (1, 2))
+    return worst.logprob_gaps[0], total / tokens, worst.update or 0
 
 
 def branches(arm: Arm) -> dict[str, int]:
@@ -127,14 +121,12 @@ def _rollouts(config: Config, arm: Arm) -> Iterator[Finding]:
 
 
 def _agreement(config: Config, arm: Arm) -> Iterator[Finding]:
-    gaps = logprob_gaps(arm)
-    largest, sample = max(gaps, key=lambda pair: pair[0], default=(0.0, None))
-    if sample and largest > config.logprob_bound:
-        mean = sum(gap for gap, _ in gaps) / len(gaps)
+    largest, mean, update = logprob_gaps(arm) or (0.0, 0.0, 0)
+    if largest > config.logprob_bound:
         sizes = f"largest {largest:.4g}, mean {mean:.4g}" if math.isfinite(largest) else "other lengths, or not finite"
         yield rules.LOGPROB_GAP(
-            f"trace/sample/{sample.update}",
-            f"the engine and the trainer disagree on the log-probabilities of update {sample.update} in the {arm.name} arm",
+            f"trace/sample/{update}",
+            f"the engine and the trainer disagree on the log-probabilities of update {update} in the {arm.name} arm",
             expected=f"a gap of at most {config.logprob_bound:g}",
             actual=sizes,
         )

@@ -1,12 +1,19 @@
 """The trace that any trainer can write: JSON Lines of samples, updates and publications (docs/trace.md)."""
 
+import codecs
+import functools
+import hashlib
+import math
+import operator
+import weakref
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
+from qualification.io import rows
 from qualification.io.messages import InputError
-from qualification.io.text import decode, json_lines
+from qualification.io.text import decode
 
 FORMAT = 1
 
@@ -71,22 +78,45 @@ class Event:
     typed: Typed | None
     """None for a kind of the trainer's own."""
 
+    @functools.cached_property
+    def logprob_gaps(self) -> tuple[float, float, int]:
+        """The largest, their sum and their number. Infinite where the two sides cannot even be paired."""
+        sample = self.typed
+        if not isinstance(sample, Sample) or sample.rollout_logprobs is None or sample.trainer_logprobs is None:
+            return 0.0, 0.0, 0
+        engine, trainer = sample.rollout_logprobs, sample.trainer_logprobs
+        if len(engine) != len(trainer) or (sample.tokens is not None and len(sample.tokens) != len(engine)):
+            return math.inf, math.inf, 1
+        gaps = list(map(abs, map(operator.sub, engine, trainer)))
+        return (
+            (max(gaps, default=0.0), total, len(gaps)) if math.isfinite(total := sum(gaps)) else (math.inf, math.inf, 1)
+        )
+
+
+# Arms that agree have the same lines, so each is parsed and held once.
+_parsed: "weakref.WeakValueDictionary[bytes, Event]" = weakref.WeakValueDictionary()
+
+
+def _event(line: bytes, source: str, number: int) -> Event | None:
+    fields = {name.lower(): value for name, value in rows.parse(line, source, number).items()}
+    kind = str(fields.pop("event", "record")).lower()
+    if kind == "start":
+        if fields.get("format", FORMAT) != FORMAT:
+            raise InputError(f"{source}:{number}: trace format {fields['format']} needs a newer qualify")
+        return None
+    try:
+        typed = msgspec.convert(fields, _KINDS[kind]) if kind in _KINDS else None
+    except msgspec.ValidationError as error:
+        raise InputError(f"{source}:{number}: in this {kind} event: {error}") from None
+    update = fields.get("update")
+    return Event(kind, update if type(update) is int else None, fields, typed)
+
 
 def parse(data: bytes, source: str) -> list[Event]:
     events = []
-    for number, row in json_lines(decode(data, source), source):
-        if not isinstance(row, dict):
-            raise InputError(f"{source}:{number}: expected a JSON object")
-        fields = {name.lower(): value for name, value in row.items()}
-        kind = str(fields.pop("event", "record")).lower()
-        if kind == "start":
-            if fields.get("format", FORMAT) != FORMAT:
-                raise InputError(f"{source}:{number}: trace format {fields['format']} needs a newer qualify")
-            continue
-        try:
-            typed = msgspec.convert(fields, _KINDS[kind]) if kind in _KINDS else None
-        except msgspec.ValidationError as error:
-            raise InputError(f"{source}:{number}: in this {kind} event: {error}") from None
-        update = fields.get("update")
-        events.append(Event(kind, update if type(update) is int else None, fields, typed))
+    for number, line in enumerate((data if data.isascii() else decode(data, source).encode()).splitlines(), 1):
+        if line := line.removeprefix(codecs.BOM_UTF8).strip():
+            key = hashlib.sha256(line).digest()
+            if event := _parsed.get(key) or _event(line, source, number):
+                events.append(_parsed.setdefault(key, event))
     return events

@@ -3,7 +3,6 @@
 import re
 from pathlib import PurePosixPath
 
-from qualification.frameworks import FRAMEWORKS
 from qualification.io.text import toml_value
 from qualification.scaffold.survey import Survey, Trainer
 
@@ -16,7 +15,7 @@ def _commented(lines: list[str], active: bool) -> list[str]:
     return lines if active else [line if line.startswith("#") else f"# {line}" for line in lines]
 
 
-def write(found: Survey) -> str:
+def write(found: Survey, declined: bool = False) -> str:
     pytest = ["{python}", "-m", "pytest", found.tests or "tests", "--junitxml={junit}"]
     tests = ["[[tests]]", 'name = "unit"', f"command = {toml_value(pytest)}"]
     sections = [
@@ -42,7 +41,8 @@ def write(found: Survey) -> str:
             ),
             *_commented(tests, bool(found.tests) and found.has_pytest),
         ],
-        _resume(found),
+        *([] if declined else [_training(found)]),
+        *([_resume(found, found.trainer)] if found.trainer and found.trainer.complete and not declined else []),
         [
             "# The built-in RL stack, run by your interpreter, as a check of torch itself.",
             "# [[resume]]",
@@ -52,11 +52,23 @@ def write(found: Survey) -> str:
     return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
 
 
-def _resume(found: Survey) -> list[str]:
-    usual = next((own.checkpoint for own in FRAMEWORKS if own.name == found.framework), "")
-    trainer = found.trainer or Trainer("train.py", {}, False, "", [])
-    flags = {"out": "--out", "stop": "--stop", "resume": "--resume", **trainer.options}
-    checkpoint = trainer.checkpoint or usual or "{out}/checkpoint-{step}"
+def _training(found: Survey) -> list[str]:
+    others = [f"# command = {toml_value(own)}" for own in found.other_commands]
+    if found.command:
+        about = "# Your training command, unchanged. qualify watches its first updates, then tries twins and resumes."
+        small = "# miniature = true  # Makes a large Transformers model small and random."
+        return [about, "[[training]]", f"command = {toml_value(found.command)}", *others, small]
+    return [
+        "# No training command was found that runs as it is. Until you put yours in place of `pending`, no run passes.",
+        "# To check the environment alone, delete this table.",
+        "[[training]]",
+        "pending = true",
+        *(others or ['# command = ["{python}", "train.py"]']),
+    ]
+
+
+def _resume(found: Survey, trainer: Trainer) -> list[str]:
+    flags, checkpoint = trainer.options, trainer.checkpoint
     train = ["{python}", trainer.script, flags["out"], "{out}", flags["stop"], "{stop}"]
     entry = [
         "[[resume]]",
@@ -72,8 +84,4 @@ def _resume(found: Survey) -> list[str]:
         f"# Is a resumed run{' of ' + found.framework if found.framework else ''} exactly the run that was never stopped?",
         "# The trainer must save and exit after {stop} updates, without changing the length of its schedule.",
     ]
-    return [
-        *about,
-        *([] if trainer.complete else ["# Put in your own flags and path, then enable this."]),
-        *_commented(entry, trainer.complete),
-    ]
+    return [*about, *entry]

@@ -1,21 +1,18 @@
 """Finds a project's interpreter, lock, tests, framework and training script."""
 
 import ast
-import contextlib
 import os
 import re
 import sys
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from qualification.core.subject import find_python
 from qualification.frameworks import FRAMEWORKS
 from qualification.frameworks.framework import Framework
-from qualification.io.messages import InputError
-from qualification.io.text import MIB, read_text
+from qualification.scaffold import commands
 
-MAX_SCRIPTS = 500
+MAX_OTHERS = 5
 _LOCKS = (
     *("pylock.toml", "pylock.*.toml", "uv.lock", "poetry.lock"),
     *("requirements*.lock", "requirements.txt", "requirements*.txt"),
@@ -52,6 +49,9 @@ class Survey:
     has_pytest: bool
     framework: str
     trainer: Trainer | None
+    command: list[str]
+    """That which trains, or nothing if none is sure to run as it is."""
+    other_commands: list[list[str]]
 
 
 def look(folder: Path, python: str | None) -> Survey:
@@ -62,7 +62,8 @@ def look(folder: Path, python: str | None) -> Survey:
     prefix = (interpreter or Path(sys.executable)).parent.parent
     installed = {path.name for site in prefix.glob("lib/python3*/site-packages") for path in site.iterdir()}
 
-    scripts = dict(_scripts(folder))
+    texts = commands.sources(folder)
+    scripts = {name: text for name, text in texts.items() if name.endswith(".py")}
     imported = {module.partition(".")[0] for text in scripts.values() for module in _imports(text)}
     pools = (imported, installed if interpreter else ())
     framework = next((own.name for pool in pools for own in FRAMEWORKS if own.module in pool), "")
@@ -73,26 +74,21 @@ def look(folder: Path, python: str | None) -> Survey:
     shown = interpreter.relative_to(folder) if interpreter and interpreter.is_relative_to(folder) else interpreter
     lock = next((path.name for pattern in _LOCKS for path in sorted(folder.glob(pattern))), "")
     trainer = max(trainers, key=lambda own: (own.complete, len(own.options), "train" in own.script), default=None)
-    return Survey(str(shown or ""), lock, tests, "pytest" in installed, framework, trainer)
-
-
-def _scripts(folder: Path) -> Iterator[tuple[str, str]]:
-    paths = [*sorted(folder.glob("*.py")), *sorted(folder.glob("[!.]*/*.py"))]
-    for path in [path for path in paths if not re.match(r"test|conftest|setup", path.name)][:MAX_SCRIPTS]:
-        with contextlib.suppress(InputError):
-            if not (path.parent.parent / "pyvenv.cfg").exists():
-                yield path.relative_to(folder).as_posix(), read_text(path, MIB)
-
-
-def _nodes(text: str) -> list[ast.AST]:
-    try:
-        return list(ast.walk(ast.parse(text)))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return []
+    ready, lacking = commands.find(texts)
+    return Survey(
+        str(shown or ""),
+        lock,
+        tests,
+        "pytest" in installed,
+        framework,
+        trainer,
+        ready[0] if ready else [],
+        [*ready[1:], *lacking][:MAX_OTHERS],
+    )
 
 
 def _imports(text: str) -> list[str]:
-    nodes = _nodes(text)
+    nodes = commands.nodes(text)
     plain = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     return plain + [
         node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module and not node.level
@@ -102,7 +98,7 @@ def _imports(text: str) -> list[str]:
 def _trainer(script: str, text: str) -> Trainer | None:
     options: dict[str, str] = {}
     takes_path = False
-    for call in (node for node in _nodes(text) if isinstance(node, ast.Call)):
+    for call in (node for node in commands.nodes(text) if isinstance(node, ast.Call)):
         flags = [
             a.value
             for a in call.args

@@ -12,7 +12,7 @@ import tomllib
 import pytest
 
 from qualification.cli.check import interpreter_of
-from qualification.stages.training.config import with_another_seed
+from qualification.training.config import with_another_seed
 from support.observed import TRAINERS, assert_unchanged_by_watching, check, checks
 from support.project import reseal, table
 

@@ -7,6 +7,7 @@ import pytest
 
 from qualification.engine import judge
 from qualification.engine import run as runner
+from qualification.engine.collect import Silent
 from qualification.engine.verify import verify
 from qualification.stages import STAGES
 from support.project import ROOT, reseal, table
@@ -91,10 +92,6 @@ def test_a_file_browsers_litter_gets_a_hint(project):
     assert ["file browser" in finding["hint"] for finding in project.verify().findings] == [True, False]
 
 
-class Quiet:
-    started = finished = doing = staticmethod(lambda *_: None)
-
-
 def test_running_out_of_memory_says_nothing_of_the_evidence(project, monkeypatch):
     project.run(GREEN)
     with monkeypatch.context() as patch:
@@ -102,7 +99,7 @@ def test_running_out_of_memory_says_nothing_of_the_evidence(project, monkeypatch
         with pytest.raises(judge.OutOfMemory):
             verify(project.bundle)
         options = runner.Options(plan=project.root / "qualify.toml", out=project.root / "small")
-        assert runner.run(runner.prepare(options), Quiet()).manifest.verdict == "incomplete"
+        assert runner.run(runner.prepare(options), Silent()).manifest.verdict == "incomplete"
     assert project.qualify("verify", "small").status == 3
 
 

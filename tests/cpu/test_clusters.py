@@ -149,3 +149,40 @@ def test_slurm_with_a_service_a_cancellation_a_killed_worker_and_a_continuation(
     assert campaign.run("--python", frameworks).trouble == {"campaign.queue": "incomplete"} and queue() == [other]
     network.call("scancel", other)
     until(lambda: not queue())
+
+
+def observed(script, *words, **keys):
+    command = ["{python}", ROOT / script, *words]
+    return table("[campaign]", device="cpu", **keys) + table("[[campaign.training]]", command=command, updates=3)
+
+
+def test_an_unchanged_command_on_a_site_with_no_gres_a_hidden_partition_and_filters(project, network, frameworks):
+    network.slurm(nodes=1, gres=False, partition="Hidden=YES")
+    project.env |= {"SLURM_CONF": network.env["SLURM_CONF"], "SQUEUE_STATES": "FAILED", "SQUEUE_PARTITION": "other"}
+    plan = observed("tests/gpu/trainer.py", "plain", "cpu", launcher="slurm", slurm={"time": "00:09:00"})
+    ran = project.run(plan, "--stage", "gpu", "--python", frameworks)
+    assert ran.status == 0 and "slurm, 1 node, 1 sitting" in ran.only("campaign.ok", "campaign")["message"], ran
+    assert "3 updates on 1 rank" in ran.only("campaign.ok", "training")["message"] and project.verify().status == 0
+    (worker,) = attempts(project, "training/training-1/workers.json")[0]
+    assert "torch" in worker["packages"] and "--gres" not in next(project.bundle.rglob("sbatch.txt")).read_text()
+
+
+@pytest.mark.long
+def test_an_unchanged_command_whose_trainer_is_an_actor_of_the_campaigns_ray(project, network, frameworks):
+    project.write(
+        "train.py",
+        f"""
+        import ray, runpy, sys
+
+        @ray.remote(num_cpus=0, max_retries=0)
+        def train():
+            sys.argv[1:] = ["plain", "cpu"]
+            runpy.run_path("{ROOT}/tests/gpu/trainer.py")
+
+        ray.init()
+        ray.get(train.remote())
+        """,
+    )
+    plan = observed(project.root / "train.py", launcher="ray", uses_ray=True)
+    ran = project.run(plan, "--stage", "gpu", "--python", frameworks)
+    assert ran.status == 0 and attempts(project, "training/training-1/workers.json")[0], ran

@@ -28,6 +28,7 @@ def repository(tmp_path_factory):
     shutil.copytree(ROOT / "qualification", copy.root / "qualification", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE", "action.yml"):
         shutil.copy(ROOT / name, copy.root)
+    shutil.copytree(ROOT / "scripts", copy.root / "scripts")
     copy.commit()
     return copy.root
 

@@ -94,7 +94,7 @@ def test_the_page_in_chromium(failed, frameworks):
     assert len({view["background"] for view in views}) == 2
     for view in views:
         assert (view["overflow"], view["active"], len(view["requests"])) == (0, 0, 1) and view["verdictTop"] < 100
-        assert view["headings"][:4] == ["Fail", "Not shown", "Objectives", "Findings"] and HOSTILE in view["text"]
+        assert view["headings"][:4] == ["Fail", "Findings", "Not shown", "Trainers"] and HOSTILE in view["text"]
         assert ["grpo (reference)", "fail", "not run", "not run", "not measured"] in view["matrix"]
         assert ["ppo", "not run", "not run", "not run", "not measured"] in view["matrix"]
         assert view["differing"][:2] == ["weights", "optimizer"] and view["curves"] == 6

@@ -6,10 +6,10 @@ from qualification.core.command import Exit
 from qualification.core.folder import Folder, Recorder
 from qualification.core.secrets import Redactor
 from qualification.observation.records import ZERO, Observed, Parameter, Rank, Update
-from qualification.stages.training import resumes
-from qualification.stages.training.config import Config
-from qualification.stages.training.judge import judge
-from qualification.stages.training.records import Setup
+from qualification.training import resumes
+from qualification.training.config import Config
+from qualification.training.judge import judge
+from qualification.training.records import Setup
 
 
 def rank(updates=4, moves=True, gradient="g", rate=lambda step: 0.1, masters=False, **identity):

@@ -72,11 +72,11 @@ class Network:
         assert process.poll() is None, (self.folder / "daemons.log").read_text()
         return process
 
-    def slurm(self, nodes):
+    def slurm(self, nodes, gres=True, partition=""):
         folder, host = self.folder, socket.gethostname().partition(".")[0]
         (folder / "key").write_bytes(os.urandom(1024))
         (folder / "key").chmod(0o600)
-        (folder / "gres.conf").write_text("Name=gpu File=/dev/null\n")
+        (folder / "gres.conf").write_text("Name=gpu File=/dev/null\n" * gres)
         places = {
             "StateSaveLocation": folder,
             "SlurmdSpoolDir": f"{folder}/spool-%n",
@@ -87,12 +87,14 @@ class Network:
             "SlurmctldHost": f"{host}(127.0.0.1)",
             "AuthInfo": f"socket={folder}/munge",
         }
-        lines = [f"{key}={value}" for key, value in (SLURM_SETTINGS | places).items()]
+        lines = [f"{key}={value}" for key, value in (SLURM_SETTINGS | places).items() if gres or key != "GresTypes"]
         lines += [
-            f"NodeName=n{n} NodeHostname={host} NodeAddr=127.0.0.1 Port={17000 + n} CPUs=2 Gres=gpu:1"
+            f"NodeName=n{n} NodeHostname={host} NodeAddr=127.0.0.1 Port={17000 + n} CPUs=2" + " Gres=gpu:1" * gres
             for n in range(nodes)
         ]
-        (folder / "slurm.conf").write_text("\n".join([*lines, "PartitionName=test Nodes=ALL Default=YES State=UP\n"]))
+        (folder / "slurm.conf").write_text(
+            "\n".join([*lines, f"PartitionName=test Nodes=ALL Default=YES State=UP {partition}\n"])
+        )
         self.env["SLURM_CONF"] = str(folder / "slurm.conf")
         self.start(
             "munged",
@@ -105,7 +107,7 @@ class Network:
         self.start("slurmctld", "-D", "-i")
         for number in range(nodes):
             self.start("slurmd", "-D", "-N", f"n{number}")
-        until(lambda: self.call("sinfo", "--noheader", "--states=idle", "--format=%D") == str(nodes))
+        until(lambda: self.call("sinfo", "--all", "--noheader", "--states=idle", "--format=%D") == str(nodes))
 
 
 def descendants(process):

@@ -10,7 +10,7 @@ import torch
 import transformers as hf
 from datasets import Dataset
 from tiny import SETTINGS, config, saved, texts, tokenizer
-from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.data import DataLoader, TensorDataset
 
 NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0, "dropout_rate": 0.0}
@@ -26,7 +26,7 @@ def norms(train: Any) -> list[float]:
         gradients = [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
         seen.append(float(torch.nn.utils.get_total_norm(gradients)))
 
-    with register_optimizer_step_pre_hook(note):
+    with register_optimizer_step_post_hook(note):
         train()
     return seen
 

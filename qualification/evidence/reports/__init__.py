@@ -49,7 +49,9 @@ def render(manifest: Manifest, registry: Stages) -> dict[str, bytes]:
     parts = [part for name, stage in registry.items() for part in stage.report(manifest.entries(name))]
     values = {
         "run": manifest,
-        "columns": sorted((part for part in parts if isinstance(part, Column)), key=lambda column: column.position),
+        "columns": view.columns_of(
+            manifest, sorted((p for p in parts if isinstance(p, Column)), key=lambda own: own.position)
+        ),
         "sections": [part for part in parts if isinstance(part, Section)],
         "tables": {"Toolchain": manifest.table(TOOLCHAIN), "Packages": manifest.table(PACKAGES)},
     }

@@ -1,8 +1,9 @@
 """What every report says, worked out once."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from qualification.core.facts import CHECKS, OBJECTIVE, REHEARSAL, Check, EntryResult
+from qualification.core.facts import CHECKS, OBJECTIVE, REHEARSAL, UNUSED, UPDATES, Check, EntryResult
 from qualification.core.findings import FAIL, INCOMPLETE, PASS, Finding, Verdict
 from qualification.core.sections import Column
 from qualification.evidence.manifest import Manifest, SubjectRecord
@@ -14,6 +15,9 @@ MEANINGS = {
     FAIL: "At least one check found a fault. Do not train on this.",
     INCOMPLETE: "No fault was found, but not everything could be checked. This is not a pass.",
 }
+_MINOR = (
+    "It fails only on minor findings or on warnings. Read how much each matters, and waive it if you can live with it."
+)
 
 
 def matrix(run: Manifest, columns: Sequence[Column]) -> dict[str, list[str]]:
@@ -30,7 +34,36 @@ def matrix(run: Manifest, columns: Sequence[Column]) -> dict[str, list[str]]:
 def meaning(run: Manifest | Summary) -> str:
     stages = [stage.entries for stage in run.stages.values()]
     facts = (entry.facts for own in stages for entry in (own.values() if isinstance(own, dict) else own))
-    return MEANINGS[run.verdict] + (" The campaign was a CPU rehearsal." if any(map(REHEARSAL.of, facts)) else "")
+    rehearsal = " The campaign was a CPU rehearsal." if any(map(REHEARSAL.of, facts)) else ""
+    if isinstance(run, Summary):
+        return MEANINGS[run.verdict] + rehearsal
+    grave = [own for own in attention(run) if own.verdict is FAIL and not own.minor]
+    usual = MEANINGS[run.verdict] if grave or run.verdict is not FAIL else _MINOR
+    return " ".join(filter(None, [usual, scope(run)])) + rehearsal
+
+
+def scope(run: Manifest) -> str:
+    """Said first, where it is so."""
+    entries = [entry.facts for stage in run.stages.values() for entry in stage.entries.values()]
+    if run.verdict is not PASS or any(UPDATES.of(facts) and not OBJECTIVE.of(facts) for facts in entries):
+        return ""
+    return "No trainer of yours ran: this verdict is on the environment alone, and on what else is listed."
+
+
+def columns_of(run: Manifest, columns: Sequence[Column]) -> list[Column]:
+    """The reference stack's objectives, and what did not run for them, are no part of a report on another trainer."""
+    if run.values(OBJECTIVE):
+        return list(columns)
+    ran = {name for stage in run.stages.values() for name in stage.entries}
+    own = [replace(column, cells={n: cell for n, cell in column.cells.items() if n in ran}) for column in columns]
+    return [column for column in own if column.cells]
+
+
+def versions(run: Manifest) -> dict[str, str]:
+    """Without the frameworks that are installed and that no trainer used."""
+    unused = [set(UNUSED.of(entry.facts) or ()) for entry in run.having(UNUSED).values()]
+    hidden = set.intersection(*unused) if unused else set()
+    return {name: version for name, version in run.versions.items() if name not in hidden}
 
 
 def ranked(findings: Iterable[Finding]) -> list[Finding]:
@@ -53,7 +86,13 @@ def label(finding: Finding) -> str:
 
 def details(finding: Finding) -> list[tuple[str, str]]:
     where = finding.where + (f" and {len(finding.also)} more" if finding.also else "")
-    rows = {"where": where, "expected": finding.expected, "found": finding.actual, "next": finding.hint}
+    rows = {
+        "where": where,
+        "expected": finding.expected,
+        "found": finding.actual,
+        "matters": finding.matters,
+        "next": finding.hint,
+    }
     return [
         (name, text)
         for name, text in {**rows, "repeat": "\n".join(finding.repeat), "waived": finding.waived}.items()

@@ -38,6 +38,7 @@ _ALWAYS = {
     "fsspec.spec": ["uploads.attach_fsspec"],
     "safetensors.torch": ["guard.attach_safetensors"],
     "ray._private.worker": ["parallel.attach_ray"],
+    "ray.dashboard.modules.job.sdk": ["parallel.attach_ray_jobs"],
 }
 # These depend on the run's settings, which a warm interpreter learns only after its imports.
 _FOR_THE_RUN = {

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import runpy
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -68,15 +70,28 @@ def attach(torch: Any) -> None:
             before(distributed, name, exchanged)
 
 
+def _with_observer(original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+    runtime = dict(named.get("runtime_env") or {})
+    given = dict(runtime.get("env_vars") or {})
+    path = os.pathsep.join(filter(None, [journal.settings()["site"], given.get("PYTHONPATH")]))
+    ours = {name: os.environ[name] for name in journal.settings()["forward"] if name in os.environ}
+    runtime["env_vars"] = {**given, **ours, "PYTHONPATH": path}
+    return original(*arguments, **{**named, "runtime_env": runtime})
+
+
 def attach_ray(worker: Any) -> None:
     """The workers of a cluster that is already running inherit nothing from the command."""
+    if "RAY_JOB_CONFIG_JSON_ENV_VAR" not in os.environ:  # A submitted job has it already, and Ray refuses it twice.
+        around(worker, "init", _with_observer)
 
-    def connect(original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
-        runtime = dict(named.get("runtime_env") or {})
-        given = dict(runtime.get("env_vars") or {})
-        path = os.pathsep.join(filter(None, [journal.settings()["site"], given.get("PYTHONPATH")]))
-        ours = {name: os.environ[name] for name in journal.settings()["forward"] if name in os.environ}
-        runtime["env_vars"] = {**given, **ours, "PYTHONPATH": path}
-        return original(*arguments, **{**named, "runtime_env": runtime})
 
-    around(worker, "init", connect)
+def attach_ray_jobs(module: Any) -> None:
+    """`ray job submit` replaces the PYTHONPATH with the job's own."""
+    around(module.JobSubmissionClient, "submit_job", _with_observer)
+
+
+@functools.cache
+def testify() -> None:
+    """In a campaign. A process that is ended from outside could not say at its exit where it ran."""
+    if witness := os.environ.get("QUALIFY_WITNESS"):
+        journal.write("witness", worker=runpy.run_path(witness)["describe"]("trainer"))

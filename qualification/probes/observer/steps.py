@@ -211,6 +211,7 @@ def begin(stepper: Stepper) -> None:
     variation.tell_loop()
     if journal.settings()["learn"]:
         handover.tell_imports()
+        parallel.testify()
     if variation.wanted().steady:
         twinning.hold_settings(stepper.inner)
     live, own = models.live(), {id(parameter) for parameter in stepper.parameters}

@@ -5,11 +5,16 @@ drill.toml says what each one is, which settings expose it, and which rule must 
 
 from qualification.reference.faults import data, loop, modules, numerics, rollouts, saves, state
 from qualification.reference.faults.planting import FAULTS
+from qualification.reference.training import ranks
 
 __all__ = ["FAULTS", "data", "loop", "modules", "numerics", "plant", "rollouts", "saves", "state"]
+
+
+def _plant(name: str) -> None:
+    FAULTS[name]()
 
 
 def plant(name: str) -> None:
     if name not in FAULTS:
         raise SystemExit(f"there is no fault {name!r}; `qualify drill --list` names them")
-    FAULTS[name]()
+    ranks.in_every_rank(_plant, name)

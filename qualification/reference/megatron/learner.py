@@ -32,7 +32,9 @@ class MegatronLearner:
     def __init__(self, source: nn.Module, optimizer: str, lr: float, settings: Settings) -> None:
         assert isinstance(source, (Actor, Critic))
         self.model = LoopedGPT(source)
-        self.parallel = DistributedDataParallel(self.model.config, DistributedDataParallelConfig(), self.model)
+        self.shared_out = settings.distributed_optimizer and optimizer == "adam"  # It supports no other.
+        wrapping = DistributedDataParallelConfig(use_distributed_optimizer=self.shared_out)
+        self.parallel = DistributedDataParallel(self.model.config, wrapping, self.model)
         config = OptimizerConfig(
             optimizer=optimizer,
             lr=lr,
@@ -40,6 +42,7 @@ class MegatronLearner:
             weight_decay=settings.weight_decay,
             sgd_momentum=settings.momentum,
             clip_grad=settings.max_grad_norm,
+            use_distributed_optimizer=self.shared_out,
         )
         self.optimizer = get_megatron_optimizer(config, [self.parallel])
         for part in getattr(self.optimizer, "chained_optimizers", [self.optimizer]):
@@ -79,7 +82,8 @@ class MegatronLearner:
     def _state(self, loading: bool) -> dict[str, Any]:
         metadata = {"dp_cp_group": parallel_state.get_data_parallel_group(with_context_parallel=True)}
         model = self.model.sharded_state_dict(metadata=metadata)
-        optimizer = self.optimizer.sharded_state_dict(model, is_loading=loading)
+        form = {"metadata": metadata | {"distrib_optim_sharding_type": "dp_reshardable"}} if self.shared_out else {}
+        optimizer = self.optimizer.sharded_state_dict(model, is_loading=loading, **form)
         return {"model": model, "optimizer": optimizer, "opt_param_scheduler": self.schedule.state_dict()}
 
     def save(self, folder: Path) -> None:

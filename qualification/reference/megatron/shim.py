@@ -1,4 +1,4 @@
-"""Lets Megatron Core run where there is no CUDA, by answering its requests for a GPU with the CPU."""
+"""Lets Megatron Core run on the CPU, by answering its requests for a GPU, and on gloo."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from megatron.core.distributed import param_and_grad_buffer
 from megatron.core.tensor_parallel.random import CudaRNGStatesTracker
 
 # The harness puts this line into the evidence.
@@ -26,14 +27,20 @@ class _OnTheCpu(torch.overrides.TorchFunctionMode):
 
 @contextlib.contextmanager
 def cpu_shim() -> Iterator[None]:
-    """Does nothing where CUDA is available, and undoes everything on leaving."""
-    with contextlib.ExitStack() as stack:
-        if not torch.cuda.is_available():
-            print(NOTICE, flush=True)
-            stack.enter_context(mock.patch.object(torch.cuda, "current_device", lambda: "cpu"))
-            stack.enter_context(mock.patch.object(torch.cuda, "synchronize", lambda *_: None))
-            stack.enter_context(
-                mock.patch.object(CudaRNGStatesTracker, "fork", lambda *_, **__: contextlib.nullcontext())
-            )
-            stack.enter_context(_OnTheCpu())
+    """It hides any GPU, which Megatron would take, and undoes everything on leaving."""
+    print(NOTICE, flush=True)
+    answers = {"is_available": lambda: False, "current_device": lambda: "cpu", "synchronize": lambda *_: None}
+    with (
+        mock.patch.multiple(torch.cuda, **answers),  # type: ignore[call-overload]
+        mock.patch.object(CudaRNGStatesTracker, "fork", lambda *_, **__: contextlib.nullcontext()),
+        _OnTheCpu(),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def one_at_a_time_on_gloo() -> Iterator[None]:
+    """Ranks that share a GPU talk through gloo, whose coalesced collectives take no CUDA tensors."""
+    plain = mock.patch.object(param_and_grad_buffer, "_coalescing_manager", lambda *_, **__: contextlib.nullcontext())
+    with plain if torch.distributed.get_backend() == "gloo" else contextlib.nullcontext():
         yield

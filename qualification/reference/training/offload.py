@@ -1,6 +1,9 @@
 """Gives the models' GPU memory back while the engine samples, through torch_memory_saver, and measures that it did."""
 
+import atexit
 import contextlib
+import os
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +13,23 @@ from torch import Tensor, nn
 from qualification.reference.training.rollout import digest
 
 TAG = "trainer"
+
+
+@contextlib.contextmanager
+def without_teardown(wanted: bool) -> Iterator[None]:
+    """Ends the process at once. torch_memory_saver exits with 1 when its blocks are freed at the interpreter's end."""
+    status = 0
+    try:
+        yield
+    except SystemExit as stop:
+        if not wanted or not isinstance(stop.code, int):
+            raise
+        status = stop.code
+    if wanted:
+        atexit._run_exitfuncs()
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
 
 
 class Offload:

@@ -13,6 +13,15 @@ from torch import Tensor, distributed
 COLLECTIVE_TIMEOUT = datetime.timedelta(minutes=5)
 
 T = TypeVar("T")
+Call = tuple[Callable[[Any], None], Any]
+
+_set_up: list[Call] = []
+
+
+def in_every_rank(function: Callable[[T], None], argument: T) -> None:
+    """Calls it now, and again in each rank that is spawned, which inherits nothing of this process."""
+    function(argument)
+    _set_up.append((function, argument))
 
 
 def _active() -> bool:
@@ -60,13 +69,20 @@ def _join(rank: int, number: int, cuda: bool, meeting_place: str, body: Callable
     return result
 
 
-def run(number: int, cuda: bool, body: Callable[[Any], T], argument: Any) -> T:
+def _start(set_up: Sequence[Call], *arguments: Any) -> None:
+    for function, argument in set_up:
+        function(argument)
+    _join(*arguments)
+
+
+def run(number: int, cuda: bool, body: Callable[[Any], T], argument: Any, spawn: bool = False) -> T:
     """Calls `body(argument)` in every rank. This process is rank 0."""
     # A fork saves importing everything again, but CUDA does not survive one.
-    start = multiprocessing.get_context("spawn" if cuda else "fork").Process  # type: ignore[attr-defined]
+    spawn = spawn or cuda
+    start = multiprocessing.get_context("spawn" if spawn else "fork").Process  # type: ignore[attr-defined]
     with tempfile.TemporaryDirectory() as meeting_place:
         shared = (number, cuda, meeting_place, body, argument)
-        others = [start(target=_join, args=(rank, *shared)) for rank in range(1, number)]
+        others = [start(target=_start, args=(_set_up if spawn else [], rank, *shared)) for rank in range(1, number)]
         try:
             for process in others:
                 process.start()

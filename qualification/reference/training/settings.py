@@ -32,6 +32,10 @@ class Settings:
     """How many checkpoints stay; 0 for all."""
     backend: str = "torch"
     ranks: int = 1
+    spawn: bool = False
+    """Each rank is a new interpreter, as it always is on CUDA."""
+    distributed_optimizer: bool = False
+    """Megatron shares Adam's state out among the ranks."""
     streams: int = 0
     """Shares of the data; by default one for each rank. A resume may have any number of ranks that divides it."""
     config: Path = TINY
@@ -112,6 +116,8 @@ class Settings:
             )
         if self.asynchronous and self.stream_count > 1:
             raise ValueError("async-grpo runs on one rank")
+        if self.distributed_optimizer and self.backend != "megatron":
+            raise ValueError("--distributed-optimizer is for the Megatron back end")
         plain = self.dtype == "float32" and not (self.recompute or self.mixed_precision or self.pack)
         if self.backend == "megatron" and not plain:
             raise ValueError("the Megatron back end runs in float32, without --recompute or --pack")

@@ -76,7 +76,9 @@ def steps(job: Job, reservation: object, head: str, address: str, running: Seque
     ray += [f"--num-gpus={site.gpus_per_node}"]
     ray += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
 
-    shared = ["--container-name=qualify-ray"] if site.container else []  # The conductor needs the head's sockets.
+    # The conductor needs the head's sockets. Pyxis reuses whatever has the name, even if it is of an older image.
+    container = os.environ.get("SLURM_JOB_NAME", "qualify-<id>")
+    shared = [f"--container-name={container}"] if site.container else []
 
     def on_ray_nodes(nodes: int, *more: str) -> list[str]:
         return slurm.srun(group, nodes, site.container, mounts, names, *more, *shared)
@@ -100,23 +102,33 @@ def steps(job: Job, reservation: object, head: str, address: str, running: Seque
 def describe(job: Job) -> list[str]:
     config = job.config
     limit = time_limit(config, config.max_gpu_hours or float("inf"))
-    argv = slurm.sbatch(components(config, "qualify-<id>"), limit, job.path / "slurm-1.log", job.path / "job-1.sh")
+    argv = slurm.sbatch(
+        components(config, "qualify-<id>"),
+        limit,
+        job.path / "slurm-1.log",
+        job.path / "job-1.sh",
+        config.slurm.gres is not False,
+    )
     inside = steps(job, 1, "<head>", "<head address>", services.instances(config, lambda group: f"<master {group}>"))
     lines = [f"{shape(config)}; at most {total_gpus(config) * limit / 60:,.0f} GPU-hours", shlex.join(argv)]
     return [*lines, *(f"in the job, {name}: {shlex.join(own)}" for name, own in inside.items())]
 
 
-def require_slurm(config: Config, env: Mapping[str, str]) -> None:
+def require_slurm(config: Config, env: Mapping[str, str]) -> bool:
+    """Whether GPUs are asked for as GRES. If they are not, the nodes say what they have once the job has started."""
     partition = [f"--partition={config.slurm.partition}"] if config.slurm.partition else []
     try:
-        offered = slurm.call(["sinfo", "--noheader", "--format=%G", *partition], env)
+        offered = slurm.call(["sinfo", "--all", "--noheader", "--format=%G", *partition], env)
+        gres = slurm.counts_gpus(env) if config.slurm.gres is None else config.slurm.gres
     except SlurmError as error:
         raise Blocked(rules.NO_LAUNCHER, "slurm", f"SLURM cannot be reached, so no CUDA device can: {error}") from None
-    if total_gpus(config) and "gpu" not in offered:
-        raise Blocked(rules.NO_GPU, "slurm", "CUDA is not available: SLURM has no GPUs in this partition")
+    if gres and total_gpus(config) and "gpu" not in offered:
+        hint = "If its nodes have GPUs that SLURM does not count, set `gres = false`."
+        raise Blocked(rules.NO_GPU, "slurm", "CUDA is not available: SLURM has no GPUs in this partition", hint)
+    return gres
 
 
-def submit(job: Job, shell: Shell, say: Callable[[str], None]) -> None:
+def submit(job: Job, shell: Shell, say: Callable[[str], None], gres: bool) -> None:
     """One job, and another for each that is lost before the campaign has its results."""
     config, env, records = job.config, shell.subject.env, job.records
     for earlier in (own for own in state.reservations(records.folder) if own.slurm_name):
@@ -135,7 +147,8 @@ def submit(job: Job, shell: Shell, say: Callable[[str], None]) -> None:
         log, path = job.path / f"slurm-{number}.log", job.path / f"job-{number}.sh"
         atomic.write(path, script(job, number).encode())
         out.write(
-            "sbatch.txt", shlex.join(argv := slurm.sbatch(components(config, ours.name), limit, log, path)).encode()
+            "sbatch.txt",
+            shlex.join(argv := slurm.sbatch(components(config, ours.name), limit, log, path, gres)).encode(),
         )
         out.record(state.RESERVATION_FILE, Reservation(slurm_name=ours.name))
         try:

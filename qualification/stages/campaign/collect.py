@@ -17,7 +17,7 @@ from qualification.core.command import PROBES
 from qualification.core.folder import Recorder, to_json
 from qualification.core.session import Session
 from qualification.core.subject import Interpreter, Subject
-from qualification.io import atomic
+from qualification.io import atomic, placeholders
 from qualification.io.hashing import cores
 from qualification.io.messages import some
 from qualification.resume.contract import contract_for
@@ -26,6 +26,7 @@ from qualification.stages.campaign.conductor import RAY_ENV, Conductor
 from qualification.stages.campaign.config import Config
 from qualification.stages.campaign.services import Background
 from qualification.stages.campaign.state import Blocked, Job, Needs
+from qualification.training import collect as training
 
 DEFAULT_WORK = ".qualify-campaigns"
 KEPT_FILE = "kept.json"
@@ -56,6 +57,9 @@ def command_of(
 
 
 def first_commands(config: Config, python: str, work: Path) -> dict[str, list[str]]:
+    if config.training:
+        values = {"python": python, "out": str(work / "out")}
+        return {own: placeholders.fill_all(config.training_of(own).commands(work)[0], values) for own in config.names}
     return {name: command_of(config, python, work, name, work / "out", 0, config.updates) for name in config.names}
 
 
@@ -70,6 +74,10 @@ def describe(config: Config, subject: Subject) -> list[str]:
     else:
         lines += [f"on Ray, {config.ray.address or 'embedded'}"] if config.launcher == "ray" else []
         lines += [f"service {own.name}: {shlex.join(own.argv(subject.python))}" for own in services.instances(config)]
+    if config.training:
+        return lines + [
+            f"{n}, {line}" for n in config.names for line in training.describe(config.training_of(n), subject)
+        ]
     spans = {
         "continuous, control": (0, config.updates),
         "split": (0, config.split),
@@ -96,8 +104,7 @@ def _campaign(config: Config, session: Session, out: Recorder) -> None:
     here = survey.look(session, root, [], config.device == "cuda" and on_this_host)
     if on_this_host:
         preflight.require_gpus(config, [here])
-    elif config.launcher == "slurm":
-        batch.require_slurm(config, session.subject.env)
+    gres = config.launcher == "slurm" and batch.require_slurm(config, session.subject.env)
     preflight.packages(config, session.interpreter)
     model = preflight.model_folder(config, session, out / "fetch")
     prompts = str((session.base / Path(config.prompts).expanduser()).absolute()) if config.prompts else ""
@@ -111,7 +118,7 @@ def _campaign(config: Config, session: Session, out: Recorder) -> None:
     with _opened(job):
         try:
             if config.launcher == "slurm":
-                batch.submit(job, session, session.say)
+                batch.submit(job, session, session.say, gres)
             elif not state.is_finished(job):
                 _conduct_here(job, session)
         finally:

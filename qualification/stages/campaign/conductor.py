@@ -113,7 +113,7 @@ class Conductor:
         def work(objective: str) -> None:
             devices, losses = seats.get(), 0
             try:
-                while losses <= config.retries and (name := state.next_step(job.records.folder, objective)):
+                while losses <= config.retries and (name := state.next_step(config, job.records.folder, objective)):
                     seconds = (
                         remaining_hours(job) * 3600 / (each * side_by_side + serving) if metering else float("inf")
                     )

@@ -11,6 +11,7 @@ from qualification.io import placeholders, tables
 from qualification.launch import slurm
 from qualification.reference.trainable import SYNCHRONOUS, TRAINABLE
 from qualification.resume import config as resume_check
+from qualification.training.config import Config as Training
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
 Amount = Annotated[int, msgspec.Meta(ge=0, le=1_000_000)]
@@ -18,6 +19,7 @@ Port = Annotated[int, msgspec.Meta(ge=1, le=65535)]
 Gibibytes = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 Word = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,39}$")]
 
+RESUME_STEPS = ("continuous", "control", "split", "resumed", "dye", "examine")
 SHAPE = ("nodes", "training_nodes", "rollout_nodes", "gpus_per_node")
 SERVICE_VALUES = {"python": "", "port": 1, "master": "", "nodes": 1, "gpus": 1, "het_group": 1, "zero_based_group": 0}
 _OURS = re.compile(
@@ -43,6 +45,7 @@ class Slurm(msgspec.Struct, frozen=True):
     container: str = ""
     mounts: tuple[Text, ...] = ()
     ray_port: Port = 6379
+    gres: bool | None = None
 
     def __post_init__(self) -> None:
         if not slurm.minutes(self.time):
@@ -98,6 +101,8 @@ class Config(Entry, frozen=True, kw_only=True):
     distinct_gpus: bool = True
     args: tuple[str, ...] = ()
 
+    training: Annotated[tuple[Training, ...], msgspec.Meta(max_length=32)] = ()
+
     train: tuple[str, ...] = ()
     resume: tuple[str, ...] = ()
     checkpoint: Text | tuple[Text, ...] = ()
@@ -141,9 +146,20 @@ class Config(Entry, frozen=True, kw_only=True):
             and self.slurm.nodes * self.slurm.gpus_per_node < self.gpus
         ):
             raise ValueError("the job has fewer GPUs than the trainer needs")
+        if self.training:
+            return self._check_training()
         self._check_reference() if self.is_reference else self._check_commands()
         for name in self.names:
             self.check_of(name)
+
+    def _check_training(self) -> None:
+        others = ("objectives", "train", "resume", "checkpoint", "trace", "model", "prompts", "args", "offload")
+        if given := [key for key in others if getattr(self, key)]:
+            raise ValueError(f"[[campaign.training]] brings its own command, so the campaign cannot have `{given[0]}`")
+        if odd := next((name for name in self.names if not re.fullmatch(r"[a-z][\w-]{0,39}", name, re.ASCII)), None):
+            raise ValueError(f"{odd!r} cannot name a campaign's entry; use letters, digits, - and _")
+        if self.uses_ray and self.launcher == "local":
+            raise ValueError("`uses_ray` needs the ray or the slurm launcher")
 
     def _check_reference(self) -> None:
         known = list(TRAINABLE)
@@ -171,12 +187,27 @@ class Config(Entry, frozen=True, kw_only=True):
 
     @property
     def is_reference(self) -> bool:
-        return not (self.train or self.resume or self.checkpoint)
+        return not (self.training or self.train or self.resume or self.checkpoint)
 
     @property
     def names(self) -> tuple[str, ...]:
+        if self.training:
+            numbered = enumerate(self.training, 1)
+            return tuple(own.name.lower() or f"training-{number}".removesuffix("-1") for number, own in numbered)
         usual = SYNCHRONOUS if self.is_reference else ("trainer",)
         return tuple(name.lower() for name in self.objectives or usual)
+
+    @property
+    def steps(self) -> tuple[str, ...]:
+        """Of each objective or entry, in order."""
+        return ("training",) if self.training else RESUME_STEPS
+
+    @property
+    def environments(self) -> list[dict[str, str]]:
+        return [env for own in self.training for env in own.environments]
+
+    def training_of(self, name: str) -> Training:
+        return self.training[self.names.index(name)]
 
     @property
     def lends(self) -> tuple[str, ...]:

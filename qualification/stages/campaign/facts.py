@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from qualification.core.facts import MEASURES, REHEARSAL, Entries, EntryResult, Fact
 from qualification.core.sections import NOT_RUN, Column, Section
 from qualification.resume import facts as of_resumes
+from qualification.training import facts as of_training
 
 DEVICE, LAUNCHER = Fact("device", str), Fact("launcher", str)
 REAL_WEIGHTS, GPUS = Fact("real_weights", bool), Fact("gpus", int)
-PUBLIC = (*of_resumes.PUBLIC, DEVICE, LAUNCHER, REHEARSAL, REAL_WEIGHTS, GPUS)
+PUBLIC = (*of_resumes.PUBLIC, of_training.RANKS, DEVICE, LAUNCHER, REHEARSAL, REAL_WEIGHTS, GPUS)
 
 
 def limits(entries: Sequence[EntryResult]) -> Iterator[str]:
@@ -29,6 +30,7 @@ def report(entries: Entries) -> Iterator[Section | Column]:
             terms[name], hardware = "; ".join(times + peaks), measures.match["hardware"]
     yield from (Column(3, "GPU end to end", cells), Column(4, "Matched speed", {}, "not measured"))
     yield from of_resumes.sections(entries)
+    yield from of_training.sections(entries)
     if terms:
         note = f"The two unbroken runs, on {hardware}. `qualify compare` matches them against another bundle's."
         yield Section("Time and memory" + (" of the CPU rehearsal" if rehearsed else ""), note, terms=terms)

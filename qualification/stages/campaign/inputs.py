@@ -62,6 +62,7 @@ def _stamp(path: str) -> str:
 
 def _named_files(config: Config, session: Session) -> Iterable[str]:
     words = [*config.train, *config.resume, *config.args, *(word for own in config.services for word in own.command)]
+    words += [word for own in config.training for word in (*own.command, *own.resume)]
     paths = [os.path.join(session.subject.cwd, word.rpartition("=")[2]) for word in words if "\0" not in word]
     return (
         [*paths, shutil.which(config.train[0], path=session.subject.env.get("PATH")) or ""] if config.train else paths

@@ -17,7 +17,7 @@ from qualification.io.messages import InputError, count
 from qualification.resume import judge as resume_check
 from qualification.resume import rules as resume_rules
 from qualification.resume.records import CONTINUOUS, CONTROL, Arm
-from qualification.stages.campaign import measures, rules, state, workers
+from qualification.stages.campaign import measures, observed, rules, state, workers
 from qualification.stages.campaign.collect import KEPT_FILE
 from qualification.stages.campaign.config import Config
 from qualification.stages.campaign.facts import DEVICE, GPUS, LAUNCHER, REAL_WEIGHTS
@@ -64,9 +64,9 @@ def _attempt(folder: Folder) -> Attempt:
     return folder.read(state.DONE_FILE if folder.has(state.DONE_FILE) else state.ATTEMPT_FILE, Attempt)
 
 
-def _history(folder: Folder, name: str) -> Iterator[Finding]:
-    waiting = state.next_step(folder, name)
-    for step in state.STEPS:
+def _history(config: Config, folder: Folder, name: str) -> Iterator[Finding]:
+    waiting = state.next_step(config, folder, name)
+    for step in config.steps:
         tries = state.attempts(folder, name, step)
         if step == waiting:
             last = _attempt(tries[-1]) if tries else Attempt(0, "interrupted")
@@ -93,18 +93,31 @@ def _reworded(finding: Finding, is_reference: bool) -> Finding:
     return msgspec.structs.replace(finding, hint=SIGNAL) if finding.rule == "resume.no-learning" else finding
 
 
+def _observed(
+    config: Config, check: Outcome, findings: list[Finding], seen: dict[str, list[Worker]], facts: Facts, label: str
+) -> Outcome:
+    if not check.coverage:
+        return Outcome([*findings, *check.findings], facts=check.facts | facts)
+    gpus = set().union(*map(workers.uuids, seen.values()))
+    findings = [*findings, *check.findings, *workers.devices(config, seen, False)]
+    where = label or f"on {count(len(gpus), 'GPU')}: "
+    return Outcome(findings, where + check.coverage, check.facts | facts | GPUS(len(gpus)))
+
+
 def _objective(config: Config, folder: Folder, name: str, qualified: Interpreter, facts: Facts, label: str) -> Outcome:
-    findings = list(_history(folder, name))
+    findings = list(_history(config, folder, name))
     finished = {
         step: state.attempts(folder, name, step)[-1]
-        for step in state.STEPS
+        for step in config.steps
         if state.outcome(folder, name, step) in ("done", "crashed")
     }
     nodes = [own.read(state.NODE_FILE, Node) for own in finished.values()]
     seen = {step: own.read(state.WORKERS_FILE, list[Worker]) for step, own in finished.items() if step != "examine"}
     findings += workers.environment(qualified, [*nodes, *(worker for own in seen.values() for worker in own)])
-    if state.next_step(folder, name):
+    if state.next_step(config, folder, name):
         return Outcome(findings, facts=facts)
+    if config.training:
+        return _observed(config, observed.outcome(config, folder, name), findings, seen, facts, label)
     records = folder / state.OBJECTIVES / name
     check = resume_check.judge(config.check_of(name), records)
     crashed = "examine" not in finished

@@ -2,7 +2,7 @@
 
 job.json                               what to do
 records/                               becomes the stage's folder in the bundle
-  objectives/OBJECTIVE/                the resume check's own records
+  objectives/OBJECTIVE/                the resume check's own records, or the training check's
   attempts/OBJECTIVE/STEP-N/           every try of every step, whether or not it ended
   sittings/N/                          each reservation of resources: nodes, services, the SLURM job
 checkpoints/OBJECTIVE/
@@ -29,7 +29,6 @@ NODE_FILE, WORKERS_FILE, INPUTS_FILE = "node.json", "workers.json", "inputs.json
 OBJECTIVES, ATTEMPTS, RESERVATIONS, NODES = "objectives", "attempts", "sittings", "nodes"
 CRASHED_FILE = "crashed.json"
 SPENT_FILE, OBSTACLE_FILE = "gpu-hours.json", "obstacle.json"
-STEPS = ("continuous", "control", "split", "resumed", "dye", "examine")
 
 T = TypeVar("T")
 
@@ -177,14 +176,14 @@ def outcome(records: Folder, objective: str, step: str) -> str:
     return tries[-1].read(DONE_FILE if tries[-1].has(DONE_FILE) else ATTEMPT_FILE, Attempt).outcome
 
 
-def next_step(records: Folder, objective: str) -> str | None:
+def next_step(config: Config, records: Folder, objective: str) -> str | None:
     """None once the objective has its result. A crash is a result, and is never tried again."""
-    waiting = next((step for step in STEPS if outcome(records, objective, step) != "done"), None)
+    waiting = next((step for step in config.steps if outcome(records, objective, step) != "done"), None)
     return None if waiting and outcome(records, objective, waiting) == "crashed" else waiting
 
 
 def is_finished(job: Job) -> bool:
-    return not any(next_step(job.records.folder, objective) for objective in job.config.names)
+    return not any(next_step(job.config, job.records.folder, objective) for objective in job.config.names)
 
 
 def new_reservation(job: Job) -> int:

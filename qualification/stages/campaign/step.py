@@ -18,7 +18,7 @@ from qualification.resume.config import Config
 from qualification.resume.contract import contract_for
 from qualification.resume.phases import PhaseRunner
 from qualification.resume.records import CONTINUOUS, CONTROL, DYE, START_FILE, Phase, Start, phase_name
-from qualification.stages.campaign import commands, state, survey
+from qualification.stages.campaign import commands, observed, state, survey
 from qualification.stages.campaign.state import Attempt, Job
 
 SITE = "site"
@@ -51,10 +51,10 @@ def phase_of(job: Job, objective: str, step: str) -> Phase | None:
     )
 
 
-def _witnessed(job: Job, shell: Shell, workers: Path) -> Shell:
+def _witnessed(job: Job, shell: Shell, workers: Path | None) -> Shell:
     site, env = job.path / SITE, dict(shell.subject.env)
-    own = {"QUALIFY_WITNESS": str(site / "sitecustomize.py"), "QUALIFY_WORKERS": str(workers)}
-    if not job.config.is_reference:  # Whose workers speak for themselves.
+    own = {"QUALIFY_WITNESS": str(site / "sitecustomize.py")} | ({"QUALIFY_WORKERS": str(workers)} if workers else {})
+    if workers and not job.config.is_reference:  # Whose workers speak for themselves.
         own["PYTHONPATH"] = ":".join(filter(None, [str(site), env.get("PYTHONPATH")]))
     services = [name for name in env if name.startswith(("QUALIFY_SERVICE_", "SLURM_MASTER_NODE"))]
     forwarded = [*job.env, *job.secrets, *own, *services]
@@ -104,12 +104,14 @@ def run(job: Job, shell: Shell, objective: str, step: str, number: int) -> None:
     apart = (job.records.folder / state.RESERVATIONS / str(reservation)).read(
         state.RESERVATION_FILE, state.Reservation
     ).gpus_each > 1
-    check = commands.check_to_run(config, objective, job.model, job.prompts, apart)
     work = job.path / "checkpoints" / objective
     with state.held(work.with_suffix(".lock"), LOCK_SECONDS) as free:
         if not free:
             raise SystemExit("an earlier try of this objective is still running")
         mine.record(state.NODE_FILE, survey.look(shell, job.path, [], cuda=False))
+        if config.training:
+            return observed.run(job, _witnessed(job, shell, None), objective, mine, reservation)
+        check = commands.check_to_run(config, objective, job.model, job.prompts, apart)
         shell = _witnessed(job, shell, workers := shell.scratch())
         session = Session(shell.subject, work, shell.launcher, job.interpreter, job.path, job.path)
         out.record(START_FILE, start := Start(warm=False, one_at_a_time=True))
@@ -124,7 +126,7 @@ def run(job: Job, shell: Shell, objective: str, step: str, number: int) -> None:
         result = _result(phase_of(job, objective, step), step, reservation)
         # A trainer also crashes when a node under it is lost, so the conductor has the last word on that.
         mine.record(state.CRASHED_FILE if result.outcome == "crashed" else state.DONE_FILE, result)
-        if step == state.STEPS[-1] and _passes(check, out.folder):
+        if step == config.steps[-1] and _passes(check, out.folder):
             shutil.rmtree(work, ignore_errors=True)
 
 

@@ -59,6 +59,10 @@ class Config(Entry, frozen=True, kw_only=True):
         return bool(self.config or self.reference)
 
     @property
+    def independent(self) -> bool:
+        return bool(self.reference) and not (self.build or self.draft)
+
+    @property
     def natural_name(self) -> str:
         path = PurePath(self.config or self.draft)
         return self.reference or (path.parent.name if path.name == "config.json" else path.stem)

@@ -11,6 +11,7 @@ STAGE = Stage(
     collect.describe,
     rules,
     single=True,
+    waits=True,
     defaults=(Config(),),
     without_plan=True,
     keeps_work=lambda work: (work / "caches").exists(),

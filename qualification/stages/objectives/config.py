@@ -45,6 +45,10 @@ class Config(Entry, frozen=True, kw_only=True):
         _check_together(self.settings)
 
     @property
+    def independent(self) -> bool:
+        return bool(self.reference)
+
+    @property
     def natural_name(self) -> str:
         return _word(self.reference) or self.function or ""
 

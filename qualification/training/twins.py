@@ -11,11 +11,11 @@ from qualification.core.findings import Finding, Verdict
 from qualification.core.folder import Folder
 from qualification.io.messages import count, some
 from qualification.observation.records import Measure, Observed, Rank, gap, values_of
-from qualification.stages.training import rules, splits
-from qualification.stages.training.checks import Result
-from qualification.stages.training.config import Config
-from qualification.stages.training.endings import ending
-from qualification.stages.training.records import NUDGED, TWIN_BASE
+from qualification.training import rules, splits
+from qualification.training.checks import Result
+from qualification.training.config import Config
+from qualification.training.endings import ending
+from qualification.training.records import NUDGED, TWIN_BASE
 
 MARGIN = 5
 """Times the measured sensitivity, and times the type's machine epsilon."""

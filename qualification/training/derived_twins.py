@@ -6,12 +6,12 @@ from qualification.core.findings import WARN, Finding
 from qualification.core.folder import Folder
 from qualification.io.messages import count
 from qualification.observation.records import Loop, Observed
-from qualification.stages.training import directions, rules, twins
-from qualification.stages.training.checks import Result
-from qualification.stages.training.deriving import ACCUMULATION, CHECKPOINTING, EVALUATION, RANKS, RESUME
-from qualification.stages.training.endings import ending
-from qualification.stages.training.records import DERIVED, NUDGED, TWIN_BASE, Derivation, DerivedTwin
-from qualification.stages.training.twins import Parted
+from qualification.training import directions, rules, twins
+from qualification.training.checks import Result
+from qualification.training.deriving import ACCUMULATION, CHECKPOINTING, EVALUATION, RANKS, RESUME
+from qualification.training.endings import ending
+from qualification.training.records import DERIVED, NUDGED, TWIN_BASE, Derivation, DerivedTwin
+from qualification.training.twins import Parted
 
 _FAILED = "the command did not train with qualify's settings; the log of `{}` says why"
 

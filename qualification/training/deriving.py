@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from qualification.io.messages import count
 from qualification.observation.entering import Variation
 from qualification.observation.records import Loop, Observed
-from qualification.stages.training.config import Config
-from qualification.stages.training.records import Derivation, DerivedTwin
+from qualification.training.config import Config
+from qualification.training.records import Derivation, DerivedTwin
 
 ACCUMULATION, CHECKPOINTING, EVALUATION, RANKS, RESUME = (
     "accumulation",

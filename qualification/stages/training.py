@@ -1,8 +1,8 @@
 """Watches a trainer that nobody changed."""
 
 from qualification.core.stage import Stage
-from qualification.stages.training import between, collect, facts, judge, rules
-from qualification.stages.training.config import Config
+from qualification.training import between, collect, facts, judge, rules
+from qualification.training.config import Config
 
 STAGE = Stage(
     Config,

@@ -48,6 +48,8 @@ class Config(Entry, frozen=True, kw_only=True):
     same: Annotated[tuple[Twin, ...], msgspec.Meta(max_length=MAX_TWINS)] = ()
     derive: bool = True
     miniature: bool = False
+    pending: bool = False
+    """The command is yet to be written in."""
     isolation: Literal["auto", "copy"] = "auto"
 
     reference: Reference | None = None
@@ -57,7 +59,7 @@ class Config(Entry, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.reference and (self.command or self.resume):
             raise ValueError("`reference` brings its own `command` and `resume`; give one or the other")
-        if not self.reference and not self.command:
+        if not (self.reference or self.command or self.pending):
             raise ValueError("missing key `command` (or name a `reference` trainer)")
         if not self.reference and (self.fault or self.args):
             raise ValueError("`fault` and `args` are for the `reference` trainer")

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from qualification.observation.journals import Journals
 from qualification.observation.records import Observed
-from qualification.stages.training import splits
-from qualification.stages.training.workspace import Workspace
+from qualification.training import splits
+from qualification.training.workspace import Workspace
 
 
 def _alike(path: Path) -> Iterator[Path]:

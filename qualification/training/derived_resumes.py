@@ -9,10 +9,10 @@ from qualification.core.folder import Folder
 from qualification.observation import chain as chains
 from qualification.observation.chain import Compared
 from qualification.observation.records import Loop, Observed
-from qualification.stages.training import facts, resumes, rules, splits
-from qualification.stages.training.checks import Result, skipped
-from qualification.stages.training.endings import STAGE, ending
-from qualification.stages.training.records import DERIVED, UNBROKEN, Derivation, phase_name
+from qualification.training import facts, resumes, rules, splits
+from qualification.training.checks import Result, skipped
+from qualification.training.endings import STAGE, ending
+from qualification.training.records import DERIVED, UNBROKEN, Derivation, phase_name
 
 _STATE = ("weights", "buffers", "optimizer")
 _VERDICTS = (rules.RESUME_DIVERGED.id, rules.RESUME_ROUNDED.id, rules.OLDER_CHECKPOINT.id)

@@ -10,7 +10,7 @@ from qualification.core.folder import Folder
 from qualification.core.session import EXIT_FILE, LOG_FILE
 from qualification.io.messages import count
 from qualification.observation.records import OBSERVED_FILE, Observed
-from qualification.stages.training import rules
+from qualification.training import rules
 
 STAGE = "training"
 _SHIELDED = re.compile(r"Read-only file system|qualify: cannot isolate")
@@ -30,6 +30,8 @@ def ending(entry: Folder, name: str, may_idle: bool = False) -> tuple[Observed, 
     if failed and _SHIELDED.search(exits.last_lines(folder, 60)):
         return run, rules.WOULD_WRITE(log, f"{what} could not write where it wanted to", actual=tail)
     after = f"{what}, after {count(run.done, 'update')}," if run.done else what
+    if not run.done and (refusal := exits.refused(folder, STAGE, what)):
+        return run, refusal
     if problem := None if run.stopped else exits.problem(folder, STAGE, after):
         return run, problem
     if not run.ranks and not may_idle:

@@ -15,7 +15,7 @@ from qualification.core.command import PROBES
 from qualification.core.session import Session
 
 MAX_COPIED_BYTES, MAX_COPIED_FILES = 1 << 20, 20_000
-_RAY = Path("/tmp/ray")
+_RAY, RAY_FOLDER = Path("/tmp/ray"), "QUALIFY_RAY_FOLDER"
 
 
 def download_caches(env: Mapping[str, str]) -> list[Path]:
@@ -55,6 +55,7 @@ class Workspace:
         places += [] if self.layered else [*download_caches(subject.env), *subject.caches.values()]
         # A socket of a running cluster cannot be reached through a layer.
         places += [_RAY] if (_RAY / "ray_current_cluster").exists() else []
+        places += [Path(subject.env[RAY_FOLDER])] if RAY_FOLDER in subject.env else []
         return [os.path.realpath(place) for place in places]
 
     @property

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from qualification.core.findings import Finding
 from qualification.io.messages import count, some
 from qualification.observation.records import ZERO, Observed, Rank, gap
-from qualification.stages.training import rules
-from qualification.stages.training.checks import Result, skipped
+from qualification.training import rules
+from qualification.training.checks import Result, skipped
 
 
 def peers(run: Observed) -> list[list[Rank]]:

@@ -4,9 +4,9 @@ from qualification.core.folder import Folder
 from qualification.core.stage import Trained
 from qualification.io.messages import count
 from qualification.observation import chain
-from qualification.stages.training.config import Config
-from qualification.stages.training.endings import ending
-from qualification.stages.training.records import CONTINUOUS
+from qualification.training.config import Config
+from qualification.training.endings import ending
+from qualification.training.records import CONTINUOUS
 
 
 def trained(_: Config, first: Folder, second: Folder) -> Trained | None:

@@ -7,9 +7,9 @@ from qualification.core import rules as common
 from qualification.core.findings import FAIL, WARN, Finding, Verdict
 from qualification.io.messages import count, some
 from qualification.observation.records import ZERO, Observed, Parameter, is_finite
-from qualification.stages.training import rules
-from qualification.stages.training.checks import Result, skipped
-from qualification.stages.training.endings import STAGE
+from qualification.training import rules
+from qualification.training.checks import Result, skipped
+from qualification.training.endings import STAGE
 
 # Gradients reach a parameter only once those after it have left zero, as in LoRA, and a warm-up starts at rate 0.
 PATIENCE = 4

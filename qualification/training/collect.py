@@ -13,13 +13,13 @@ from qualification.io import placeholders
 from qualification.observation import understudies
 from qualification.observation.journals import Journals
 from qualification.observation.records import Observed
-from qualification.stages.training import deriving, leftovers, phases, records, splits, workspace
-from qualification.stages.training.arms import FIRST_HASHES, Arms, Task
-from qualification.stages.training.config import Config, with_another_seed
-from qualification.stages.training.endings import ending
-from qualification.stages.training.judge import control
-from qualification.stages.training.records import CONTINUOUS, CONTROL, DERIVED, NUDGED, TWIN_BASE, Derivation, Setup
-from qualification.stages.training.workspace import Workspace
+from qualification.training import deriving, leftovers, phases, records, splits, workspace
+from qualification.training.arms import FIRST_HASHES, Arms, Task
+from qualification.training.config import Config, with_another_seed
+from qualification.training.endings import ending
+from qualification.training.judge import control
+from qualification.training.records import CONTINUOUS, CONTROL, DERIVED, NUDGED, TWIN_BASE, Derivation, Setup
+from qualification.training.workspace import Workspace
 
 # With fewer further runs than this, importing once for all of them saves nothing.
 LEAST_FOR_WARM = 2
@@ -28,6 +28,8 @@ SMALL_MODEL_BYTES = 200 << 20
 
 
 def describe(config: Config, subject: Subject) -> list[str]:
+    if not (config.command or config.reference):
+        return ["nothing, since it has no command yet"]
     values = {"python": subject.python, "out": "<work>/out"}
     command, resume = (shlex.join(placeholders.fill_all(own, values)) for own in config.commands(Path("<work>")))
     lines = [f"{name}, for {config.updates} updates: {command}" for name in (CONTINUOUS, CONTROL)]
@@ -99,6 +101,8 @@ def _derived_resumes(arms: Arms, derived: Derivation) -> list[Task]:
 
 
 def collect(config: Config, session: Session, out: Recorder) -> None:
+    if not (config.command or config.reference):
+        return out.record(records.SETUP_FILE, None)
     if config.reference:
         reference.stage(session.shared)
     arms = Arms(config, session, out, config.isolation == "auto" and workspace.can_layer(session))

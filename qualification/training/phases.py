@@ -8,6 +8,8 @@ from pathlib import Path
 
 import msgspec
 
+from qualification import frameworks
+from qualification.core import bystanders
 from qualification.core.folder import Recorder
 from qualification.core.session import keep
 from qualification.io import placeholders
@@ -17,8 +19,8 @@ from qualification.observation.entering import Variation
 from qualification.observation.journals import Journals
 from qualification.observation.records import OBSERVED_FILE, Observed
 from qualification.observation.understudies import Understudies
-from qualification.stages.training.config import Config
-from qualification.stages.training.workspace import Workspace
+from qualification.training.config import Config
+from qualification.training.workspace import Workspace
 
 # How long to wait for the other ranks once one is done, and for a save that another thread is still writing.
 STRAGGLER_SECONDS, SETTLE_SECONDS = 20.0, 0.5
@@ -111,11 +113,13 @@ def run(config: Config, phase: Phase, workspace: Workspace, out: Recorder, name:
     warm = phase.understudies.for_hash_seed(env["PYTHONHASHSEED"]) if phase.understudies else None
     vary = msgspec.structs.replace(phase.vary, folder=str(workspace.out / "derived"))
     changes = (phase.twin, phase.nudge, phase.padding, config.miniature, vary, phase.learn, warm)
-    settings = entering.Settings(phase.updates, phase.seed, allowed, watch, list(env), *changes)
+    forwarded = [*env, *filter(None, subject.env.get("QUALIFY_FORWARD", "").split(","))]
+    settings = entering.Settings(phase.updates, phase.seed, allowed, watch, forwarded, *changes)
     records = workspace.folder / "records" / name
     env |= workspace.env | entering.environment(
         settings, records, session.shared, {**subject.env, **env}, config.timeout
     )
+    env |= bystanders.guards(session.shared, {**subject.env, **env})
     timeout = min(phase.timeout or config.timeout, config.timeout)
     command = session.command(workspace.wrap(argv, phase.hidden), timeout, env, workspace.cwd)
     watcher = _Watcher(Journals(records), phase, workspace, command.log, name)
@@ -125,6 +129,8 @@ def run(config: Config, phase: Phase, workspace: Workspace, out: Recorder, name:
     finally:
         (records / entering.END_FILE).touch()
     observed = watcher.journals.observed()
+    if trainers := watcher.journals.trainers:
+        observed.frameworks = sorted({name for own in trainers for name in own.modules} & frameworks.modules())
     if variables := watcher.journals.cold_for:
         session.say(f"{name}: a process started cold, since its imports read {some(sorted(variables))}")
     observed.stopped = watcher.log_size is not None and ended.status is None and not watcher.journals.is_stuck

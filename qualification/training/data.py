@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from qualification.core.findings import FAIL, WARN, Finding
 from qualification.io.messages import count
 from qualification.observation.records import Epoch, Observed, Rank
-from qualification.stages.training import rules
-from qualification.stages.training.checks import Result, skipped
-from qualification.stages.training.replicas import peers
+from qualification.training import rules
+from qualification.training.checks import Result, skipped
+from qualification.training.replicas import peers
 
 # Fewer rows than this can come in the same order by chance.
 TELLING_ROWS = 8

@@ -39,7 +39,11 @@ def draw(title: str, compared: Sequence[Compared], resumed_after: Sequence[int] 
 def report(entries: Entries) -> Iterator[Section | Column]:
     if entries:
         yield Column(0, "Observed training", {name: entry.verdict for name, entry in entries.items()})
-    for name, entry in entries.items():
+    yield from sections(entries)
+
+
+def sections(entries: Entries) -> Iterator[Section]:
+    for name, entry in ((name, entry) for name, entry in entries.items() if LOGS.name in entry.facts):
         for chain in CHAINS.of(entry.facts) or ():
             note = "Each link against the unbroken run's." + (
                 " A bar marks each resume." if chain.resumed_after else ""

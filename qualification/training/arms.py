@@ -19,11 +19,11 @@ from qualification.core.subject import find_python
 from qualification.observation.entering import Variation
 from qualification.observation.records import Observed
 from qualification.observation.understudies import Understudies
-from qualification.stages.training import phases, records, workspace
-from qualification.stages.training.config import Config, Twin, on_interpreter
-from qualification.stages.training.judge import judge
-from qualification.stages.training.phases import Phase
-from qualification.stages.training.workspace import Workspace
+from qualification.training import phases, records, workspace
+from qualification.training.config import Config, Twin, on_interpreter
+from qualification.training.judge import judge
+from qualification.training.phases import Phase
+from qualification.training.workspace import Workspace
 
 Task = Callable[[], object]
 # Python's hash seeds: of the first run and of each that saves, and of all others.

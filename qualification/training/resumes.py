@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from qualification.core import rules as common
+from qualification.core import stakes
 from qualification.core.chains import Chain, arm_name
 from qualification.core.command import Exit
 from qualification.core.findings import Finding
@@ -13,10 +14,10 @@ from qualification.io.messages import count, some
 from qualification.observation import chain as chains
 from qualification.observation.chain import NEW_WEIGHTS, Compared
 from qualification.observation.records import Observed
-from qualification.stages.training import facts, rules, splits
-from qualification.stages.training.checks import Result
-from qualification.stages.training.endings import STAGE, ending
-from qualification.stages.training.records import phase_name
+from qualification.training import facts, rules, splits
+from qualification.training.checks import Result
+from qualification.training.endings import STAGE, ending
+from qualification.training.records import phase_name
 
 FLOAT32_ROUNDING, GROWN_ROUNDING = 1e-5, 0.05
 _ADVICE = {
@@ -61,6 +62,7 @@ def _diverged(parting: Compared, context: str, restarted: bool, repeat: str) -> 
         actual=parting.sizes,
         hint="See that the resume command finds the checkpoint." if restarted else _ADVICE[parting.link],
         repeat=(repeat,),
+        **stakes.of_losing("weights" if restarted else link),
     )
 
 

@@ -5,10 +5,10 @@ import statistics
 from qualification.core.folder import Folder
 from qualification.io.messages import count
 from qualification.observation.records import Observed
-from qualification.stages.training import rules
-from qualification.stages.training.checks import Result, skipped
-from qualification.stages.training.endings import ending
-from qualification.stages.training.records import PADDING
+from qualification.training import rules
+from qualification.training.checks import Result, skipped
+from qualification.training.endings import ending
+from qualification.training.records import PADDING
 
 MARGIN, LEAST_BOUND = 10, 1e-3
 _WHAT = {"left": "its padding on the left", "right": "its padding on the right", "packed": "the sequence before it"}

@@ -157,3 +157,9 @@ WOULD_WRITE = Rule(
     "The command was stopped before it changed something that qualify could not shield.",
     "Point that output at {out}, a folder that each arm gets for itself.",
 )
+NO_COMMAND = Rule(
+    "training.no-command",
+    (INCOMPLETE,),
+    "`qualify init` found no training command, and none has been put into the plan.",
+    "Write your command in place of `pending`, or delete the table to check the environment alone.",
+)

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 
-from qualification.core.facts import CHECKS, NOT_SHOWN, OBJECTIVE, RESUMED, UPDATES, Check
+from qualification import frameworks
+from qualification.core.facts import CHECKS, NOT_SHOWN, OBJECTIVE, RESUMED, UNUSED, UPDATES, Check
 from qualification.core.findings import FAIL, INCOMPLETE, PASS, WARN, Finding, Outcome
 from qualification.core.folder import Folder
 from qualification.core.session import LOG_FILE
 from qualification.io.messages import count, some
 from qualification.observation import chain
 from qualification.observation.records import Observed
-from qualification.stages.training import (
+from qualification.training import (
     data,
     derived_resumes,
     derived_twins,
@@ -24,11 +25,11 @@ from qualification.stages.training import (
     rules,
     twins,
 )
-from qualification.stages.training.checks import Result, skipped
-from qualification.stages.training.config import Config
-from qualification.stages.training.deriving import RESUME
-from qualification.stages.training.endings import ending
-from qualification.stages.training.records import CONTINUOUS, CONTROL, OTHER_SEED, Setup
+from qualification.training.checks import Result, skipped
+from qualification.training.config import Config
+from qualification.training.deriving import RESUME
+from qualification.training.endings import ending
+from qualification.training.records import CONTINUOUS, CONTROL, OTHER_SEED, Setup
 
 OF_ONE_RUN = {
     "finite values": parameters.finite,
@@ -136,6 +137,8 @@ def _logs(folder: Folder) -> dict[str, str]:
 
 
 def judge(config: Config, folder: Folder) -> Outcome:
+    if not (config.command or config.reference):
+        return Outcome([rules.NO_COMMAND("", "the plan does not say yet how you train")])
     truth, problem = ending(folder, CONTINUOUS)
     findings = [endings.of_reference(problem) if config.reference else problem] if problem else []
     known = facts.LOGS(_logs(folder)) | OBJECTIVE(config.reference)
@@ -165,4 +168,5 @@ def judge(config: Config, folder: Folder) -> Outcome:
     coverage += ", which was all that it did" if truth.done < config.updates and not problem else ""
     coverage += f"; {len(checks)} of {len(results)} checks ran"
     known |= CHECKS(checks) | NOT_SHOWN(not_shown) | UPDATES(truth.done) | facts.RANKS(len(truth.ranks))
+    known |= {} if truth.frameworks is None else UNUSED(frameworks.unused(truth.frameworks))
     return Outcome(findings, coverage, known)

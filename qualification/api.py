@@ -1,0 +1,122 @@
+"""The commands `run`, `check`, `verify` and `diff` as functions. They print nothing, and raise only for bad input."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from qualification import frameworks
+from qualification.checkpoints import diff as differ
+from qualification.checkpoints.gaps import Gap
+from qualification.checkpoints.policy import Tolerance
+from qualification.core.findings import FAIL, INCOMPLETE, PASS, Finding, Verdict
+from qualification.engine import run as runner
+from qualification.engine import verify as verifier
+from qualification.engine.collect import Silent
+from qualification.io.hashing import default_jobs
+from qualification.io.messages import InputError, PlanError
+from qualification.scaffold.command import interpreter_of, plan_of
+
+__all__ = ["Finding", "InputError", "PlanError", "Result", "Verdict", "check", "diff", "run", "verify"]
+
+Place = str | os.PathLike[str]
+Words = str | Sequence[Place]
+"""A list of arguments, or a text that is split as a shell would split it."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """True only for a pass, so that `assert qualification.run()` cannot let a fault through."""
+
+    verdict: Verdict
+    findings: tuple[Finding, ...]
+    evidence: Path | None = None
+    id: str = ""
+    not_shown: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return self.verdict is PASS
+
+
+def _path(place: Place | None) -> Path | None:
+    return None if place is None else Path(place)
+
+
+def _words(words: Words) -> list[str]:
+    return shlex.split(words) if isinstance(words, str) else [os.fspath(word) for word in words]
+
+
+def _run(options: runner.Options) -> Result:
+    ran = runner.run(runner.prepare(options), Silent())
+    findings = tuple(finding for _, finding in ran.manifest.findings())
+    return Result(ran.manifest.verdict, findings, ran.folder, ran.id, ran.manifest.scope.not_shown)
+
+
+def run(
+    plan: Place | None = None,
+    *,
+    stages: str | Sequence[str] = (),
+    python: Place | None = None,
+    out: Place | None = None,
+    strict: bool = False,
+    cold: bool = False,
+) -> Result:
+    chosen, subject = [stages] if isinstance(stages, str) else stages, os.fspath(python) if python else None
+    return _run(runner.Options(chosen, _path(plan), subject, _path(out), None, default_jobs(), cold, strict))
+
+
+def check(
+    command: Words,
+    *,
+    resume: Words | None = None,
+    same: Sequence[Words] = (),
+    against: Place | None = None,
+    updates: int | None = None,
+    miniature: bool = False,
+    python: Place | None = None,
+    out: Place | None = None,
+    strict: bool = False,
+    cold: bool = False,
+) -> Result:
+    if not (words := _words(command)):
+        raise PlanError("the command is empty")
+    subject, other = (os.fspath(own) if own else None for own in (python, against))
+    resuming, twins = None if resume is None else _words(resume), list(map(_words, same))
+    plan = plan_of(words, subject, resuming, twins, other, updates=updates, miniature=miniature)
+    subject = subject or interpreter_of(words)
+    return _run(runner.Options(["training"], None, subject, _path(out), None, default_jobs(), cold, strict, None, plan))
+
+
+def verify(
+    folder: Place,
+    *,
+    signers: Place | None = None,
+    plan: Place | None = None,
+    commit: str | None = None,
+    private: Place | None = None,
+    strict: bool = False,
+) -> Result:
+    """Evidence that does not verify fails, with findings whose rules start with `evidence.`."""
+    found = verifier.verify(Path(folder), verifier.Demands(_path(signers), _path(plan), commit, _path(private), strict))
+    source = found.manifest or found.summary
+    if found.problems or not source:
+        return Result(FAIL, tuple(found.problems), found.folder, found.id)
+    findings = tuple(finding for stage in source.stages.values() for finding in stage.findings)
+    limits = found.manifest.scope.not_shown if found.manifest else getattr(source, "not_shown", ())
+    return Result(found.verdict, findings, found.folder, found.id, tuple(limits))
+
+
+def diff(a: Place, b: Place, *, ignore: Sequence[str] = (), absolute: float = 0.0, relative: float = 0.0) -> Result:
+    """A finding for each key that differs, or that only one side has."""
+    tolerance = Tolerance(absolute, relative) if absolute or relative else None
+    found = differ.diff(
+        Path(a), Path(b), [ignore] if isinstance(ignore, str) else ignore, frameworks.layouts(), tolerance
+    )
+    findings = [
+        Finding("diff.differs", FAIL, d.group, d.key, str(Gap(d.count, d.elements, d.max_abs, d.max_rel)), d.a, d.b)
+        for d in found.differences
+    ]
+    for side, keys in (("first", found.only_in_a), ("second", found.only_in_b)):
+        findings += [Finding("diff.absent", FAIL, group, key, f"only the {side} has it") for key, group in keys.items()]
+    return Result(FAIL if findings else PASS if found.compared else INCOMPLETE, tuple(findings))

@@ -1,0 +1,49 @@
+"""qualify waive"""
+
+from pathlib import Path
+
+import click
+
+from qualification.cli import options, output
+from qualification.cli.verify import report
+from qualification.core import plan as plans
+from qualification.engine.run import DEFAULT_PARENT
+from qualification.engine.verify import verify
+from qualification.evidence.manifest import PLAN_FILE
+from qualification.evidence.seal import SUMS
+from qualification.io import atomic
+from qualification.io.messages import InputError, count
+from qualification.io.text import read_text
+from qualification.scaffold import waivers
+from qualification.stages import STAGES
+
+
+def _latest() -> Path:
+    if not (seals := list(DEFAULT_PARENT.glob(f"*/{SUMS}"))):
+        raise InputError(f"there is no bundle in {DEFAULT_PARENT}; run qualify first, or name one")
+    return max(seals, key=lambda seal: seal.stat().st_mtime_ns).parent
+
+
+@click.command()
+@click.argument("folder", metavar="[DIR]", type=options.PATH, required=False)
+@options.plan
+@click.option("--reason", default="", help="For every waiver. Without it, the plan is refused until you write them in.")
+@options.as_json
+def waive(folder: Path | None, plan: Path | None, reason: str, as_json: bool) -> int:
+    """Add a waiver to the plan for each finding of a bundle, by default the latest."""
+    if (result := verify(folder := folder or _latest())).problems:
+        return report(result, as_json)
+    if not result.manifest:
+        raise InputError(f"{folder} is a public summary; name the private evidence")
+    target = plan or plans.DEFAULT_FILE
+    text = read_text(target if target.exists() else folder / PLAN_FILE, plans.MAX_PLAN_BYTES).rstrip("\n") + "\n"
+    known = {(own.rule, own.name, own.where) for own in plans.parse(text, str(target), STAGES).waivers}
+    added = waivers.write(waivers.excusable(result.manifest), known, reason)
+    plans.parse(text + "".join(added).replace('reason = ""', 'reason = "?"'), str(target), STAGES)
+    if added:
+        atomic.write(target, (text + "".join(added)).encode())
+    advice = " Write in each one's `reason`." if added and not reason else ""
+    output.tell(
+        as_json, {"plan": str(target), "added": len(added)}, f"Added {count(len(added), 'waiver')} to {target}.{advice}"
+    )
+    return options.PASS

@@ -1,0 +1,48 @@
+"""The plan for one training command, as `qualify check` runs it."""
+
+import itertools
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Sequence
+
+from qualification.io.text import toml_value
+from qualification.training.config import PYTHON
+
+
+def interpreter_of(command: Sequence[str]) -> str | None:
+    """The program itself, or the one that a console script names. A shell script is taken to use the one on the path."""
+    name = next(itertools.dropwhile(lambda word: word == "env" or "=" in word, command), "")
+    program = shutil.which(name)
+    if program and PYTHON.fullmatch(os.path.basename(program)):
+        return program
+    candidates = []
+    if program and os.access(program, os.R_OK):
+        with open(program, errors="replace") as file:
+            head = file.read(1000)
+        # Where the path is long, pip starts the interpreter from the script's second line.
+        words = re.findall(r"[^\s#!\"']+", "\n".join(head.split("\n")[:2])) if head.startswith("#!") else []
+        candidates = [word for word in words if PYTHON.fullmatch(os.path.basename(word))]
+    return next(filter(None, map(shutil.which, (*candidates, "python", "python3"))), None)
+
+
+def _table(header: str, **keys: object) -> str:
+    lines = [f"{key} = {toml_value(value)}\n" for key, value in keys.items() if value]
+    return "".join([f"[[{header}]]\n", *lines])
+
+
+def plan_of(
+    command: Sequence[str],
+    python: str | None,
+    resume: Sequence[str] | None,
+    same: Sequence[Sequence[str]],
+    against: str | None,
+    **keys: object,
+) -> str:
+    """`resume` and each of `same` are arguments that are added to the command."""
+    if python and PYTHON.fullmatch(command[0]):
+        command = ("{python}", *command[1:])
+    plan = _table("training", command=command, resume=None if resume is None else [*command, *resume], **keys)
+    plan += "".join(_table("training.same", name=shlex.join(own), command=[*command, *own]) for own in same)
+    return plan + (_table("training.same", name=against, python=against) if against else "")

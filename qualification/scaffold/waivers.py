@@ -1,0 +1,34 @@
+"""Waivers for the findings that a bundle has, so that a gate fails only on new ones."""
+
+import re
+import textwrap
+
+from qualification.core.findings import FAIL, WARN, Finding
+from qualification.evidence.manifest import Manifest
+from qualification.io.text import toml_value
+
+
+def _literal(text: str) -> str:
+    return re.sub(r"[*?\[]", r"[\g<0>]", text)
+
+
+def _place(where: str) -> str:
+    """A run's work folder has another name each time."""
+    return re.sub(r"^/.*/qualify-\w{8}/", "*/", _literal(where)) or "*"
+
+
+def excusable(manifest: Manifest) -> list[Finding]:
+    return [
+        own for stage, own in manifest.findings() if own.verdict in (FAIL, WARN) and own.rule.startswith(f"{stage}.")
+    ]
+
+
+def write(findings: list[Finding], known: set[tuple[str, str, str]], reason: str) -> list[str]:
+    tables = {}
+    for finding in findings:
+        for where in (finding.where, *finding.also):
+            keys = {"rule": finding.rule, "name": _literal(finding.name), "where": _place(where), "reason": reason}
+            about = textwrap.shorten(finding.message, 118, placeholder=" …")
+            lines = [f"# {about}", "[[waive]]", *(f"{key} = {toml_value(value)}" for key, value in keys.items())]
+            tables[keys["rule"], keys["name"], keys["where"]] = "\n" + "\n".join(lines) + "\n"
+    return [text for key, text in tables.items() if key not in known]
