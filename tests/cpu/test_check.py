@@ -120,7 +120,7 @@ def test_nothing_outside_the_project_is_changed_by_any_program(project, isolatio
 @pytest.mark.parametrize(
     ("command", "status", "rule", "words"),
     [
-        (["no-such-trainer"], 1, "training.crashed", "cannot start no-such-trainer"),
+        (["no-such-trainer"], 3, "training.bad-command", "cannot start no-such-trainer"),
         ([sys.executable, "-c", "raise OSError('no data')"], 1, "training.crashed", "OSError: no data"),
         (["sh", "-c", "echo waiting; sleep 100"], 3, "training.timeout", "waiting"),
         ([sys.executable, "-c", "print('done')"], 3, "training.no-updates", "stepped a PyTorch optimizer"),

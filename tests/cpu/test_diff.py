@@ -221,3 +221,20 @@ def test_a_tolerance_is_for_inexact_numbers_alone(project, other, tolerance, sta
         torch.save({key: torch.tensor(value) for key, value in values.items()}, project.root / name)
     ran = project.qualify("diff", "a.pt", "b.pt", *(f"--tolerance={own}" for own in tolerance))
     assert ran.status == status and ("EQUAL within the tolerance" in ran.out) is (status == 0), ran
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("noise", [0.02, 3.0], ids=["near", "across zero"])
+def test_the_gaps_of_tensors_that_differ_everywhere_are_those_that_torch_gives(tmp_path, dtype, noise):
+    torch.manual_seed(0)
+    first = torch.randn(300_000).to(dtype)
+    second = (first * (1 + noise * torch.randn(300_000))).to(dtype)
+    for name, value in (("a", first), ("b", second)):
+        torch.save({"w": value}, tmp_path / name)
+    (found,) = diff(tmp_path / "a", tmp_path / "b").differences
+    gap = (first.double() - second.double()).abs()
+    bits = torch.int32 if dtype is torch.float32 else torch.int16
+    places = [own.abs().view(bits).long() * own.sign().long() for own in (first, second)]
+    assert (found.count, found.max_ulp) == (int((first != second).sum()), int((places[0] - places[1]).abs().max()))
+    assert found.max_abs == pytest.approx(float(gap.max()), rel=1e-6)
+    assert found.max_rel == pytest.approx(float((gap / torch.maximum(first.abs(), second.abs())).max()), rel=1e-6)

@@ -4,7 +4,7 @@ import pytest
 
 from qualification.core import plan as plans
 from qualification.stages import STAGES
-from support.project import ROOT
+from support.project import ROOT, table
 
 
 def test_init_finds_what_is_there_and_overwrites_nothing(project):
@@ -33,15 +33,65 @@ def test_init_finds_what_is_there_and_overwrites_nothing(project):
     assert project.qualify("init", "--force").status == 0
 
 
-def test_what_can_only_be_guessed_is_a_comment(project):
-    project.write("train.py", "import verl\nraise SystemExit('never run')")
-    assert project.qualify("init", "--json").json["found"]["framework"] == "verl"
-    text = (project.root / "qualify.toml").read_text()
-    assert (
-        list(plans.parse(text, "plan", STAGES).stages) == ["deps", "native"]
-        and '# checkpoint = "{out}/global_step_{step}"' in text
-    )
-    assert project.qualify("run", "--dry-run").status == 0
+LOOP = "import torch\nfor step in range(3):\n    loss.backward()\n"
+SCRIPT = ["{python}", "train.py"]
+PROJECTS = {
+    "a script": ({"train.py": LOOP, "plot.py": "print(1)"}, SCRIPT),
+    "Lightning in a package": (
+        {
+            "app/__init__.py": "",
+            "app/fit.py": "def go():\n    trainer.fit(model)\n",
+            "app/main.py": "from app.fit import go\ngo()\n",
+        },
+        ["{python}", "-m", "app.main"],
+    ),
+    "a TRL configuration": (
+        {"recipes/dpo.yaml": "model_name_or_path: m\r\ndataset_name: d\r\n", "ci.yaml": "steps: []"},
+        ["trl", "dpo", "--config", "recipes/dpo.yaml"],
+    ),
+    "a launch script": (
+        {"run.sh": "torchrun --nproc-per-node 2 src/go.py", "job.sh": "srun torchrun src/go.py", "src/go.py": LOOP},
+        ["bash", "run.sh"],
+    ),
+    "arguments that the README gives": (
+        {
+            "train.py": "parser.add_argument('data')\n" + LOOP,
+            "README.md": "```\n$ python train.py \\\n  'my rows'\n```",
+        },
+        [*SCRIPT, "my rows"],
+    ),
+    "a script that needs ranks": (
+        {"train.py": "dist.init_process_group('gloo')\n" + LOOP},
+        ["torchrun", "--standalone", "--nproc-per-node", "2", "train.py"],
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", PROJECTS)
+def test_init_finds_the_training_command(project, kind):
+    files, command = PROJECTS[kind]
+    for name, text in files.items():
+        project.write(name, text)
+    assert project.qualify("init").status == 0
+    (entry,) = plans.load(project.root / "qualify.toml", STAGES)[0].stages["training"]
+    assert list(entry.command) == command
+
+
+@pytest.mark.parametrize("script", ["import verl", "parser.add_argument('--data', required=True)\n" + LOOP])
+def test_without_a_trainer_the_plan_cannot_pass_until_one_is_given_or_declined(project, script):
+    project.write("train.py", script)
+    python = project.bare_environment()[0]
+    assert "cannot pass" in project.qualify("init", "--python", python).out
+    ran = project.run(None, "--stage", "deps", "--stage", "training")
+    assert (ran.status, ran.trouble) == (3, {"training.no-command": "incomplete"}), ran
+
+    assert project.qualify("init", "--force", "--python", python, "--no-trainer").status == 0
+    project.write("qualify.toml", (project.root / "qualify.toml").read_text() + table("[[tests]]", command=["true"]))
+    ran = project.qualify("run", "--stage", "tests")
+    assert ran.status == 0 and ran.out.startswith("No trainer of yours ran"), ran
+
+    assert project.qualify("init", "--force", "--", "python", "train.py", "--data", "x").status == 0
+    assert plans.load(project.root / "qualify.toml", STAGES)[0].stages["training"][0].command[-2:] == ("--data", "x")
 
 
 @pytest.mark.parametrize(
