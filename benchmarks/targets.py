@@ -6,8 +6,10 @@ import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from benchmarks.check_targets import check, warm
 from benchmarks.data_targets import grader, prep
 from benchmarks.observer_targets import observer
+from benchmarks.scale_targets import data, keys, trace
 from benchmarks.timing import FRAMEWORKS, OURS, QUALIFY, Row, against, peak_megabytes, race, run, within
 
 MIB = 1 << 20
@@ -39,7 +41,7 @@ def start(scratch: Path) -> Iterator[Row]:
 
 def cpu(scratch: Path) -> Iterator[Row]:
     (seconds,) = race(_run_into(scratch / "bundle", "--stage", "cpu"), rounds=3)
-    yield within("`run --stage cpu`, this repository's plan", seconds, 60)
+    yield within("`run --stage cpu`, this repository's plan", seconds, 25)
 
 
 def resume(scratch: Path) -> Iterator[Row]:
@@ -66,6 +68,11 @@ def diff(scratch: Path) -> Iterator[Row]:
     run([OURS / "python", "-c", _WRITE_CHECKPOINT, *pair, "1"])
     ours, peer = race(lambda: run([QUALIFY, "diff", *pair]), lambda: run([OURS / "python", "-c", _TORCH_EQUAL, *pair]))
     yield against("`diff`, two checkpoints of 1 GiB", ours, "`torch.load(mmap=True)` and `torch.equal`", peer, 0.35)
+    run([OURS / "python", "-c", _WRITE_CHECKPOINT, other := scratch / "c.pt", scratch / "d.pt", "1"])
+    unequal, equal = race(
+        lambda: run([QUALIFY, "diff", pair[0], other], status=1), lambda: run([QUALIFY, "diff", *pair])
+    )
+    yield against("`diff`, when every value differs", unequal, "equal files", equal, 3)
     yield within("`diff`, memory at 1 GiB", peak_megabytes([QUALIFY, "diff", *pair]), 300, "MB")
     run([OURS / "python", "-c", _WRITE_CHECKPOINT, *pair, "10"])
     run([QUALIFY, "diff", *pair])
@@ -84,7 +91,7 @@ def native(scratch: Path) -> Iterator[Row]:
         seconds,
         f"`ldd -r` on its {len(files)} libraries",
         peer,
-        1,
+        0.7,
     )
 
 
@@ -110,7 +117,7 @@ def verify(scratch: Path) -> Iterator[Row]:
         lambda: run(["sha256sum", "--quiet", "-c", "SHA256SUMS"], bundle),
         lambda: run([*signer, "verify", "key", "--public_key", public, "--signature", signature, bundle]),
     )
-    yield against("`verify`, 2 GiB, against stock tools", ours, "`sha256sum -c`", stock, 0.25)
+    yield against("`verify`, 2 GiB, against stock tools", ours, "`sha256sum -c`", stock, 0.22)
     yield against("`verify`, 2 GiB, against OpenSSF", ours, "`model-signing`", signing, 1)
     small, large = _bundle(scratch, 10_000, 1024), _bundle(scratch, 100_000, 1024)
     few, many = race(lambda: run([QUALIFY, "verify", small]), lambda: run([QUALIFY, "verify", large]), rounds=3)
@@ -118,5 +125,22 @@ def verify(scratch: Path) -> Iterator[Row]:
 
 
 TARGETS = {
-    target.__name__: target for target in (start, cpu, observer, resume, drill, diff, native, verify, prep, grader)
+    target.__name__: target
+    for target in (
+        start,
+        cpu,
+        observer,
+        resume,
+        drill,
+        diff,
+        native,
+        verify,
+        prep,
+        grader,
+        check,
+        warm,
+        trace,
+        keys,
+        data,
+    )
 }

@@ -42,10 +42,10 @@ class Diff(msgspec.Struct, frozen=True):
     tolerated: list[Difference] = []
 
 
-def _is_inexact(value: Summary, group: str) -> bool:
-    return (
-        value.floating and group not in ("cursor", "rng") and (value.floating_array or not value.value.endswith(".0"))
-    )
+def _is_inexact(first: Summary, second: Summary, group: str) -> bool:
+    """torch keeps some counts as floats, such as an optimizer's steps."""
+    counts = all(own.elements == 1 and own.value.rstrip("]").endswith(".0") for own in (first, second))
+    return first.floating and group not in ("cursor", "rng") and not counts
 
 
 def diff(
@@ -75,7 +75,9 @@ def diff(
     ]
     # A count or a generator's state is never nearly equal to another.
     near = {
-        d.key for d in differences if tolerance and _is_inexact(left[d.key], d.group) and tolerance.allows(found[d.key])
+        d.key
+        for d in differences
+        if tolerance and _is_inexact(left[d.key], right[d.key], d.group) and tolerance.allows(found[d.key])
     }
     tolerated, differences = ([d for d in differences if (d.key in near) is side] for side in (True, False))
     only_a, only_b = ({key: groups[key] for key in values if key not in other} for other in (right, left))

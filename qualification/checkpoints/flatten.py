@@ -21,7 +21,7 @@ Leaves = dict[str, Leaf | Shard]
 
 
 def join(*parts: str) -> str:
-    return "/".join(part for part in parts if part)
+    return "/".join(filter(None, parts))
 
 
 def add(leaves: dict[str, Any], key: str, leaf: Any) -> None:
@@ -55,6 +55,8 @@ class _Walker:
 
     def visit(self, value: Any, key: str, holder: Any) -> None:
         self.spend(1 + len(key) // 64)
+        if type(value) is float:
+            return add(self.leaves, key, Scalar(value, holder))
         if isinstance(value, Tensor | Shard | Scalar | Blob):
             return add(self.leaves, key, value)
         if isinstance(value, Span | bytes):

@@ -60,6 +60,8 @@ class Policy:
         return self._classified[keys]
 
     def planned(self, key: str) -> Role | None:
+        if not (self.ignore or self.assigned):
+            return None
         if globs.first_covering(key, self.ignore):
             return Role(IGNORED, "plan")
         return next((Role(g, "plan") for g, own in self.assigned.items() if globs.first_covering(key, own)), None)

@@ -19,7 +19,7 @@ MAX_SHOWN_ELEMENTS = 4
 MAX_SHOWN_TEXT = 200
 
 
-class Summary(msgspec.Struct, frozen=True, omit_defaults=True):
+class Summary(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """A tensor has a shape. Other values have a `dtype` such as "str", "float" or "bytes"."""
 
     dtype: str
@@ -63,6 +63,8 @@ def describe(leaf: Leaf) -> Summary:
     if isinstance(leaf, Blob):
         return Summary("bytes")
     if isinstance(leaf, Scalar):
+        if type(leaf.value) is float and math.isfinite(leaf.value):
+            return Summary("float", value=repr(leaf.value))
         kind = next((k.__name__ for k in (bool, int, float, str) if isinstance(leaf.value, k)), "none")
         long = isinstance(leaf.value, str) and len(leaf.value) > MAX_SHOWN_TEXT
         return Summary(kind, value="" if long else json.dumps(leaf.value, ensure_ascii=False))

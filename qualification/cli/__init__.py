@@ -1,6 +1,7 @@
 """The command line: the only code that prints or exits. Each command is the function of a module of its name."""
 
 import errno
+import gc
 import importlib
 import json
 import os
@@ -78,6 +79,8 @@ def _explain(error: BaseException) -> tuple[str, int]:
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     arguments = sys.argv[1:] if arguments is None else arguments
     streams.set_up()
+    # By default the collector walks every record that was parsed, again and again while more are parsed.
+    gc.set_threshold(100_000)
     try:
         sys.exit(qualify.main(arguments, "qualify", standalone_mode=False) or 0)
     except (Exception, KeyboardInterrupt) as error:

@@ -27,6 +27,8 @@ Entries = Mapping[str, EntryResult]
 class Fact(Generic[T]):
     name: str
     kind: type[T]
+    by_rules: bool = False
+    """It is not recorded but concluded, so another build of the judges may rightly conclude otherwise."""
 
     def __call__(self, value: T | None) -> Facts:
         return {self.name: msgspec.to_builtins(value)}

@@ -202,7 +202,7 @@ def _check_against_private(result: Verification, demands: Demands) -> None:
         ids: dict[str, Any] = {"expected": result.summary.private_id, "actual": private.id}
         result.problems.append(rules.OTHER_BUNDLE(str(demands.private), "the summary is of other evidence", **ids))
     elif differing := summary.untrue(
-        result.summary, summary.build(private.manifest, private.id, judges_digest(), STAGES)
+        result.summary, summary.build(private.manifest, private.id, judges_digest(), STAGES), STAGES
     ):
         message = f"it is not what the private evidence gives, in: {some(differing)}"
         result.problems.append(rules.FALSE_SUMMARY(files.MANIFEST_FILE, message))

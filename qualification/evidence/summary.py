@@ -142,7 +142,7 @@ def _within(said: Any, found: Any) -> bool:
     return bool(said == found)
 
 
-def untrue(public: Summary, rebuilt: Summary) -> list[str]:
+def untrue(public: Summary, rebuilt: Summary, registry: Stages) -> list[str]:
     """The fields that the private evidence does not bear out. An older build may have said less, but nothing else."""
     said, found = (msgspec.json.decode(msgspec.json.encode(own)) for own in (public, rebuilt))
     differing = [key for key in said if said[key] != found[key] and key != "judges"]
@@ -150,7 +150,8 @@ def untrue(public: Summary, rebuilt: Summary) -> list[str]:
         return differing
 
     def holds(name: str, stage: PublicStage) -> bool:
-        facts = [[entry["facts"] for entry in own["stages"][name]["entries"]] for own in (said, found)]
+        concluded = {fact.name: None for fact in registry[name].public if fact.by_rules}
+        facts = [[entry["facts"] | concluded for entry in own["stages"][name]["entries"]] for own in (said, found)]
         return not claims_more(stage.verdict, rebuilt.stages[name].verdict) and _within(*facts)
 
     excused = {

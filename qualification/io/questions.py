@@ -1,5 +1,6 @@
 """Where a row of training data keeps its question and its answer."""
 
+import functools
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -44,20 +45,24 @@ def _text(value: Any, depth: int = 0) -> str:
     return ""
 
 
+@functools.lru_cache(maxsize=256)
+def _usual(keys: tuple[str, ...]) -> tuple[list[str], list[str], list[str]]:
+    """Among a row's keys: those for a whole question, for half of one, and for an answer. Most rows have the same."""
+    folded = {key.lower(): key for key in keys}
+    whole, halves = ([folded[name] for name in own if name in folded] for own in (QUESTION_KEYS[:5], QUESTION_KEYS[5:]))
+    return whole, halves, [name for name in ANSWER_KEYS if name in folded or name.partition(".")[0] in folded]
+
+
 def questions(row: Mapping[str, Any], key: str = "") -> list[str]:
     """Every way in which the row asks it, the barest first."""
-    if key:
-        values = [at(row, key)]
-    else:
-        folded = {name.lower(): value for name, value in row.items()}
-        values = [folded[name] for name in QUESTION_KEYS[:5] if name in folded]
-        # These hold half a question each, so they count only together.
-        values = values or [[folded[name] for name in QUESTION_KEYS[5:] if name in folded]]
-    return list(dict.fromkeys(text for text in map(_text, values) if text.strip()))
+    whole, halves, _ = _usual(tuple(row))
+    values = [at(row, key)] if key else [row[name] for name in whole] or [[row[name] for name in halves]]
+    return list(dict.fromkeys(filter(str.strip, map(_text, values))))
 
 
 def answer(row: Mapping[str, Any], key: str = "") -> tuple[str, Any]:
     """Its key and its value; or an empty key."""
-    return next(
-        ((name, value) for name in ([key] if key else ANSWER_KEYS) if (value := at(row, name)) is not None), ("", None)
-    )
+    for name in [key] if key else _usual(tuple(row))[2]:
+        if (value := at(row, name)) is not None:
+            return name, value
+    return "", None

@@ -30,7 +30,7 @@ OURS = ("QUALIFY_", "TMPDIR", "PWD", "MLFLOW_TRACKING_URI", "PYTHONHASHSEED")
 def preload(modules: list[str]) -> tuple[list[str], dict[str, str]]:
     """Returns the variables that the imports read, and those that they set."""
     by_place: dict[Any, set[str]] = {}
-    written, kind, everything = set(), os._Environ, set(os.environ)
+    written, kind = set(), os._Environ
     get, put = kind.__getitem__, kind.__setitem__
 
     def reading(environment: Any, name: str) -> Any:
@@ -49,8 +49,9 @@ def preload(modules: list[str]) -> tuple[list[str], dict[str, str]]:
             with contextlib.suppress(Exception):  # Some names in `sys.modules` are only aliases.
                 importlib.import_module(module)
     theirs = {name: value for name, value in os.environ.items() if name in written and not name.startswith(OURS)}
-    # Code that reads every variable is making a copy.
-    read = {name for names in by_place.values() if not names >= everything for name in names}
+    # Code that reads even qualify's own variables is copying them all.
+    asked = (names for names in by_place.values() if not any(name.startswith("QUALIFY_") for name in names))
+    read = {name for names in asked for name in names}
     return [name for name in read if not name.startswith(OURS)], theirs
 
 

@@ -110,8 +110,9 @@ def copy_folder(source: Path, target: Path) -> None:
 def dye_checkpoint(
     runner: PhaseRunner, policy: ArmPolicy, folder: Path, step: int, groups: Collection[str]
 ) -> DyeRecord:
-    dye.unpack_archives(runner.read(folder, step).files, folder)
     checkpoint = runner.read(folder, step)
+    if dye.unpack_archives(checkpoint.files, folder):
+        checkpoint = runner.read(folder, step)
     described = {key: describe(leaf) for key, leaf in checkpoint.leaves.items()}
     kinds = policy.groups(described)
 

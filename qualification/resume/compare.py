@@ -78,7 +78,8 @@ def compare(policy: ArmPolicy, truth: Arm, arm: Arm) -> Comparison:
     compared: dict[int, Counter[str]] = {}
     for step in sorted(truth.snapshots.keys() & arm.snapshots.keys()):
         phases = truth.savers[step], arm.savers[step]
-        differences += between_phases(policy, step, *phases, arm.gaps.get(step, {}))
+        if phases[0].snapshots[step] is not phases[1].snapshots[step]:
+            differences += between_phases(policy, step, *phases, arm.gaps.get(step, {}))
         compared[step] = Counter(g for g, _ in policy.between_phases(*phases, step).values() if g not in UNCOMPARED)
     expected, actual = traced(policy, truth), traced(policy, arm)
     for key, (update, group, value) in {**expected, **actual}.items():

@@ -48,8 +48,9 @@ def _tint_number(value: float) -> float:
     return float(tint(DTYPES["float64"], raw).view("<f8")[0]) if math.isfinite(value) else value
 
 
-def unpack_archives(files: Iterable[Path], inside: Path) -> None:
-    """Stores compressed members plainly, which every zip reader accepts, so that they can be altered in place."""
+def unpack_archives(files: Iterable[Path], inside: Path) -> bool:
+    """Stores compressed members plainly, so that they can be altered in place. Returns whether there were any."""
+    unpacked = False
     for path in files:
         if path.resolve().is_relative_to(inside) and zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as source:
@@ -59,6 +60,8 @@ def unpack_archives(files: Iterable[Path], inside: Path) -> None:
                     for member in source.infolist():
                         target.writestr(member.filename, source.read(member))
             plain.replace(path.resolve())
+            unpacked = True
+    return unpacked
 
 
 class Dye:

@@ -27,7 +27,8 @@ class SplitFacts(msgspec.Struct, frozen=True):
 
 
 START, BACKEND = Fact("start", str), Fact("backend", str)
-SEEN, NAMED, NOT_SEEN, LAYOUTS = (Fact(name, list[str]) for name in ("seen", "named", "not_seen", "layouts"))
+SEEN, NOT_SEEN = (Fact(name, list[str], by_rules=True) for name in ("seen", "not_seen"))
+NAMED, LAYOUTS = (Fact(name, list[str]) for name in ("named", "layouts"))
 BRANCHES, CURVES, SPLITS = Fact("branches", dict[str, int]), Fact("curves", Curves), Fact("splits", list[SplitFacts])
 PUBLIC = (OBJECTIVE, BACKEND, START, UPDATES, SEEN, NOT_SEEN)
 

@@ -1,7 +1,10 @@
 """Runs one phase and records what it left: its exit, its part of the trace and snapshots of its checkpoints."""
 
 import dataclasses
+import os
+import stat
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,8 +18,9 @@ from qualification.checkpoints.summary import summarise_all
 from qualification.checkpoints.values import Leaf, Scalar
 from qualification.core import bystanders, exits, secrets
 from qualification.core.command import Exit, Watch
-from qualification.core.folder import Recorder
+from qualification.core.folder import Recorder, to_json
 from qualification.core.session import Session, keep
+from qualification.io.hashing import sha256_file
 from qualification.io.messages import InputError
 from qualification.io.text import read_bytes
 from qualification.observation import entering
@@ -29,6 +33,7 @@ from qualification.resume.records import PHASE_FILE, TRACE_FILE, PhaseRecord, Sn
 
 # Two interpreters that order their sets differently. Cold phases get the same seeds, so that their results are equal.
 FIRST_SEED, SECOND_SEED = "1", "2"
+MAX_REMEMBERED_BYTES = 64 << 20
 MAX_STEPS_TO_SNAPSHOT_ALL = 12
 
 
@@ -42,13 +47,17 @@ class PhaseRunner:
     contract: Contract
     session: Session
     start: Start
+    _snapshots: dict[str, bytes] = dataclasses.field(default_factory=dict)
+    """By content. Arms that agree write the same files, and one of many small values is slow to take apart."""
 
     def folder(self, arm: str) -> Path:
         return self.session.work / f"arm-{arm}"
 
     def read(self, out: Path, step: int) -> Checkpoint:
         """With the arm's own folder name taken out of keys and text."""
+        self.session.launcher.check()
         checkpoint = reader.read_all(self.contract.paths(out, step))
+        self.session.launcher.check()
         leaves: dict[str, Leaf] = {}
         for key, leaf in layouts.without_padding(checkpoint.leaves, frameworks.layouts()).items():
             if isinstance(leaf, Scalar) and isinstance(leaf.value, str):
@@ -117,6 +126,16 @@ class PhaseRunner:
     def absent(self, out: Path, step: int) -> list[Path]:
         return [path for path in self.contract.paths(out, step).values() if not path.exists()]
 
+    def _snapshot(self, out: Path, step: int) -> bytes:
+        files = _small_files(self.contract.paths(out, step).values())
+        key = repr([(os.path.relpath(path, out), sha256_file(path)) for path in files])
+        if key in self._snapshots:
+            return self._snapshots[key]
+        text = to_json(snapshot(checkpoint := self.read(out, step)), indent=None)
+        if files and set(checkpoint.files) <= set(files):
+            self._snapshots[key] = text
+        return text
+
     def _observe(self, phase: PhaseRecord, out: Path, start: int, stop: int, record: Recorder) -> PhaseRecord:
         updates = self.config.updates
         if absent := self.absent(out, stop):
@@ -134,11 +153,21 @@ class PhaseRunner:
         for step in [*earlier, stop]:
             try:
                 if not self.absent(out, step):
-                    record.record(f"snapshot-{step}.json", snapshot(self.read(out, step)), indent=None)
+                    record.write(f"snapshot-{step}.json", self._snapshot(out, step))
                     phase.steps.append(step)
             except InputError as error:
                 phase = msgspec.structs.replace(phase, unreadable=str(error)) if step == stop else phase
         return phase
+
+
+def _small_files(roots: Iterable[Path]) -> list[Path]:
+    """All of them, or none if they are large or not all plain files."""
+    paths = sorted(
+        path for root in roots for path in (root, *root.rglob("*")) if path.is_symlink() or not path.is_dir()
+    )
+    states = [path.lstat() for path in paths]
+    plain = all(stat.S_ISREG(own.st_mode) for own in states)
+    return paths if plain and sum(own.st_size for own in states) <= MAX_REMEMBERED_BYTES else []
 
 
 def snapshot(checkpoint: Checkpoint) -> Snapshot:

@@ -1,7 +1,9 @@
 """The entry's evidence: a folder per arm, and in it a folder per phase (one process, from one update to another)."""
 
 import functools
+import hashlib
 import re
+import weakref
 from dataclasses import dataclass
 
 import msgspec
@@ -29,9 +31,18 @@ class Start(msgspec.Struct, frozen=True):
     one_at_a_time: bool = False
 
 
-class Snapshot(msgspec.Struct, frozen=True):
+class Snapshot(msgspec.Struct, frozen=True, weakref=True):
     values: dict[str, Summary]
     opaque: list[str]
+
+
+# Arms that agree have the same snapshots, so each is parsed and held once.
+_snapshots: "weakref.WeakValueDictionary[bytes, Snapshot]" = weakref.WeakValueDictionary()
+
+
+def _snapshot(folder: Folder, name: str) -> Snapshot:
+    key = hashlib.sha256(folder.bytes(name)).digest()
+    return _snapshots.get(key) or _snapshots.setdefault(key, folder.read(name, Snapshot))
 
 
 class PhaseRecord(msgspec.Struct, frozen=True):
@@ -76,7 +87,7 @@ class Phase:
 
     @functools.cached_property
     def snapshots(self) -> dict[int, Snapshot]:
-        return {step: self.folder.read(f"snapshot-{step}.json", Snapshot) for step in self.record.steps}
+        return {step: _snapshot(self.folder, f"snapshot-{step}.json") for step in self.record.steps}
 
     @functools.cached_property
     def events(self) -> list[trace.Event]:

@@ -24,7 +24,8 @@ def test_a_waiver_for_one_lost_state_does_not_excuse_another(project):
     assert project.qualify("run").status == 1 and project.qualify("waive", "--reason", "known").status == 0
     assert project.run().status == 0
     assert (
-        project.run((project.root / "qualify.toml").read_text().replace("unloaded-rng", "unloaded-optimizer")).status == 1
+        project.run((project.root / "qualify.toml").read_text().replace("unloaded-rng", "unloaded-optimizer")).status
+        == 1
     )
 
 
@@ -46,10 +47,25 @@ def test_a_script_that_lacks_the_plans_option_is_not_a_failed_trainer(project):
     assert project.run(toy("crash")).trouble == {"resume.crashed": "fail"}
 
 
+FORGETFUL = """
+import os, sys, torch
+model = torch.nn.Sequential(torch.nn.Dropout(), torch.nn.Linear(64, 64))
+optimizer, start = torch.optim.Adam(model.parameters()), 0
+if os.path.exists("saved"):
+    start, weights, moments = torch.load("saved")
+    model.load_state_dict(weights), optimizer.load_state_dict(moments)
+for step in range(start, 9):
+    model(torch.ones(64)).sum().backward(), optimizer.step(), optimizer.zero_grad()
+    torch.save((step + 1, model.state_dict(), optimizer.state_dict()), "saved")
+"""
+
+
 def test_lost_random_state_matters_less_than_lost_optimizer_state(project):
+    command = ["{python}", project.write("train.py", FORGETFUL).name]
+    observed = table("[[training]]", command=command, resume=command, updates=3, splits=[2])
     pages = {}
-    for fault in ("unloaded-rng", "unloaded-optimizer"):
-        finding = project.run(toy(fault)).only("resume.diverged")
-        pages[finding["matters"].split(".")[0]] = (project.bundle / "report.md").read_text()
+    for plan, rule in ((observed, "training.resume-diverged"), (toy("unloaded-optimizer"), "resume.diverged")):
+        matters = project.run(plan).only(rule)["matters"]
+        pages[matters.split(".")[0]] = (project.bundle / "report.md").read_text()
     assert "Do not train" in pages["Much"] and "Do not train" not in pages["Little"]
-    assert not any(word in pages["Much"] for word in ("flow-dppo", "critic", "megatron"))
+    assert not any(word in pages["Little"] for word in ("flow-dppo", "critic", "megatron"))

@@ -1,9 +1,13 @@
 """The data stage, on rows that change one thing each."""
 
 import json
+from unittest import mock
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from qualification.stages.data import overlap
 from support.project import table
 
 VAL = [
@@ -89,3 +93,15 @@ def test_what_could_not_have_failed_is_incomplete(project):
     assert run(project, plan=PLAN + "timeout = 1e-9").trouble == {"data.timeout": "incomplete"}
     project.write("val.jsonl", "\n")
     assert project.run(PLAN).trouble == {"data.empty": "incomplete"}
+
+
+@given(st.text(st.sampled_from("aB_#10., \t\x1c-"), max_size=30))
+def test_ascii_text_is_folded_as_any_other_is(text):
+    with mock.patch.object(overlap, "_plain", lambda question: NotAscii(question.casefold())):
+        expected = overlap.digest(text), overlap._words(text)
+    assert (overlap.digest(text), overlap._words(text)) == expected
+
+
+class NotAscii(str):
+    def isascii(self):
+        return False

@@ -92,6 +92,7 @@ def test_condas_locks(project, like_conda, lock, rule):
 def test_an_exact_uv_sync_with_overrides(project):
     wheel(wheels := project.root / "wheels", "alpha", "1.0", "Requires-Dist: beta<2\nRequires-Dist: gamma\n")
     wheel(wheels, "beta", "2.0")
+    wheel(wheels, "gamma", "1.0")
     project.write(
         "pyproject.toml",
         """

@@ -68,6 +68,7 @@ def test_a_script_that_clears_the_machine_ends_only_its_own_processes(project, s
         project.write(f"bin/{name}", f'#!/bin/sh\necho {name} "$@" >> {project.root}/calls\n').chmod(0o755)
     project.write("run.sh", 'pkill -9 trainer\nkillall trainer\nray stop --force\nray status\nexec "$@"')
     plan = toy().replace('["{python}"', f'["{shell}", "run.sh", "{{python}}"')
+    plan += table("[subject]", python=project.bare_environment()[0])  # Its folder, which goes first, has no real Ray.
     assert project.run(plan, PATH=f"{project.root}/bin:{project.env['PATH']}").status == 0
     assert set((project.root / "calls").read_text().splitlines()) == {"pkill -s 0 -9 trainer", "ray status"}
 

@@ -82,7 +82,7 @@ def test_without_a_trainer_the_plan_cannot_pass_until_one_is_given_or_declined(p
     project.write("train.py", script)
     python = project.bare_environment()[0]
     assert "cannot pass" in project.qualify("init", "--python", python).out
-    ran = project.run(None, "--stage", "deps", "--stage", "training")
+    ran = project.run(None, "--stage", "training")
     assert (ran.status, ran.trouble) == (3, {"training.no-command": "incomplete"}), ran
 
     assert project.qualify("init", "--force", "--python", python, "--no-trainer").status == 0

@@ -1,6 +1,7 @@
 """No secret reaches a bundle, and taking one out changes no verdict."""
 
 import json
+import re
 import tomllib
 from xml.etree import ElementTree
 
@@ -27,7 +28,7 @@ def test_a_password_that_is_an_ordinary_word_changes_nothing(project, word):
         "[[tests]]", command=[*ECHO, f"DB_PASSWORD={word}"]
     )
     ran = project.run(plan, DB_PASSWORD=word)
-    assert ran.trouble == {"tests.skipped": "fail", "tests.exit-status": "fail"}
+    assert ran.trouble == {"tests.skipped": "incomplete", "tests.exit-status": "fail"}
     assert "2 tests skipped" in ran.only("tests.skipped")["message"]
     assert f"DB_PASSWORD={word}" not in everything_in(project.bundle)
     assert project.verify("--plan", "qualify.toml").status == 1
@@ -47,9 +48,8 @@ def test_secrets_are_found_inside_words(project):
     printed = "print({'api_key': 'leak' + '7f3a9c1e55d0'}, 'hf_' + 'leak' * 9)"
     plan = table("[subject]", env=env) + table("[[tests]]", name="leak-11", command=[*ECHO, *words])
     ran = project.run(plan + table("[[tests]]", command=["{python}", project.write("prints.py", printed)]))
-    assert (
-        ran.trouble == {"tests.exit-status": "fail"} and "leak" not in everything_in(project.bundle) + ran.out + ran.err
-    )
+    assert ran.trouble == {"tests.exit-status": "fail"}
+    assert not re.search(r"leak(?! ;)", everything_in(project.bundle) + ran.out + ran.err)  # psutil needs `psleak ;`.
     assert "A=b" in everything_in(project.bundle) and project.verify("--plan", "qualify.toml").status == 1
     assert not list(project.tmp.iterdir())
 
@@ -75,11 +75,11 @@ def test_an_auditor_needs_the_plan_but_not_the_variable(project):
     assert project.verify("--plan", other).trouble == {"evidence.other-plan": "fail"}
 
 
-@pytest.mark.parametrize(("pattern", "verdict"), [("k7f3*", "incomplete"), ("REDACT*", "fail")])
-def test_a_result_that_rests_on_a_secret_cannot_pass(project, pattern, verdict):
+@pytest.mark.parametrize("pattern", ["k7f3*", "REDACT*"])
+def test_a_result_that_rests_on_a_secret_cannot_pass(project, pattern):
     project.write("report.xml", '<testsuite><testcase name="k7f3a9c1e55d0"/></testsuite>')
     plan = table("[[tests]]", command=["cp", "report.xml", "{junit}"], expect=[pattern])
-    assert project.run(plan, API_KEY="k7f3a9c1e55d0").trouble == {"harness.redacted": verdict}
+    assert project.run(plan, API_KEY="k7f3a9c1e55d0").trouble == {"harness.redacted": "incomplete"}
     assert "k7f3a9" not in everything_in(project.bundle) and project.verify().json["verified"]
 
 

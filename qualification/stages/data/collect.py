@@ -1,5 +1,6 @@
 """Reads both splits once, and records what is odd in them: how often, and the first few places."""
 
+import functools
 import hashlib
 import os
 import time
@@ -20,7 +21,7 @@ from qualification.io.messages import InputError
 from qualification.stages.data import overlap
 
 SCAN_FILE = "scan.json"
-MAX_EXAMPLES = 5
+MAX_EXAMPLES, ROWS_BETWEEN_LOOKS = 5, 16
 PLACEHOLDER_KEYS = ("_hf_placeholder", "_hf_question_placeholder")
 
 
@@ -83,17 +84,23 @@ def describe(config: Config, subject: Subject) -> list[str]:
     return [f"read {' and '.join(config.files.values())}"]
 
 
-def _check_row(config: Config, file: File, line: int, row: rows.Row, asked: list[str]) -> None:
-    if key := next((name for name in row if name.lower() in PLACEHOLDER_KEYS and row[name] is not None), None):
+@functools.lru_cache(maxsize=256)
+def _placeholders(keys: tuple[str, ...]) -> list[str]:
+    return [key for key in keys if key.lower() in PLACEHOLDER_KEYS]
+
+
+def _check_row(
+    config: Config, file: File, line: int, row: rows.Row, asked: list[str], name: str, answer: object
+) -> None:
+    if key := next((own for own in _placeholders(tuple(row)) if row[own] is not None), None):
         file.notice("placeholder", line, key)
         return
-    if any("{question}" in text.replace("\\text{question}", "") for text in asked):
+    if "{question}" in (text := "\n".join(asked)) and "{question}" in text.replace("\\text{question}", ""):
         file.notice("placeholder", line, "{question} is still in its text")
     if not asked:
         file.notice("no-question", line, f"it has {', '.join(row) or 'no keys'}")
-    if absent := [name for name in config.require if questions.at(row, name) in (None, "", [], {})]:
+    if absent := config.require and [own for own in config.require if questions.at(row, own) in (None, "", [], {})]:
         file.notice("missing-key", line, f"no `{absent[0]}`")
-    name, answer = questions.answer(row)
     if name and (answer in ([], {}) or answer != answer or not str(answer).strip()):
         file.notice("blank-answer", line, f"`{name}` is blank")
     elif null := next((key for key in row if not name and key.lower() in questions.ANSWER_KEYS), None):
@@ -112,7 +119,7 @@ def _questions(
     seen: dict[bytes, tuple[int, int]] = {}
     try:
         for line, text in rows.lines(path):
-            if not go_on():
+            if not file.rows % ROWS_BETWEEN_LOOKS and not go_on():
                 return
             file.rows += 1
             try:
@@ -120,10 +127,11 @@ def _questions(
             except InputError as error:
                 file.notice("malformed", line, str(error).partition(": ")[2])
                 continue
-            _check_row(config, file, line, row, asked)
+            name, value = questions.answer(row)
+            _check_row(config, file, line, row, asked, name, value)
             digests = list(map(overlap.digest, asked))
             key = digests[0] if digests else hashlib.blake2b(text, digest_size=16).digest()
-            answer = hash(str(questions.answer(row)[1]).strip())
+            answer = hash(str(value).strip())
             if (first := seen.setdefault(key, (line, answer)))[0] != line:
                 file.notice(
                     "duplicate" if first[1] == answer else "conflict",

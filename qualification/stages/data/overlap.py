@@ -4,7 +4,7 @@ import hashlib
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 MAX_NEAR_ROWS = 50_000
 NEAR = 0.8
@@ -14,6 +14,11 @@ _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200c\u200d\u2060\ufeff\u00ad"))
 # Space between two digits parts two numbers. Any other is layout.
 _BETWEEN_DIGITS = re.compile(r"(?<=\d)\s+(?=\d)")
+# Most text is ASCII, for which tables give what these patterns give, several times faster.
+_SPACES, _DIGITS = bytes(own for own in range(128) if chr(own).isspace()), b"0123456789"
+_KINDS = bytes.maketrans(_DIGITS + _SPACES, b"0" * 10 + b" " * len(_SPACES))
+_DIGITS_ALIKE, _ASCII_NUMBER = bytes.maketrans(_DIGITS, b"0" * 10), re.compile(rb"00*(?:[.,]0+)*")
+_ONLY_WORDS = bytes(own if _WORD.match(chr(own)) else ord(" ") for own in range(256))
 
 
 def _plain(question: str) -> str:
@@ -22,14 +27,25 @@ def _plain(question: str) -> str:
 
 def digest(question: str) -> bytes:
     """The same for questions that differ only in case and spacing."""
-    folded = "".join(_BETWEEN_DIGITS.sub("\0", _plain(question)).split())
-    return hashlib.blake2b(folded.encode(errors="surrogatepass"), digest_size=16).digest()
+    plain = _plain(question)
+    kinds = plain.encode().translate(_KINDS) if plain.isascii() else None
+    if kinds is None or b"0 0" in kinds or b"0  " in kinds:
+        folded = "".join(_BETWEEN_DIGITS.sub("\0", plain).split()).encode(errors="surrogatepass")
+    else:
+        folded = plain.encode().translate(None, _SPACES)
+    return hashlib.blake2b(folded, digest_size=16).digest()
 
 
-def _phrases(question: str) -> set[int]:
-    """Runs of three words, with every number alike."""
-    words = _WORD.findall(_NUMBER.sub("#", _plain(question)))
-    return set(map(hash, zip(words, words[1:], words[2:], strict=False))) if len(words) >= _MIN_WORDS else set()
+def _words(question: str) -> list[str]:
+    """With every number alike."""
+    if not (plain := _plain(question)).isascii():
+        return _WORD.findall(_NUMBER.sub("#", plain))
+    text = _ASCII_NUMBER.sub(b"#", plain.encode().translate(_DIGITS_ALIKE))
+    return text.replace(b"#", b" # ").translate(_ONLY_WORDS).decode().split()
+
+
+def _runs(words: Sequence[str]) -> Iterator[int]:
+    return map(hash, zip(words, words[1:], words[2:] if len(words) >= _MIN_WORDS else (), strict=False))
 
 
 class Validation:
@@ -45,7 +61,7 @@ class Validation:
         for own in set(map(digest, questions)):
             self.lines[own].append(line)
         if len(self.phrases) < MAX_NEAR_ROWS:
-            self.phrases[line] = _phrases(questions[0])
+            self.phrases[line] = set(_runs(_words(questions[0])))
 
     def close(self) -> None:
         """Phrases that many questions share are an instruction around them, and say nothing of any one."""
@@ -63,7 +79,9 @@ class Validation:
         return [*self.lines.get(digests[0], ()), *(line for own in digests[1:] for line in self.barest.get(own, ()))]
 
     def near_to(self, question: str) -> list[int]:
-        own = _phrases(question)
+        if self._index.keys().isdisjoint(_runs(words := _words(question))):
+            return []
+        own = set(_runs(words))
         shared = Counter(line for phrase in own & self._index.keys() for line in self._index[phrase])
         likely = [line for line, number in shared.items() if number >= self._needed[line]]
         # A short question inside a far longer one is more often a stock phrase than a leak.

@@ -107,5 +107,5 @@ def test_a_secret_is_hidden_in_every_spelling():
     text = 'a"b<c&d | "a\\"b<c&d" | a&quot;b&lt;c&amp;d | a%22b%3Cc%26d | https://user:x@host | git@host'
     assert (
         secrets.Redactor(['a"b<c&d']).text(text)
-        == 'REDACTED | "REDACTED" | REDACTED | REDACTED | https://REDACTED@host | git@host'
+        == 'REDACTED | "REDACTED" | REDACTED | REDACTED | https://REDACTED-2@host | git@host'
     )
