@@ -28,6 +28,14 @@ class Case(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     same: list[str] = []
     resume: list[str] = []
     splits: list[int | list[int]] = []
+    others: dict[str, str] = {}
+    """Another fault that both releases have: words of its finding, and how it was measured without qualify."""
+
+    def fires(self, checked: checking.Checked) -> bool:
+        return any(
+            rule in self.rules and not any(words in message for words in self.others)
+            for rule, _, message in checked.findings
+        )
 
 
 def load() -> dict[str, Case]:

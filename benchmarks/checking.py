@@ -26,9 +26,6 @@ class Checked(msgspec.Struct, frozen=True):
     """What each covered."""
     not_shown: list[str]
 
-    def fired(self, rules: Sequence[str]) -> bool:
-        return any(rule in rules for rule, _, _ in self.findings)
-
 
 def run(entry: Mapping[str, object], python: Path, folder: Path) -> Checked:
     lines = [f"{key} = {toml_value(value)}\n" for key, value in entry.items()]

@@ -15,14 +15,14 @@ BARE, WRITTEN, MISSED = "caught from the bare command", "caught with a written t
 def _run(name: str, scratch: Path) -> dict[str, Any]:
     case = cases.load()[name]
     sides = {side: cases.check(name, side, scratch / side) for side in cases.SIDES}
-    outcome, fixed = BARE if sides["buggy"].fired(case.rules) else MISSED, [sides["fixed"]]
+    outcome, fixed = BARE if case.fires(sides["buggy"]) else MISSED, [sides["fixed"]]
     if outcome == MISSED and (case.same or case.resume):
         sides |= {"buggy": cases.check(name, "buggy", scratch / "buggy", written=True)}
         fixed.append(cases.check(name, "fixed", scratch / "fixed", written=True))
-        outcome = WRITTEN if sides["buggy"].fired(case.rules) else MISSED
+        outcome = WRITTEN if case.fires(sides["buggy"]) else MISSED
     return {
         "outcome": outcome,
-        "false_alarm": any(own.fired(case.rules) for own in fixed),
+        "false_alarm": any(map(case.fires, fixed)),
         "buggy": sides["buggy"].findings,
         "fixed": list(dict.fromkeys(finding for own in fixed for finding in own.findings)),
     }

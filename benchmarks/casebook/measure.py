@@ -71,11 +71,14 @@ def same_numbers() -> str:
 
 
 def accumulation() -> str:
-    pair = [trainer_of("--batch", batch, "--accumulate", parts, max_steps=4) for batch, parts in ("24", "81")]
-    for module in (module for trainer in pair for module in trainer.model.modules()):
-        if isinstance(module, torch.nn.Dropout) or hasattr(module, "dropout_prob"):
-            module.p = module.dropout_prob = 0.0
-    ratios = [f"{a / b:.3g}" for a, b in zip(*map(norms, pair), strict=True)]
+    found = []
+    for batch, parts in ("24", "81"):  # One after the other, since Accelerate's settings are global.
+        trainer = trainer_of("--batch", batch, "--accumulate", parts, max_steps=4)
+        for module in trainer.model.modules():
+            if isinstance(module, torch.nn.Dropout) or hasattr(module, "dropout_prob"):
+                module.p = module.dropout_prob = 0.0
+        found.append(norms(trainer))
+    ratios = [f"{a / b:.3g}" for a, b in zip(*found, strict=True)]
     return f"2x4 over 8x1, the gradient's norm at updates 1 to 4: {', '.join(ratios)}"
 
 

@@ -10,13 +10,20 @@ from support.project import ROOT
 CHECK = """
 import sys, pathlib
 from benchmarks import cases
-name, scratch = sys.argv[1], pathlib.Path(sys.argv[2])
-print([cases.check(name, side, scratch / side).fired(cases.load()[name].rules) for side in cases.SIDES])
+name, scratch, written = sys.argv[1], pathlib.Path(sys.argv[2]), sys.argv[3] == 'written'
+print([cases.load()[name].fires(cases.check(name, side, scratch / side, written)) for side in cases.SIDES])
 """
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["datasets-map", "lightning-validation"])
-def test_a_case_fires_on_the_faulty_release_and_not_on_the_fixed_one(tmp_path, frameworks, name):
-    done = subprocess.run([sys.executable, "-c", CHECK, name, tmp_path], cwd=ROOT, capture_output=True, text=True)
+@pytest.mark.parametrize(
+    ("name", "how"),
+    [
+        ("datasets-map", "written"),
+        ("lightning-validation", "bare"),
+        pytest.param("grpo-attention-mask", "bare", marks=pytest.mark.long),
+    ],
+)
+def test_a_case_fires_on_the_faulty_release_and_not_on_the_fixed_one(tmp_path, frameworks, name, how):
+    done = subprocess.run([sys.executable, "-c", CHECK, name, tmp_path, how], cwd=ROOT, capture_output=True, text=True)
     assert done.stdout.endswith("[True, False]\n"), done.stderr

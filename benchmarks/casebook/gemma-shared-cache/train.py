@@ -8,6 +8,7 @@ from transformers import Gemma4ForCausalLM, Gemma4TextConfig, Trainer, TrainingA
 parser = argparse.ArgumentParser()
 parser.add_argument("--out", default="out")
 parser.add_argument("--batch", type=int, default=4)
+parser.add_argument("--accumulate", type=int, default=1)
 parser.add_argument("--checkpointing", action="store_true", help="recompute activations to save memory")
 options = parser.parse_args()
 
@@ -35,6 +36,7 @@ Trainer(
     args=TrainingArguments(
         options.out,
         per_device_train_batch_size=options.batch,
+        gradient_accumulation_steps=options.accumulate,
         gradient_checkpointing=options.checkpointing,
         use_cache=not options.checkpointing,
         max_steps=24,

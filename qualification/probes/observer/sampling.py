@@ -55,6 +55,7 @@ class Sample:
     text: str
     fed: str
     """With its padding."""
+    padding: int
     draws: list[Draw] = field(default_factory=list)
     stopped: bool = False
 
@@ -113,7 +114,7 @@ def _rows(seen: tokens.Pass) -> list[Sample]:
                 row.text, row.draws, row.stopped = row.text[:-1], row.draws[:-1], True
                 sampler.stops.update(map(ord, row.text[-1:]))
         return before
-    rows = [Sample(sampler, len(own) - at, own[at:], own) for own, (at, *_) in zip(fed, seen.starts)]
+    rows = [Sample(sampler, len(own) - at, own[at:], own, at) for own, (at, *_) in zip(fed, seen.starts)]
     if sampler.is_copy and sampler.weights[0] != len(stepped):
         sampler.weights = (len(stepped), [tensors.digest(own) for own in sampler.root.parameters()])
     samples.extend(rows)

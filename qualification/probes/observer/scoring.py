@@ -143,13 +143,21 @@ def _count(row: int, places: dict[int, _Place], gaps: Any, kept: Any, skipped: i
             _window.weight = weight
 
 
+def _unmasked_padding(text: str) -> int:
+    """A trainer that forgets the mask still scores the sampler's rows, after the padding that the sampler had."""
+    fitting = (own for own in sampling.samples if text.startswith(own.fed[: own.padding + own.prompt]))
+    return max((own.padding for own in fitting), default=0)
+
+
 def trained(seen: tokens.Pass) -> None:
     """After a pass with gradients."""
     counters, found = [], None
     for row, (ids, starts) in enumerate(zip(seen.ids.tolist(), seen.starts) if sampling.samples else ()):
         places: dict[int, _Place] = {}
+        text = sampling.text_of(ids)
+        starts = [_unmasked_padding(text)] if starts == [0] and seen.given_mask is None else starts
         for start, end in zip(starts, (*starts[1:], len(ids))):
-            own, sample = _places(sampling.text_of(ids), start, end)
+            own, sample = _places(text, start, end)
             if sample and (found := found or _scores(seen, sample.sampler)):
                 places.update(own)
                 _window.sampler, _window.modules = sample.sampler, _window.modules or set(map(id, seen.root.modules()))
