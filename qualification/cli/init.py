@@ -42,7 +42,9 @@ def init(
         "tests": found.tests or "none found",
         "framework": found.framework or "none found",
         "trainer": (
-            "none, as asked" if no_trainer else shlex.join(found.command).replace("'{python}'", "python") or _NONE
+            "none, as asked"
+            if no_trainer
+            else shlex.join(found.command).replace("'{python}'", "python").replace("'{out}'", "{out}") or _NONE
         ),
     }
     output.say(

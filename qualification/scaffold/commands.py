@@ -23,6 +23,7 @@ _LAUNCHES = re.compile(
     r"^[^#\n]*\b(?:torchrun|accelerate launch|deepspeed |trl (?:sft|dpo|grpo|kto|rloo|reward)|main_ppo)", re.M
 )
 _SUBMITS = re.compile(r"^[^#\n]*\b(?:sbatch|srun|salloc|docker|kubectl|ssh|pip install)\b", re.MULTILINE)
+_OUTPUT = re.compile(r"--(?:out|output|save|run)(?:[_-]?(?:dir|path|folder))?")
 _STARTERS = ("torchrun", "accelerate", "deepspeed", "trl", "bash", "sh")
 _TRL_KINDS = ("sft", "dpo", "grpo", "kto", "rloo", "reward")
 
@@ -62,14 +63,17 @@ def _is_program(text: str) -> bool:
     return any(isinstance(own, runs) or (isinstance(own, ast.Expr) and isinstance(own.value, ast.Call)) for own in body)
 
 
-def _needs_arguments(text: str) -> bool:
+def _required(text: str) -> list[str]:
+    """The options without which the script does not start."""
+
     def required(call: ast.Call) -> bool:
         options = {keyword.arg: ast.unparse(keyword.value) for keyword in call.keywords}
         positional = bool(call.args) and not ast.unparse(call.args[0]).lstrip("'\"").startswith("-")
         return options.get("required") == "True" or (positional and options.get("nargs") not in ("'?'", "'*'"))
 
     calls = (own for own in nodes(text) if isinstance(own, ast.Call))
-    return any(required(call) for call in calls if getattr(call.func, "attr", "") == "add_argument")
+    added = (call for call in calls if getattr(call.func, "attr", "") == "add_argument" and call.args)
+    return [ast.unparse(call.args[-1]).strip("'\"") for call in added if required(call)]
 
 
 def _scripts(texts: Mapping[str, str]) -> list[str]:
@@ -127,6 +131,10 @@ def find(texts: Mapping[str, str]) -> tuple[list[Command], list[Command]]:
     configurations = {name: kind for name, text in texts.items() if (kind := _trl_kind(name, text))}
     ready = [*_documented(texts, [*scripts, *shells, *configurations]), *(["bash", name] for name in shells)]
     ready += [["trl", kind, "--config", name] for name, kind in configurations.items()]
-    ready += [_started(name, texts) for name in scripts if not _needs_arguments(texts[name])]
-    lacking = [_started(name, texts) for name in scripts if _needs_arguments(texts[name])]
+    lacking = []
+    for name, required in ((name, _required(texts[name])) for name in scripts):
+        if all(map(_OUTPUT.fullmatch, required)):
+            ready.append([*_started(name, texts), *(word for option in required for word in (option, "{out}"))])
+        else:
+            lacking.append(_started(name, texts))
     return [list(own) for own in dict.fromkeys(map(tuple, ready))], lacking

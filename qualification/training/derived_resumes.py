@@ -24,6 +24,8 @@ def _weighed(finding: Finding, compared: list[Compared], chain: Chain, truth: Ob
     split = max((own for own in chain if parting and own < parting.update), default=chain[0])
     if loop.replays and not (link in _STATE and parting and parting.update == split + 1):
         return "the program keeps state of its own, which qualify cannot bring back"
+    if link == "gradient" and "batch" in loop.forgets and parting and "batch" not in parting.seen:
+        return f"{loop.kind} does not restore the order of the data, and the batches were not seen"
     if link not in loop.forgets:
         return finding
     what = {"rng": "the random generators", "batch": "the order of the data, or the place in it"}[link]

@@ -159,6 +159,8 @@ def test_a_service_is_waited_for_and_a_dead_one_stops_the_campaign(campaign):
 
 
 @pytest.mark.long
+@pytest.mark.slow
+@pytest.mark.long
 def test_speed_is_compared_only_between_matching_runs(project, campaign):
     bundles = []
     for traits in ("", "", "pickle"):

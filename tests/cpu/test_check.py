@@ -214,3 +214,17 @@ def test_only_a_seed_is_changed():
         "3",
     )
     assert with_another_seed(("t", "--seed", "random", "seed-1.yaml")) is None
+
+
+def test_the_batch_is_seen_where_a_module_steps_within_its_own_forward_pass(project):
+    script = """
+        import torch
+        class Stepping(torch.nn.Linear):
+            def forward(self, rows):
+                super().forward(rows).sum().backward(), optimizer.step(), optimizer.zero_grad()
+        optimizer = torch.optim.SGD((model := Stepping(2, 1)).parameters(), 0.1)
+        for _ in range(9):
+            model(torch.rand(2, generator=torch.Generator().manual_seed(__import__("os").getpid())))
+        """
+    ran = check(project, project.write("stepping.py", script).name, options=["--updates", "2", "--cold"])
+    assert ran.only("training.not-repeatable")["where"] == "batch", ran

@@ -1,5 +1,7 @@
 """`compare` says whether training changed, and from where."""
 
+import pytest
+
 from support.observed import check
 from support.project import table
 
@@ -27,6 +29,8 @@ def test_two_checks_part_at_the_first_link_that_differs(project):
     assert (changed["update"], changed["link"]) == (3, "batch")
 
 
+@pytest.mark.slow
+@pytest.mark.long
 def test_two_resume_checks_whose_weights_differ_are_not_unchanged(project):
     bundles = []
     for seed in ("0", "1"):

@@ -60,6 +60,10 @@ PROJECTS = {
         },
         [*SCRIPT, "my rows"],
     ),
+    "a script that needs a folder": (
+        {"train.py": "parser.add_argument('-o', '--output_dir', required=True)\n" + LOOP},
+        [*SCRIPT, "--output_dir", "{out}"],
+    ),
     "a script that needs ranks": (
         {"train.py": "dist.init_process_group('gloo')\n" + LOOP},
         ["torchrun", "--standalone", "--nproc-per-node", "2", "train.py"],

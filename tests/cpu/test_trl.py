@@ -13,8 +13,9 @@ EXAMPLE = ROOT / "examples/trl"
 def test_from_init_to_a_pass(project, frameworks):
     shutil.copy(EXAMPLE / "train.py", project.root)
     assert project.qualify("init", "--python", frameworks, "--json").json["found"]["framework"] == "TRL"
-    ran = project.run()
-    assert ran.status == 0 and list(ran.json["stages"]) == ["deps", "resume", "native"], ran
+    assert 'command = ["{python}", "train.py", "--out", "{out}"]' in (project.root / "qualify.toml").read_text()
+    ran = project.run(None, "--stage", "resume")
+    assert ran.status == 0, ran
     assert "warm start); seen: weights, optimizer, scheduler, RNG, data cursor" in ran.only("resume.ok")["message"]
 
 

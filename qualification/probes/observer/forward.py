@@ -22,6 +22,8 @@ class Call:
     buffers: dict[tuple[int, str], str]
     inputs: list[str] = field(default_factory=list)
     used: bool = False
+    arguments: Any = ()
+    """While it is under way."""
 
 
 @dataclass
@@ -71,6 +73,19 @@ def note_draws(count: bool = True) -> None:
         _generators.update(now)
 
 
+def _close(call: Call, inputs: Any) -> None:
+    _thread.call, call.arguments = None, ()
+    call.inputs = [tensors.digest(own) for own in tensors.within(inputs) if not own.requires_grad]
+    window.calls.append(call)
+
+
+def used_calls() -> list[Call]:
+    if (call := _thread.call) and window.backwards:  # The module steps its optimizer within its own forward pass.
+        call.used = True
+        _close(call, call.arguments)
+    return [call for call in window.calls if call.used]
+
+
 def next_window() -> Window:
     global window
     ended, window = window, Window()
@@ -92,7 +107,7 @@ def _enter(module: Any, arguments: Any) -> None:
         parts = () if window.backwards else module.modules()
         held = ((id(part), name, own) for part in parts for name, own in part._buffers.items() if own is not None)
         buffers = {(owner, name): tensors.digest(own) for owner, name, own in held}
-        _thread.call = Call({} if window.backwards else seeds.states(), buffers)
+        _thread.call = Call({} if window.backwards else seeds.states(), buffers, arguments=arguments)
         _generators.update({} if _generators else _thread.call.rng)
 
 
@@ -103,10 +118,8 @@ def _leave(module: Any, *seen: Any) -> Any:
         _on_gradient(seen[-1], lambda _: pretrained.used.add(id(module)))
     call = None if _thread.depth else _thread.call
     if call:
-        _thread.call = None
-        call.inputs = [tensors.digest(own) for own in tensors.within(seen[:-1]) if not own.requires_grad]
+        _close(call, seen[:-1])
         _on_gradient(seen[-1], lambda _: setattr(call, "used", True))
-        window.calls.append(call)
     output = seen[-1]
     if module._parameters and isinstance(output, torch.Tensor) and output.is_floating_point():
         window.precision = max(window.precision, torch.finfo(output.dtype).eps)

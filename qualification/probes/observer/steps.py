@@ -169,7 +169,7 @@ def _uses_tf32() -> bool:
 
 
 def _window(window: forward.Window) -> dict[str, Any]:
-    used, live = [call for call in window.calls if call.used], models.live()
+    used, live = forward.used_calls(), models.live()
     at_call = {key: digest for call in reversed(used) for key, digest in call.buffers.items()}
     forward.note_draws()
     then, now = used[0].rng if used else {}, seeds.states()
