@@ -4,6 +4,7 @@ Both copies are judged. An ordinary word whose replacement changes a finding was
 other secret goes whatever it costs, and an entry whose findings it changes is marked, so that it cannot pass.
 """
 
+import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from qualification.io import atomic
 from qualification.io.messages import InputError, PlanError
 from qualification.stages import STAGES
 
+_COUNT = re.compile(r"(?<!\S)\d{1,5}(?!\S)")
 _PRINTED = (".log", ".xml")
 
 
@@ -68,12 +70,16 @@ def learn(raw: Path, redact: Redactor) -> None:
 
 
 def _results(folder: Path, plan: Plan, stages: list[str]) -> list[tuple[str, list[tuple[str, Any]]]]:
-    """Each entry's folder, and the rules and verdicts that it gets."""
+    """Each entry's folder, and the rules, counts and verdicts that it gets."""
     results = []
     for stage, entry in ((name, own) for name in stages for own in plan.entries(name)):
         whole = judge_entry(stage, entry, Folder(folder) / (place := entry_folder(stage, entry)))
         outcomes = [whole, *whole.parts.values()]
-        found = [(finding.rule, finding.verdict) for outcome in outcomes for finding in outcome.findings]
+        found = [
+            (f"{finding.rule} {_COUNT.findall(finding.message)}", finding.verdict)
+            for outcome in outcomes
+            for finding in outcome.findings
+        ]
         results.append((place, sorted(found) + [("", "pass") for outcome in outcomes if outcome.coverage]))
     return results
 

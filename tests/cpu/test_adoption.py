@@ -1,5 +1,7 @@
 """A first week with qualify: what the terminal says, and living with known faults."""
 
+import pytest
+
 from support.project import table
 from support.toy import TRAINER, toy
 
@@ -60,6 +62,8 @@ for step in range(start, 9):
 """
 
 
+@pytest.mark.slow
+@pytest.mark.long
 def test_lost_random_state_matters_less_than_lost_optimizer_state(project):
     command = ["{python}", project.write("train.py", FORGETFUL).name]
     observed = table("[[training]]", command=command, resume=command, updates=3, splits=[2])

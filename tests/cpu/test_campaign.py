@@ -62,12 +62,16 @@ def test_a_wrong_result_fails_and_is_never_retried(campaign, traits, rule, phase
     assert (ran.trouble, campaign.calls) == ({rule: "fail"}, PHASES[:phases]) and ran.only("campaign.kept"), ran
 
 
+@pytest.mark.slow
+@pytest.mark.long
 def test_no_signal_after_the_split_says_how_to_get_one(campaign):
     campaign.plan("frozen")
     ran = campaign.run()
     assert ran.status == 3 and "`group_size`" in ran.only("resume.no-learning")["hint"]
 
 
+@pytest.mark.slow
+@pytest.mark.long
 def test_a_killed_worker_is_retried_and_every_attempt_is_kept(project, campaign):
     campaign.plan()
     with campaign.held() as (_, trainer, result):
@@ -105,6 +109,8 @@ def test_after_ctrl_c_other_inputs_start_anew_and_the_same_continue(project, cam
     assert (campaign.run().status, campaign.calls[9:]) == (0, PHASES[3:])
 
 
+@pytest.mark.slow
+@pytest.mark.long
 def test_code_that_is_edited_on_the_way_is_no_pass(project, campaign):
     project.write("train.sh", 'echo "# edited" >> helper.py; exec "$@"')
     project.write("helper.py", "")
@@ -135,6 +141,8 @@ def test_what_is_lacking_is_found_before_anything_runs(campaign, keys, rule):
     )
 
 
+@pytest.mark.slow
+@pytest.mark.long
 def test_all_starts_the_campaign_only_after_a_pass(project, campaign):
     campaign.plan(more=table("[[tests]]", command=["false"]))
     assert project.run(None, "--stage", "all").trouble["campaign.not-started"] == "incomplete" and not campaign.calls
@@ -143,6 +151,8 @@ def test_all_starts_the_campaign_only_after_a_pass(project, campaign):
     assert project.run(None, "--stage", "all").status == 0 and campaign.calls == PHASES
 
 
+@pytest.mark.slow
+@pytest.mark.long
 def test_a_service_is_waited_for_and_a_dead_one_stops_the_campaign(campaign):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -182,6 +192,8 @@ class TestWithStandInGpus:
         project.env.pop("CUDA_VISIBLE_DEVICES", None)
         return python
 
+    @pytest.mark.slow
+    @pytest.mark.long
     def test_objectives_get_a_gpu_each_and_deterministic_modes(self, project, campaign, python):
         campaign.plan("{objective}", env={"USES_GPU": "1"}, device="cuda", objectives=["a", "b"])
         ran = campaign.run("--python", python)
@@ -195,6 +207,8 @@ class TestWithStandInGpus:
         ran = campaign.run("--python", python)
         assert ran.trouble == {"campaign.gpu-unproven": "incomplete"} and "No GPU campaign ran" in ran.out
 
+    @pytest.mark.slow
+    @pytest.mark.long
     def test_a_worker_with_other_packages_fails(self, project, campaign, python):
         (site,) = python.parent.parent.glob("lib/*/site-packages")
         for folder, version in ((site, "1.0"), (project.root / "other", "2.0")):
@@ -244,6 +258,7 @@ def test_the_proof_recipes_shape_is_rendered_and_validated(project):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_recipe_stage_confirms_the_nanbeige_campaign(project):
     plan = (ROOT / "examples/campaigns/nanbeige.toml").read_text()
     ran = project.run(

@@ -88,6 +88,8 @@ def contents(folder):
 
 
 @pytest.mark.parametrize("isolation", [pytest.param("auto", marks=long), "copy"])
+@pytest.mark.slow
+@pytest.mark.long
 def test_a_real_output_folder_is_neither_changed_nor_resumed_from(project, isolation):
     shutil.copytree(TRAINERS, project.root, dirs_exist_ok=True)
     command = [sys.executable, "single.py", "plain", "runs", "--resume"]
@@ -216,6 +218,8 @@ def test_only_a_seed_is_changed():
     assert with_another_seed(("t", "--seed", "random", "seed-1.yaml")) is None
 
 
+@pytest.mark.slow
+@pytest.mark.long
 def test_the_batch_is_seen_where_a_module_steps_within_its_own_forward_pass(project):
     script = """
         import torch

@@ -26,6 +26,7 @@ def limits(ran):
     return " ".join(ran.json["scope"]["not_shown"])
 
 
+@pytest.mark.long
 def test_a_bare_trainer_script_gets_four_twins_and_four_kinds_of_resume(project, frameworks):
     ran = bare(project, frameworks, "with_trainer.py", "healthy", options=["--strict"])
     assert (ran.status, ran.trouble) == (0, {}) and not (project.root / "out").exists(), ran

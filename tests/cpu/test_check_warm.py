@@ -31,6 +31,8 @@ def starts(project):
 
 
 @pytest.mark.parametrize("isolation", ["auto", "copy"])
+@pytest.mark.slow
+@pytest.mark.long
 def test_later_runs_are_warm_through_a_shell_script_and_leave_nothing(project, isolation):
     shutil.copytree(TRAINERS, project.root, dirs_exist_ok=True)
     project.write("launch.sh", f'#!/bin/sh\n{sys.executable} single.py odd runs "$@"\n')

@@ -17,6 +17,8 @@ for step in range(4):
 """
 
 
+@pytest.mark.slow
+@pytest.mark.long
 def test_two_checks_part_at_the_first_link_that_differs(project):
     project.write("train.py", SCRIPT)
     first, second = (check(project, "train.py", scale) and project.bundle for scale in ("0", "1"))

@@ -22,6 +22,7 @@ def test_a_spawned_rank_is_set_up_and_has_the_planted_fault_like_a_forked_one(pr
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_megatron_stays_on_the_cpu_where_there_is_a_gpu(project):
     program = "import runpy, torch, megatron.core.optimizer, megatron.core.transformer\n"
     program += (

@@ -58,6 +58,7 @@ def pyenv_versions():
         pytest.param("3.13", "wheel", marks=pytest.mark.long),
     ],
 )
+@pytest.mark.long
 def test_the_base_install_audits_and_verifies_without_torch(project, repository, frameworks, version, route):
     source = f"git+{repository.as_uri()}"
     if route == "wheel":

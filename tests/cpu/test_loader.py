@@ -55,6 +55,8 @@ graphs = st.tuples(copies, *[st.dictionaries(st.sampled_from(FOLDERS), copies, m
 
 @given(graphs, st.lists(st.sampled_from(FOLDERS), max_size=2), st.lists(st.booleans(), min_size=4, max_size=4))
 @settings(max_examples=70)
+@pytest.mark.slow
+@pytest.mark.long
 def test_generated_graphs_load_as_predicted(tmp_path_factory, graph, library_path, linked_versioned):
     root = tmp_path_factory.mktemp("graph")
 

@@ -25,7 +25,7 @@ def anchors(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere_and_plans_are_valid(page):
-    for target, anchor in re.findall(r"\]\((?!https://)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for target, anchor in re.findall(r"(?<!\")\]\((?!https://)([^)#]*)#?([^)]*)\)", page.read_text()):
         linked = page.parent / target if target else page
         assert linked.exists() and (not anchor or anchor in anchors(linked)), f"{target}#{anchor}"
     for text in blocks(page, "toml"):

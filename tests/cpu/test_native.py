@@ -328,6 +328,7 @@ def test_real_torch_compile_with_each_compiler(project):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_healthy_torch_ray_and_transformers_environment_is_silent(project, frameworks):
     modules = "".join(table("[[imports]]", module=name) for name in ("torch", "ray", "transformers", "numpy"))
     ran = project.run("[deps]\n[native]\n" + modules, "--python", frameworks)

@@ -130,6 +130,8 @@ def test_verify_computes_the_oracle_again(judged):
     assert judged.verify().status == 1
 
 
+@pytest.mark.slow
+@pytest.mark.long
 def test_the_reference_stack_meets_every_definition(project):
     ran = project.run("", "--stage", "objectives", "--strict")
     assert ran.status == 0 and len(ran.findings) == 18, ran

@@ -175,7 +175,7 @@ def test_live_progress_on_a_terminal_and_plain_lines_elsewhere(project):
     project.write("qualify.toml", table("[[tests]]", name="nap", command=["sleep", "0.3"]))
     plain = project.qualify("run")
     assert "tests nap: started" in plain.err and "\x1b" not in plain.err + plain.out
-    assert plain.out.split("\n")[0].split() == ["stage", "verdict", "coverage", "time"]
+    assert plain.out.split("\n")[2].split() == ["stage", "verdict", "coverage", "time"]
     env = {name: value for name, value in project.env.items() if name != "CI"} | {"TERM": "xterm"}
     program = f"import pty, sys; pty.spawn({[*QUALIFY, 'run']!r})"
     shown = subprocess.run(

@@ -28,6 +28,8 @@ def troubles(ran):
     return {(own["name"], own["rule"], own["verdict"]) for own in ran.findings if own["verdict"] != "pass"}
 
 
+@pytest.mark.slow
+@pytest.mark.long
 def test_archives_found_by_a_pattern_and_generators_that_nothing_seeds(project):
     names = ("zip", "tar", "zip forgets", "unseeded", "draws")
     ran = project.run("".join(entry(name, preload=["torch", "torch._dynamo"]) for name in names))

@@ -32,6 +32,8 @@ def test_a_planted_fault_is_caught_with_its_cause(faulty, fault):
     assert verdict == "fail" or all(f["verdict"] != "fail" for f in faulty.findings if f["name"] == fault)
 
 
+@pytest.mark.slow
+@pytest.mark.long
 def test_every_objective_resumes_exactly_and_every_branch_fires(project):
     ran = project.run("", "--stage", "resume", "--strict")
     assert ran.status == 0 and [f["name"] for f in ran.findings] == OBJECTIVES, ran
@@ -49,6 +51,8 @@ def test_every_objective_resumes_exactly_and_every_branch_fires(project):
     }
 
 
+@pytest.mark.slow
+@pytest.mark.long
 def test_a_warm_start_equals_a_cold_one_bit_for_bit(project):
     results = {}
     for start, flags in (("warm", []), ("cold", ["--cold"])):
@@ -64,6 +68,8 @@ def test_without_torch_it_says_which_extra_to_install(project):
     assert ran.status == 3 and "`reference` extra" in ran.only("resume.missing-package")["hint"]
 
 
+@pytest.mark.slow
+@pytest.mark.long
 def test_the_plain_pytorch_example_passes_and_fails_when_it_forgets(project):
     shutil.copytree(ROOT / "examples/pytorch", project.root, dirs_exist_ok=True)
     plan = (project.root / "qualify.toml").read_text()

@@ -10,6 +10,7 @@ pytestmark = pytest.mark.slow
 EXAMPLE = ROOT / "examples/trl"
 
 
+@pytest.mark.long
 def test_from_init_to_a_pass(project, frameworks):
     shutil.copy(EXAMPLE / "train.py", project.root)
     assert project.qualify("init", "--python", frameworks, "--json").json["found"]["framework"] == "TRL"

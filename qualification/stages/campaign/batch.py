@@ -25,6 +25,7 @@ RAY_SECONDS = 600
 OVERTIME_SECONDS = 900
 DRIVER = "conductor"
 # An image has its own.
+RAY_TOKEN = ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH")
 _SYSTEM_PREFIXES = ("/", "/usr", "/usr/local")
 
 
@@ -62,7 +63,7 @@ def steps(job: Job, reservation: object, head: str, address: str, running: Seque
     """What runs inside the job, in order. Containers see the campaign's folders and both interpreters under their usual paths."""
     site, group = job.config.slurm, 0 if running else None
     masters = [f"SLURM_MASTER_NODE_HET_GROUP_{number}" for number in range(len(running) + 1)]
-    names = [*job.secrets, *job.env, *masters, *services.environment(running)]
+    names = [*job.secrets, *job.env, *masters, *services.environment(running), *RAY_TOKEN]
     model = Path(job.model)
     # A Hub snapshot's files are links into the folder two above it.
     weights = str(model.parents[1]) if model.parent.name == "snapshots" else job.model
@@ -175,6 +176,15 @@ def submit(job: Job, shell: Shell, say: Callable[[str], None], gres: bool) -> No
         raise Blocked(rules.LOST, f"job {identity}", "the job ended before the campaign did", hint, said)
 
 
+def _ray_token(job: Job) -> dict[str, str]:
+    """Ray's nodes know each other by a token. Unless the user has given one, the job gets its own, outside the evidence."""
+    if any(name in os.environ for name in RAY_TOKEN):
+        return {}
+    (path := job.path / "ray-token").touch(0o600)
+    path.write_text(secrets.token_hex(32))
+    return {"RAY_AUTH_TOKEN_PATH": str(path)}
+
+
 def allocation(job: Job, shell: Shell, reservation: int) -> None:
     """The batch script. It ends as soon as any part of the job does, which frees the rest."""
     config, out, env = job.config, job.records / state.RESERVATIONS / str(reservation), os.environ
@@ -187,6 +197,7 @@ def allocation(job: Job, shell: Shell, reservation: int) -> None:
     shared = {f"SLURM_MASTER_NODE_HET_GROUP_{n}": own for n, (_, own) in enumerate(firsts)} | services.environment(
         running
     )
+    shared |= _ray_token(job)
     limit = 60 * slurm.minutes(config.slurm.time) + OVERTIME_SECONDS
 
     def listens() -> bool:
