@@ -1,11 +1,13 @@
 """The speed targets of a whole `qualify check`, on real trainers."""
 
+import json
 import shutil
+import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import cases
-from benchmarks.timing import FRAMEWORKS, OURS, QUALIFY, ROOT, Row, against, race, run
+from benchmarks.timing import FRAMEWORKS, QUALIFY, ROOT, Row, against, run
 
 _PREPARE = """
 import sys
@@ -23,18 +25,25 @@ def check(scratch: Path) -> Iterator[Row]:
     case = cases.load()[name]
     shutil.copytree(cases.FOLDER / name, scratch, dirs_exist_ok=True)
     script = [word.format(python=cases.python_of(case, "fixed"), out="out") for word in case.command]
-    ours, plain = race(lambda: run([QUALIFY, "check", "--", *script], scratch), lambda: run(script, scratch), rounds=1)
+    plain, ours = run(script, scratch), run([QUALIFY, "check", "--", *script], scratch)
     yield against(f"A bare `check` of `{name}`", ours, "one cold run of that script", plain, 3)
 
 
 def warm(scratch: Path) -> Iterator[Row]:
-    """The first verdict, so no round comes before it."""
     run([FRAMEWORKS / "python", "-c", _PREPARE, ROOT / "benchmarks/survey/scripts"], scratch)
-    shutil.copy(ROOT / "examples/pytorch/train.py", scratch)
+    shutil.copy(cases.FOLDER / "trainer-later-epoch/train.py", scratch)
     commands: dict[str, list[str | Path]] = {
         "`trl sft`": [FRAMEWORKS / "trl", "sft", "--config", "sft.yaml"],
-        "a `torchrun` command": [OURS / "torchrun", "--standalone", "train.py", "--out", "plain", "--stop", "12"],
+        "a `torchrun` command": [FRAMEWORKS / "torchrun", "--standalone", "train.py"],
     }
     for name, command in commands.items():
-        ours, cold = (run([QUALIFY, "check", *flags, "--", *command], scratch) for flags in ([], ["--cold"]))
-        yield against(f"The first verdict on {name}, with no `preload`", ours, "`--cold`", cold, 1)
+        bundle = scratch / f"bundle-{len(name)}"
+        seconds = run([QUALIFY, "check", "--out", bundle, "--", *command], scratch)
+        first, *later = sorted(bundle.rglob("exit.json"), key=lambda path: path.parent.name != "continuous")
+        cold, usual = _seconds(first), statistics.median(map(_seconds, later))
+        peer = f"its first run, which is cold: {cold:.1f} s; the median of its {len(later)} others: {usual:.1f} s"
+        yield Row(f"The first verdict on {name}", f"{seconds:.0f} s", peer, "warm, with no `preload`", usual < cold / 2)
+
+
+def _seconds(record: Path) -> float:
+    return float(json.loads(record.read_bytes())["seconds"])

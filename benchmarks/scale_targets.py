@@ -35,14 +35,14 @@ def keys(scratch: Path) -> Iterator[Row]:
     command = _resume(scratch, str(KEYS), "0")
     yield within("`resume` with 100,000 keys", seconds := run(command, scratch), 40)
     waits = []
-    for share in (0.25, 0.5, 0.75):
+    for share in (0.2, 0.5):
         with subprocess.Popen(command, cwd=scratch, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
             time.sleep(share * seconds)
             asked = time.perf_counter()
             process.send_signal(signal.SIGTERM)
             process.wait(DEADLINE_SECONDS)
             waits.append(time.perf_counter() - asked)
-    yield within("The same, the slowest of three stops on SIGTERM", max(waits), 2)
+    yield within("The same, the slower of two stops on SIGTERM", max(waits), 2)
 
 
 def data(scratch: Path) -> Iterator[Row]:

@@ -40,7 +40,7 @@ def start(scratch: Path) -> Iterator[Row]:
 
 
 def cpu(scratch: Path) -> Iterator[Row]:
-    (seconds,) = race(_run_into(scratch / "bundle", "--stage", "cpu"), rounds=3)
+    seconds = _run_into(scratch / "bundle", "--stage", "cpu")()
     yield within("`run --stage cpu`, this repository's plan", seconds, 25)
 
 
@@ -68,15 +68,18 @@ def diff(scratch: Path) -> Iterator[Row]:
     run([OURS / "python", "-c", _WRITE_CHECKPOINT, *pair, "1"])
     ours, peer = race(lambda: run([QUALIFY, "diff", *pair]), lambda: run([OURS / "python", "-c", _TORCH_EQUAL, *pair]))
     yield against("`diff`, two checkpoints of 1 GiB", ours, "`torch.load(mmap=True)` and `torch.equal`", peer, 0.35)
-    run([OURS / "python", "-c", _WRITE_CHECKPOINT, other := scratch / "c.pt", scratch / "d.pt", "1"])
-    unequal, equal = race(
-        lambda: run([QUALIFY, "diff", pair[0], other], status=1), lambda: run([QUALIFY, "diff", *pair])
-    )
-    yield against("`diff`, when every value differs", unequal, "equal files", equal, 3)
     yield within("`diff`, memory at 1 GiB", peak_megabytes([QUALIFY, "diff", *pair]), 300, "MB")
     run([OURS / "python", "-c", _WRITE_CHECKPOINT, *pair, "10"])
     run([QUALIFY, "diff", *pair])
     yield within("`diff`, memory at 10 GiB", peak_megabytes([QUALIFY, "diff", *pair]), 300, "MB")
+
+
+def unequal(scratch: Path) -> Iterator[Row]:
+    pair = [scratch / "a.pt", scratch / "b.pt"]
+    run([OURS / "python", "-c", _WRITE_CHECKPOINT, *pair, "1"])
+    run([OURS / "python", "-c", _WRITE_CHECKPOINT, other := scratch / "c.pt", scratch / "d.pt", "1"])
+    ours, equal = race(lambda: run([QUALIFY, "diff", pair[0], other], status=1), lambda: run([QUALIFY, "diff", *pair]))
+    yield against("`diff`, when every value differs", ours, "equal files", equal, 3)
 
 
 def native(scratch: Path) -> Iterator[Row]:
@@ -84,12 +87,12 @@ def native(scratch: Path) -> Iterator[Row]:
     ours = _run_into(scratch / "bundle", "--plan", plan, "--stage", "native", "--python", FRAMEWORKS / "python")
     ours()
     audit = json.loads((scratch / "bundle/stages/native/audit.json").read_bytes())
-    files = [opened["path"] for opened in audit["opened"] if opened["origin"] == "environment"]
-    seconds, peer = race(ours, lambda: run(["ldd", "-r", *files]))
+    libraries = [opened["path"] for opened in audit["opened"] if opened["origin"] == "environment"]
+    seconds, peer = race(ours, lambda: run(["ldd", "-r", *libraries]))
     yield against(
         "`native`, the whole run on torch, Ray and Transformers",
         seconds,
-        f"`ldd -r` on its {len(files)} libraries",
+        f"`ldd -r` on its {len(libraries)} libraries",
         peer,
         0.7,
     )
@@ -119,6 +122,9 @@ def verify(scratch: Path) -> Iterator[Row]:
     )
     yield against("`verify`, 2 GiB, against stock tools", ours, "`sha256sum -c`", stock, 0.22)
     yield against("`verify`, 2 GiB, against OpenSSF", ours, "`model-signing`", signing, 1)
+
+
+def files(scratch: Path) -> Iterator[Row]:
     small, large = _bundle(scratch, 10_000, 1024), _bundle(scratch, 100_000, 1024)
     few, many = race(lambda: run([QUALIFY, "verify", small]), lambda: run([QUALIFY, "verify", large]), rounds=3)
     yield against("`verify`, 100,000 files", many, "10,000 files", few, 10)
@@ -126,21 +132,9 @@ def verify(scratch: Path) -> Iterator[Row]:
 
 TARGETS = {
     target.__name__: target
-    for target in (
-        start,
-        cpu,
-        observer,
-        resume,
-        drill,
-        diff,
-        native,
-        verify,
-        prep,
-        grader,
-        check,
-        warm,
-        trace,
-        keys,
-        data,
+    for group in (
+        (start, cpu, check, warm, observer, resume, trace, keys, drill),
+        (diff, unequal, native, verify, files, data, prep, grader),
     )
+    for target in group
 }

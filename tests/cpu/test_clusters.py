@@ -38,6 +38,7 @@ def attempts(project, pattern):
 
 @pytest.mark.long
 def test_two_ray_nodes_with_a_killed_worker_a_cancellation_and_a_continuation(project, network, frameworks):
+    project.env["RAY_AUTH_TOKEN"] = network.env["RAY_AUTH_TOKEN"] = "7f3a9c1e" * 8
     network.ray_node(frameworks, head=True)
     network.ray_node(frameworks, head=False)
     (campaign := Campaign(project)).plan(launcher="ray", ray={"address": "127.0.0.1:6390", "nodes": 2})
@@ -74,6 +75,7 @@ def test_trainer_and_engine_as_actors_on_two_nodes_with_a_real_tokenizer(project
     for name in ("tokenizer.json", "tokenizer_config.json"):
         shutil.copy(smollm / name, project.root / "model")
     project.write("mine.py", "def score(response, row): return len(response) % 5 + len(row['label'])")
+    project.env["RAY_AUTH_TOKEN"] = network.env["RAY_AUTH_TOKEN"] = "7f3a9c1e" * 8
     network.ray_node(frameworks, head=True)
     network.ray_node(frameworks, head=False)
     keys = {

@@ -74,7 +74,7 @@ def steps(job: Job, reservation: object, head: str, address: str, running: Seque
     folders += [str(path) for path in (*prefixes, PROBES.parent) if str(path) not in _SYSTEM_PREFIXES]
     mounts = [*(f"{folder}:{folder}" for folder in dict.fromkeys(folders) if folder), *site.mounts]
     ray = [job.python, "-m", "ray.scripts.scripts", "start", "--block", "--disable-usage-stats"]
-    ray += [f"--num-gpus={site.gpus_per_node}"]
+    ray += [f"--num-gpus={site.gpus_per_node if job.config.device == 'cuda' else 0}"]
     ray += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
 
     # The conductor needs the head's sockets. Pyxis reuses whatever has the name, even if it is of an older image.
