@@ -20,7 +20,7 @@ print([cases.load()[name].fires(cases.check(name, side, scratch / side, written)
     ("name", "how"),
     [
         ("datasets-map", "written"),
-        ("lightning-validation", "written"),
+        ("lightning-validation", "bare"),
         pytest.param("grpo-attention-mask", "bare", marks=pytest.mark.long),
     ],
 )
