@@ -14,6 +14,7 @@ from qualification.core.findings import FAIL, INCOMPLETE, PASS, Finding, Verdict
 from qualification.engine import run as runner
 from qualification.engine import verify as verifier
 from qualification.engine.collect import Silent
+from qualification.evidence.manifest import Manifest
 from qualification.io.hashing import default_jobs
 from qualification.io.messages import InputError, PlanError
 from qualification.scaffold.command import interpreter_of, plan_of
@@ -103,13 +104,16 @@ def verify(
     if found.problems or not source:
         return Result(FAIL, tuple(found.problems), found.folder, found.id)
     findings = tuple(finding for stage in source.stages.values() for finding in stage.findings)
-    limits = found.manifest.scope.not_shown if found.manifest else getattr(source, "not_shown", ())
+    limits = source.scope.not_shown if isinstance(source, Manifest) else source.not_shown
     return Result(found.verdict, findings, found.folder, found.id, tuple(limits))
 
 
 def diff(a: Place, b: Place, *, ignore: Sequence[str] = (), absolute: float = 0.0, relative: float = 0.0) -> Result:
     """A finding for each key that differs, or that only one side has."""
-    tolerance = Tolerance(absolute, relative) if absolute or relative else None
+    try:
+        tolerance = Tolerance(absolute, relative) if absolute or relative else None
+    except ValueError as error:
+        raise PlanError(str(error)) from None
     found = differ.diff(
         Path(a), Path(b), [ignore] if isinstance(ignore, str) else ignore, frameworks.layouts(), tolerance
     )

@@ -55,9 +55,9 @@ def classify(summaries: Mapping[str, Summary], layouts: Iterable[Layout]) -> dic
     known = [(at_end(key), group) for own in layouts if own.is_in(summaries) for key, group in own.groups.items()]
     containers, roles = _containers(summaries), {}
     for key, summary in summaries.items():
-        if group := next((group for pattern, group in known if pattern.search(key)), ""):
+        if known and (group := next((group for pattern, group in known if pattern.search(key)), "")):
             roles[key] = Role(group, "layout")
-        elif group := _by_structure(key, summary, containers):
+        elif containers and (group := _by_structure(key, summary, containers)):
             roles[key] = Role(group, "structure")
         else:
             roles[key] = Role(_by_name(key, summary))
@@ -84,13 +84,14 @@ def _containers(summaries: Mapping[str, Summary]) -> dict[tuple[str, ...], str]:
 def _by_structure(key: str, summary: Summary, containers: Mapping[tuple[str, ...], str]) -> str:
     parts = tuple(key.split("/"))
     for depth in range(len(parts), -1, -1):
-        group = containers.get(parts[:depth])
+        if not (group := containers.get(parts[:depth])):
+            continue
         # A mapping that holds everything, side by side, does not take its group from one member.
         member = parts[depth] if depth < len(parts) and parts[depth] not in _TELLING_MEMBERS else ""
         own = summary.floating and (
             _roles(member) & {"weights", "critic"} or (group != "optimizer" and summary.elements > 4)
         )
-        if group and not own:
+        if not own:
             return group
     return ""
 

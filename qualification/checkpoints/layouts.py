@@ -4,7 +4,7 @@ A stamp (a timing, an output path, a flag that says "resume") is never compared.
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 from qualification.checkpoints.spans import Span
@@ -25,8 +25,10 @@ class Layout:
     padding: Callable[[str, Tensor], Collection[Piece]] = lambda key, tensor: ()
     """The parts of a tensor that were saved without ever being written."""
 
-    def is_in(self, keys: Iterable[str]) -> bool:
-        return any(map(at_end(self.marker).search, keys))
+    def is_in(self, keys: Collection[str]) -> bool:
+        # One search of all the keys at once rules most layouts out, and is many times faster.
+        likely = re.search(rf"/(?:{self.marker})$", "\n/".join(["", *keys]), re.MULTILINE)
+        return bool(likely) and any(map(at_end(self.marker).search, keys))
 
 
 def at_end(pattern: str) -> re.Pattern[str]:

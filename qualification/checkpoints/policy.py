@@ -69,7 +69,9 @@ class Policy:
     def between(self, first: Values, second: Values) -> dict[str, Role]:
         """Of every key on either side."""
         roles = self.roles({**first, **second}).copy()
-        for key in (key for key, role in roles.items() if not role.basis and _HEADER.search(key)):
+        for key in (
+            key for key, role in roles.items() if "__metadata__" in key and not role.basis and _HEADER.search(key)
+        ):
             if all(_STAMP_VALUE.fullmatch(side[key].value) for side in (first, second) if key in side):
                 roles[key] = Role(STAMP, "structure")
         return roles

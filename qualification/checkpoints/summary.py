@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
@@ -99,11 +99,15 @@ def summarise(leaf: Leaf) -> Summary:
     )
 
 
-def summarise_all(leaves: Mapping[str, Leaf]) -> dict[str, Summary]:
-    pool = ThreadPoolExecutor(min(cores(), 8))
+def summarise_all(leaves: Mapping[str, Leaf], check: Callable[[], None] = lambda: None) -> dict[str, Summary]:
+    """`check` is called before each value, and stops the work by raising."""
+    pool, found = ThreadPoolExecutor(min(cores(), 8)), {}
     try:
         large = {key: leaf for key, leaf in leaves.items() if isinstance(leaf, Tensor) and leaf.elements >= BLOCK // 4}
         pending = {key: pool.submit(summarise, leaf) for key, leaf in large.items()}
-        return {key: pending[key].result() if key in pending else summarise(leaf) for key, leaf in leaves.items()}
+        for key, leaf in leaves.items():
+            check()
+            found[key] = pending[key].result() if key in pending else summarise(leaf)
+        return found
     finally:
         pool.shutdown(cancel_futures=True)

@@ -45,6 +45,17 @@ def asking_gently() -> Iterator[None]:
         os.environ.pop(NVML_CHECK, None)
 
 
+@contextlib.contextmanager
+def uncollected() -> Iterator[None]:
+    """Imports leave little garbage, and looking for it takes a fifth of their time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    yield
+    gc.freeze()
+    if enabled:
+        gc.enable()
+
+
 def driver_started() -> bool:
     """Counting devices starts it too, and no library remembers that."""
     try:
@@ -71,7 +82,6 @@ def preload(modules: list[str]) -> str:
 
 def serve(control: socket.socket, keep: Any) -> dict[str, Any]:
     """Returns only in a process that is to run a command."""
-    gc.freeze()
     state = random.getstate()  # A fork reseeds `random`, and a preloaded module may have seeded it.
     previous = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
@@ -140,7 +150,8 @@ def main() -> None:
     control.set_inheritable(False)
     if not getattr(sys.flags, "safe_path", False):
         sys.path[0] = sys.argv[2]
-    obstacle = preload(sys.argv[3:])
+    with uncollected():
+        obstacle = preload(sys.argv[3:])
     sys.stdout.flush()
     control.sendall(" ".join(obstacle.split()).encode(errors="replace") + b"\n")
     if obstacle:

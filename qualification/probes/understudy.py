@@ -7,7 +7,6 @@ The program gets that process's streams, environment and view of the disk. keepe
 from __future__ import annotations
 
 import contextlib
-import gc
 import importlib
 import json
 import os
@@ -91,12 +90,12 @@ def main() -> None:
         recipe = json.load(file)
     sys.path[:] = [entry for entry in sys.path if entry != HERE]
     path = list(sys.path)
-    read, set_by_imports = preload(recipe["modules"])
+    with forkserver["uncollected"]():
+        read, set_by_imports = preload(recipe["modules"])
     if obstacle := forkserver["preload"]([]):
         sys.exit(obstacle)
     added = [entry for entry in sys.path if entry not in path]
     sys.stdout.flush()
-    gc.freeze()
     offer = {"read": read, "native": forkserver["READ_AT_IMPORT"], "started": recipe["started"], "set": set_by_imports}
     request, descriptors = serve(listener, offer)
     take_place(request, descriptors)

@@ -19,7 +19,11 @@ from qualification.resume.records import Phase
 LAUNCH, PER_RANK, IDLE = "launch flag", "per rank", "idle generator"
 UNCOMPARED = (IGNORED, LAUNCH, PER_RANK, IDLE, STAMP)
 # These move on a forward pass. The name can only withhold a pass: it is no sign of learning that they moved.
-_RUNNING_STATISTIC = re.compile(r"(?:(?:^|[./])(?:(?:running|moving)_\w+|mean|var|count)|num_batches_tracked)$")
+_RUNNING_STATISTIC = re.compile(r"(?:running|moving)_\w+|mean|var|count|.*num_batches_tracked")
+
+
+def _is_running_statistic(key: str) -> bool:
+    return bool(_RUNNING_STATISTIC.fullmatch(key.rpartition("/")[2].rpartition(".")[2]))
 
 
 def _options(argv: Sequence[str]) -> dict[str, str]:
@@ -47,14 +51,14 @@ class ArmPolicy(Policy):
         self.idle: frozenset[str] = frozenset()
         """Generators that the control has shown to be unseeded and of no effect."""
         varied = re.compile(r"\{(stop|step0?|ranks|save_every)[:}]")
-        self._flags = {
+        self._flags = tuple(
             name for name, value in (train | resume).items() if value != train.get(name) or varied.search(value)
-        }
+        )
 
     def between_phases(self, truth: Phase, other: Phase, step: int) -> dict[str, Role]:
         ours, theirs = truth.snapshots[step].values, other.snapshots[step].values
         roles = self.between(ours, theirs)
-        for key in roles:
+        for key in [key for key in roles if key.endswith(self._flags)]:
             if key.rpartition("/")[2] in self._flags and self._as_passed(key, step, truth, other):
                 roles[key] = Role(LAUNCH, "plan")
         roles |= {key: Role(IDLE, "structure") for key in self.idle & roles.keys()}
@@ -93,7 +97,7 @@ class ArmPolicy(Policy):
         """The group's floating-point values that only learning changes."""
         roles = self.roles(values)
         own = {key: value for key, value in values.items() if roles[key].group == group and value.floating}
-        return {key: value for key, value in own.items() if not _RUNNING_STATISTIC.search(key)} or own
+        return {key: value for key, value in own.items() if not _is_running_statistic(key)} or own
 
     def is_generator(self, key: str, values: Values) -> bool:
         role = self.roles(values).get(key, Role(""))

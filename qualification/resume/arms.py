@@ -3,14 +3,14 @@
 import contextlib
 import shutil
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 import msgspec
 
 from qualification.checkpoints import gaps, reader
 from qualification.checkpoints.reader import Checkpoint
-from qualification.checkpoints.summary import describe, summarise
+from qualification.checkpoints.summary import describe, summarise, summarise_all
 from qualification.checkpoints.values import Tensor
 from qualification.core.chains import Chain, arm_name
 from qualification.core.folder import Recorder
@@ -114,6 +114,7 @@ def dye_checkpoint(
     if dye.unpack_archives(checkpoint.files, folder):
         checkpoint = runner.read(folder, step)
     described = {key: describe(leaf) for key, leaf in checkpoint.leaves.items()}
+    runner.session.launcher.check()
     kinds = policy.groups(described)
 
     def wanted(key: str) -> bool:
@@ -121,14 +122,19 @@ def dye_checkpoint(
         moments = described[key].elements > 1 and "param_groups" not in key
         return kinds[key] in groups and described[key].floating and (kinds[key] != "optimizer" or moments)
 
-    clean = {key: summarise(leaf).digest for key, leaf in checkpoint.leaves.items() if wanted(key)}
+    def digests_of(source: Checkpoint, keys: Iterable[str]) -> dict[str, str]:
+        summaries = summarise_all({key: source.leaves[key] for key in keys}, runner.session.launcher.check)
+        return {key: summary.digest for key, summary in summaries.items()}
+
+    clean = digests_of(checkpoint, filter(wanted, described))
     plan, files = dye.Dye(folder), dict(checkpoint.files)
     plan.add([checkpoint.leaves[key] for key in clean], files)
+    digests = set(clean.values())
     for copy in _copies(folder, checkpoint):
-        plan.add([leaf for leaf in copy.leaves.values() if summarise(leaf).digest in clean.values()], copy.files)
+        plan.add([leaf for leaf in copy.leaves.values() if summarise(leaf).digest in digests], copy.files)
         files |= copy.files
     plan.apply(files)
-    after = {key: summarise(leaf).digest for key, leaf in runner.read(folder, step).leaves.items() if key in clean}
+    after = digests_of(runner.read(folder, step), clean)
     changed = [key for key in clean if after[key] != clean[key]]
     return DyeRecord(sorted({after[key] for key in changed}), sum(kinds[key] == "weights" for key in changed))
 

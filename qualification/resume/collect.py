@@ -93,11 +93,14 @@ def examine(runner: PhaseRunner, out: Recorder, diagnose: bool = True) -> None:
     if not (truth.usable and control.usable):
         return
     for arm in (control, *splits, load(UNSAVED)):
+        runner.session.launcher.check()
         if arm.usable:
             _measure(runner, truth, arm, out)
     with contextlib.suppress(InputError):  # The judge reports a trace that cannot be read.
+        runner.session.launcher.check()
         if not diagnose or with_control(policy, truth, control).decisive:
             return
+        runner.session.launcher.check()
         diverged = [arm for arm in splits if compare(policy, truth, arm).decisive]
         for arm in diverged[:MAX_DIAGNOSED_ARMS]:
             _diagnose(runner, policy, truth, arm, out)

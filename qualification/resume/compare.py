@@ -2,7 +2,9 @@
 
 import json
 import math
+import operator
 import re
+from array import array
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -80,14 +82,16 @@ def compare(policy: ArmPolicy, truth: Arm, arm: Arm) -> Comparison:
         phases = truth.savers[step], arm.savers[step]
         if phases[0].snapshots[step] is not phases[1].snapshots[step]:
             differences += between_phases(policy, step, *phases, arm.gaps.get(step, {}))
-        compared[step] = Counter(g for g, _ in policy.between_phases(*phases, step).values() if g not in UNCOMPARED)
+        groups = Counter(map(operator.itemgetter(0), policy.between_phases(*phases, step).values()))
+        compared[step] = Counter({group: number for group, number in groups.items() if group not in UNCOMPARED})
     expected, actual = traced(policy, truth), traced(policy, arm)
     for key, (update, group, value) in {**expected, **actual}.items():
         (compared.get(update) or compared.setdefault(update, Counter()))[group] += 1
         if key in expected and key in actual and expected[key][2] is value:
             continue
         one, other = (
-            json.dumps(side[key][2], sort_keys=True) if key in side else ABSENT for side in (expected, actual)
+            json.dumps(side[key][2], sort_keys=True, default=list) if key in side else ABSENT
+            for side in (expected, actual)
         )
         if one != other:
             gap = _gap(expected[key][2], value) if key in expected and key in actual else None
@@ -159,7 +163,7 @@ def traced(policy: ArmPolicy, arm: Arm) -> dict[str, tuple[int, str, Any]]:
 
 
 def _gap(expected: Any, actual: Any) -> Gap | None:
-    one, other = (value if isinstance(value, list) else [value] for value in (expected, actual))
+    one, other = (list(value) if isinstance(value, list | array) else [value] for value in (expected, actual))
     if len(one) != len(other) or not all(isinstance(value, float) and math.isfinite(value) for value in one + other):
         return None
     pairs = [(abs(a - b), max(abs(a), abs(b))) for a, b in zip(one, other, strict=True) if a != b]

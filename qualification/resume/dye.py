@@ -9,6 +9,7 @@ import hashlib
 import math
 import re
 import struct
+import sys
 import zipfile
 import zlib
 from collections import defaultdict
@@ -20,7 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qualification.checkpoints import zips
-from qualification.checkpoints.dtypes import DTYPES, DType, numbers
+from qualification.checkpoints.dtypes import DType, numbers
 from qualification.checkpoints.files import File
 from qualification.checkpoints.pickles import PlacedFloat, PlacedText
 from qualification.checkpoints.spans import Span
@@ -44,8 +45,12 @@ def tint(dtype: DType, raw: NDArray[np.uint8], big_endian: bool = False) -> NDAr
 
 
 def _tint_number(value: float) -> float:
-    raw = np.frombuffer(struct.pack("<d", value), np.uint8)
-    return float(tint(DTYPES["float64"], raw).view("<f8")[0]) if math.isfinite(value) else value
+    """`tint`, for one number."""
+    (bits,) = struct.unpack("<Q", struct.pack("<d", value))
+    flipped: float = struct.unpack(
+        "<d", struct.pack("<Q", bits ^ 1 << sys.float_info.mant_dig - 1 - _SIGNIFICANT_BITS)
+    )[0]
+    return flipped if value and math.isfinite(value) else value
 
 
 def unpack_archives(files: Iterable[Path], inside: Path) -> bool:

@@ -18,7 +18,7 @@ from qualification.core.folder import Recorder
 from qualification.io.messages import InputError
 from qualification.resume import arms
 from qualification.resume.arm_policy import ArmPolicy
-from qualification.resume.phases import FIRST_SEED, SECOND_SEED, PhaseRunner, snapshot
+from qualification.resume.phases import FIRST_SEED, SECOND_SEED, PhaseRunner
 from qualification.resume.records import Gaps, Snapshot, phase_name
 
 ARM, KILLS_FILE = "kill", "kills.json"
@@ -82,7 +82,7 @@ def _watched(
 
 def _snapshot(runner: PhaseRunner, folder: Path, step: int) -> Snapshot | None:
     with contextlib.suppress(InputError):
-        return None if runner.absent(folder, step) else snapshot(runner.read(folder, step))
+        return None if runner.absent(folder, step) else runner.snapshot(runner.read(folder, step))
     return None
 
 

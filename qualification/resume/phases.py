@@ -1,9 +1,11 @@
 """Runs one phase and records what it left: its exit, its part of the trace and snapshots of its checkpoints."""
 
+import contextlib
 import dataclasses
 import os
 import stat
 import sys
+import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +20,7 @@ from qualification.checkpoints.summary import summarise_all
 from qualification.checkpoints.values import Leaf, Scalar
 from qualification.core import bystanders, exits, secrets
 from qualification.core.command import Exit, Watch
-from qualification.core.folder import Recorder, to_json
+from qualification.core.folder import Recorder
 from qualification.core.session import Session, keep
 from qualification.io.hashing import sha256_file
 from qualification.io.messages import InputError
@@ -47,8 +49,9 @@ class PhaseRunner:
     contract: Contract
     session: Session
     start: Start
-    _snapshots: dict[str, bytes] = dataclasses.field(default_factory=dict)
+    _snapshots: dict[str, Path] = dataclasses.field(default_factory=dict)
     """By content. Arms that agree write the same files, and one of many small values is slow to take apart."""
+    _taking_apart: threading.Lock = dataclasses.field(default_factory=threading.Lock)
 
     def folder(self, arm: str) -> Path:
         return self.session.work / f"arm-{arm}"
@@ -126,15 +129,22 @@ class PhaseRunner:
     def absent(self, out: Path, step: int) -> list[Path]:
         return [path for path in self.contract.paths(out, step).values() if not path.exists()]
 
-    def _snapshot(self, out: Path, step: int) -> bytes:
-        files = _small_files(self.contract.paths(out, step).values())
+    def snapshot(self, checkpoint: Checkpoint) -> Snapshot:
+        values = summarise_all(checkpoint.leaves, self.session.launcher.check)
+        for key, summary in values.items():
+            if summary.dtype == "str" and secrets.is_secret(key.rpartition("/")[2], summary.value):
+                values[key] = msgspec.structs.replace(summary, value="")
+        return Snapshot(values, checkpoint.opaque)
+
+    def _record_snapshot(self, out: Path, step: int, record: Recorder) -> None:
+        name, files = f"snapshot-{step}.json", _small_files(self.contract.paths(out, step).values())
         key = repr([(os.path.relpath(path, out), sha256_file(path)) for path in files])
-        if key in self._snapshots:
-            return self._snapshots[key]
-        text = to_json(snapshot(checkpoint := self.read(out, step)), indent=None)
-        if files and set(checkpoint.files) <= set(files):
-            self._snapshots[key] = text
-        return text
+        with self._taking_apart if files else contextlib.nullcontext():
+            if key in self._snapshots and self._snapshots[key].exists():
+                return record.write(name, self._snapshots[key].read_bytes())
+            record.record(name, self.snapshot(checkpoint := self.read(out, step)), indent=None)
+            if files and set(checkpoint.files) <= set(files):
+                self._snapshots[key] = record.path / name
 
     def _observe(self, phase: PhaseRecord, out: Path, start: int, stop: int, record: Recorder) -> PhaseRecord:
         updates = self.config.updates
@@ -153,7 +163,7 @@ class PhaseRunner:
         for step in [*earlier, stop]:
             try:
                 if not self.absent(out, step):
-                    record.write(f"snapshot-{step}.json", self._snapshot(out, step))
+                    self._record_snapshot(out, step, record)
                     phase.steps.append(step)
             except InputError as error:
                 phase = msgspec.structs.replace(phase, unreadable=str(error)) if step == stop else phase
@@ -168,11 +178,3 @@ def _small_files(roots: Iterable[Path]) -> list[Path]:
     states = [path.lstat() for path in paths]
     plain = all(stat.S_ISREG(own.st_mode) for own in states)
     return paths if plain and sum(own.st_size for own in states) <= MAX_REMEMBERED_BYTES else []
-
-
-def snapshot(checkpoint: Checkpoint) -> Snapshot:
-    values = summarise_all(checkpoint.leaves)
-    for key, summary in values.items():
-        if summary.dtype == "str" and secrets.is_secret(key.rpartition("/")[2], summary.value):
-            values[key] = msgspec.structs.replace(summary, value="")
-    return Snapshot(values, checkpoint.opaque)

@@ -43,6 +43,8 @@ def test_diff_names_each_key(project):
     assert qualification.diff(first, first) and qualification.diff(first, second, absolute=0.5)
     assert [own.where for own in qualification.diff(first, second).findings] == ["state.json/b"]
     assert qualification.diff(first, second, ignore="*").verdict == "incomplete"
+    with pytest.raises(qualification.PlanError, match="tolerance"):
+        qualification.diff(first, second, relative=2)
 
 
 def test_bad_input_raises_an_error_that_names_it(project):

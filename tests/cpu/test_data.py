@@ -95,6 +95,24 @@ def test_what_could_not_have_failed_is_incomplete(project):
     assert project.run(PLAN).trouble == {"data.empty": "incomplete"}
 
 
+def test_a_file_that_processes_share_gives_what_one_process_finds(project):
+    filler = "x" * 4000
+    lines = [json.dumps({"question": f"Add {n} and 1.", "answer": n, "notes": filler}) for n in range(9000)]
+    for at in range(0, 7 * 65, 65):  # Seven of each, in blocks that go to different processes in turn.
+        lines[1000 + at : 1004 + at] = [row(f"Add {at} and 1.", at), row("Add 2 and 1.", "x"), "[", row(VAL[1])]
+    project.write("val.jsonl", "\n".join(map(row, VAL)))
+    project.write("train.jsonl", "\n".join(lines))
+    scans = []
+    for jobs in (1, 2):
+        ran = project.run(PLAN, "--jobs", jobs)
+        scans.append(next(project.bundle.rglob("scan.json")).read_text())
+    assert scans[0] == scans[1]
+    assert ran.only("data.duplicate")["message"].startswith("13 of 9,000 rows")
+    assert ran.only("data.duplicate")["actual"].startswith("line 1001: as on line 1: Add 0 and 1.\nline 1066: as on")
+    assert ran.only("data.conflicting-answers")["message"].startswith("7 of 9,000 rows")
+    assert ran.only("data.overlap")["actual"] == f"line 2: line 1004 of train.jsonl: {VAL[1]}"
+
+
 @given(st.text(st.sampled_from("aB_#10., \t\x1c-"), max_size=30))
 def test_ascii_text_is_folded_as_any_other_is(text):
     with mock.patch.object(overlap, "_plain", lambda question: NotAscii(question.casefold())):

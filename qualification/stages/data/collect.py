@@ -1,154 +1,36 @@
-"""Reads both splits once, and records what is odd in them: how often, and the first few places."""
+"""Reads both splits, the training one on several cores if it is large, and records what is odd in them."""
 
-import functools
-import hashlib
+import json
 import os
+import sys
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
 
-from qualification.core.folder import Recorder
-from qualification.core.session import Session
-from qualification.core.stage import Entry, Seconds, Text
-from qualification.core.subject import Subject
-from qualification.io import blend_manifest, questions, rows
+from qualification.core.command import Command
+from qualification.core.folder import Recorder, to_json
+from qualification.core.session import LOG_FILE, Session
+from qualification.io import blend_manifest
 from qualification.io.blend_manifest import Split
 from qualification.io.hashing import sha256_file
 from qualification.io.messages import InputError
-from qualification.stages.data import overlap
+from qualification.stages.data import repeats, scan
+from qualification.stages.data.config import Config, path_of
+from qualification.stages.data.records import SCAN_FILE, File, Scan
+from qualification.stages.data.scan import Request, Scanner, Share
 
-SCAN_FILE = "scan.json"
-MAX_EXAMPLES, ROWS_BETWEEN_LOOKS = 5, 16
-PLACEHOLDER_KEYS = ("_hf_placeholder", "_hf_question_placeholder")
-
-
-class Config(Entry, frozen=True, kw_only=True):
-    train: Text
-    val: str = ""
-    manifest: str = ""
-    question_key: str = ""
-    require: tuple[Text, ...] = ()
-    timeout: Seconds = 3600
-
-    @property
-    def files(self) -> dict[str, str]:
-        """Validation first, since it is the one that is remembered."""
-        return {role: path for role, path in (("val", self.val), ("train", self.train)) if path}
-
-
-class Oddity(msgspec.Struct):
-    count: int = 0
-    examples: list[tuple[int, str]] = []
-
-
-class File(msgspec.Struct):
-    sha256: str
-    rows: int = 0
-    with_question: int = 0
-    with_answer: int = 0
-    whole: bool = False
-    oddities: dict[str, Oddity] = {}
-    shapes: list[list[str]] = []
-    """The keys of the rows that have an answer: the first two ways in which they come."""
-    listed: Split | None = None
-
-    def notice(self, kind: str, line: int, text: str) -> None:
-        own = self.oddities.setdefault(kind, Oddity())
-        own.count += 1
-        own.examples += [(line, text[:200])] if len(own.examples) < MAX_EXAMPLES else []
-
-
-class Scan(msgspec.Struct):
-    files: dict[str, File]
-    manifest: str
-    near_rows: int
-    bad_manifest: str
-
-
-def _path(base: Path, name: str) -> Path:
-    return base / Path(name).expanduser()
-
-
-def check_inputs(config: Config, base: Path) -> None:
-    for name in config.files.values():
-        if not _path(base, name).is_file():
-            raise InputError(f"{_path(base, name)}: not a file")
-    if config.manifest:
-        blend_manifest.read(_path(base, config.manifest))
-
-
-def describe(config: Config, subject: Subject) -> list[str]:
-    return [f"read {' and '.join(config.files.values())}"]
-
-
-@functools.lru_cache(maxsize=256)
-def _placeholders(keys: tuple[str, ...]) -> list[str]:
-    return [key for key in keys if key.lower() in PLACEHOLDER_KEYS]
-
-
-def _check_row(
-    config: Config, file: File, line: int, row: rows.Row, asked: list[str], name: str, answer: object
-) -> None:
-    if key := next((own for own in _placeholders(tuple(row)) if row[own] is not None), None):
-        file.notice("placeholder", line, key)
-        return
-    if "{question}" in (text := "\n".join(asked)) and "{question}" in text.replace("\\text{question}", ""):
-        file.notice("placeholder", line, "{question} is still in its text")
-    if not asked:
-        file.notice("no-question", line, f"it has {', '.join(row) or 'no keys'}")
-    if absent := config.require and [own for own in config.require if questions.at(row, own) in (None, "", [], {})]:
-        file.notice("missing-key", line, f"no `{absent[0]}`")
-    if name and (answer in ([], {}) or answer != answer or not str(answer).strip()):
-        file.notice("blank-answer", line, f"`{name}` is blank")
-    elif null := next((key for key in row if not name and key.lower() in questions.ANSWER_KEYS), None):
-        file.notice("null-answer", line, f"`{null}` is null")
-    elif not name:
-        file.notice("no-answer", line, asked[0] if asked else "")
-    if name and len(file.shapes) < 2 and sorted(row) not in file.shapes:
-        file.shapes.append(sorted(row))
-    file.with_answer += bool(name)
-    file.with_question += bool(asked)
-
-
-def _questions(
-    config: Config, path: Path, file: File, go_on: Callable[[], bool]
-) -> Iterator[tuple[int, list[str], list[bytes]]]:
-    seen: dict[bytes, tuple[int, int]] = {}
-    try:
-        for line, text in rows.lines(path):
-            if not file.rows % ROWS_BETWEEN_LOOKS and not go_on():
-                return
-            file.rows += 1
-            try:
-                asked = questions.questions(row := rows.parse(text, "", line), config.question_key)
-            except InputError as error:
-                file.notice("malformed", line, str(error).partition(": ")[2])
-                continue
-            name, value = questions.answer(row)
-            _check_row(config, file, line, row, asked, name, value)
-            digests = list(map(overlap.digest, asked))
-            key = digests[0] if digests else hashlib.blake2b(text, digest_size=16).digest()
-            answer = hash(str(value).strip())
-            if (first := seen.setdefault(key, (line, answer)))[0] != line:
-                file.notice(
-                    "duplicate" if first[1] == answer else "conflict",
-                    line,
-                    f"as on line {first[0]}: {''.join(asked[:1])}",
-                )
-            if asked:
-                yield line, asked, digests
-    except InputError as error:
-        file.notice("malformed", file.rows + 1, f"{str(error).rpartition(': ')[2]}; the rest was not read")
-    file.whole = True
+# A process takes about as long to start as to read this much.
+BYTES_PER_PROCESS = 16 << 20
+SECONDS_TO_ANSWER = 120
+_WORKER = f"import sys, pathlib; sys.path[:] = sys.argv[2:]; import {scan.__name__} as own; own.main(pathlib.Path(sys.argv[1]))"
 
 
 def _manifest(config: Config, base: Path) -> tuple[str, dict[str, Split], str]:
     """The plan's, or the one that `data prep` left above these files: its name, its files by real path, and any error."""
-    train = _path(base, config.train).absolute()
-    path = _path(base, config.manifest) if config.manifest else train.parent.parent / blend_manifest.FILE
+    train = path_of(base, config.train).absolute()
+    path = path_of(base, config.manifest) if config.manifest else train.parent.parent / blend_manifest.FILE
     if not config.manifest and not (train.name == "train-split.jsonl" and path.exists()):
         return "", {}, ""
     try:
@@ -159,28 +41,43 @@ def _manifest(config: Config, base: Path) -> tuple[str, dict[str, Split], str]:
     return (config.manifest or os.path.relpath(path, base), listed, "") if ours else ("", {}, "")
 
 
+def _in_a_process(request: Request, session: Session) -> tuple[Share, bytes]:
+    folder = session.scratch()
+    (folder / scan.REQUEST_FILE).write_bytes(to_json(request))
+    argv = [sys.executable, "-c", _WORKER, str(folder), *map(os.path.abspath, sys.path)]
+    command = Command(argv, folder, os.environ, request.config.timeout + SECONDS_TO_ANSWER, folder / LOG_FILE)
+    if (ended := session.launcher.run(command)).status != 0:
+        said = command.log.read_text(errors="replace").strip().rpartition("\n")[2]
+        raise RuntimeError(f"a process that read {request.config.train} {ended.ending}: {said}")
+    share = msgspec.convert(json.loads((folder / scan.SHARE_FILE).read_bytes()), Share)
+    return share, (folder / scan.LEDGER_FILE).read_bytes()
+
+
 def collect(config: Config, session: Session, out: Recorder) -> None:
-    deadline, validation, files = time.monotonic() + config.timeout, overlap.Validation(), {}
     manifest, listed, bad_manifest = _manifest(config, session.base)
-    told: Counter[tuple[str, int]] = Counter()
-
-    def go_on() -> bool:
-        session.launcher.check()
-        return time.monotonic() < deadline
-
-    for role, name in config.files.items():
-        path = _path(session.base, name)
-        file = files[role] = File(sha256_file(path), listed=listed.get(os.path.realpath(path)))
-        for line, asked, digests in _questions(config, path, file, go_on):
-            if role == "val":
-                validation.add(line, asked)
-            elif config.val:
-                equal = validation.equal_to(digests)
-                kind, lines = ("overlap", equal) if equal else ("near", validation.near_to(asked[0]))
-                for match in ((kind, own) for own in lines):
-                    told[match] += 1
-                    if told[match] == 1:
-                        files["val"].notice(match[0], match[1], f"line {line} of {config.train}: {asked[0]}")
-        if role == "val":
-            validation.close()
-    out.record(SCAN_FILE, Scan(files, manifest, len(validation.phrases), bad_manifest))
+    paths = {role: path_of(session.base, name) for role, name in config.files.items()}
+    parts = max(min(session.launcher.jobs, paths["train"].stat().st_size // BYTES_PER_PROCESS), 1)
+    request = Request(config, str(session.base.absolute()), time.monotonic() + config.timeout, 0, parts)
+    scanner, ledgers = Scanner(request, session.launcher.check), {role: bytearray() for role in paths}
+    with ThreadPoolExecutor(parts) as pool:
+        others = [
+            pool.submit(_in_a_process, msgspec.structs.replace(request, part=n), session) for n in range(1, parts)
+        ]
+        digests = pool.map(sha256_file, paths.values())
+        files: dict[str, File] = {"val": scanner.val(ledgers["val"])} if config.val else {}
+        own = scanner.train(ledgers["train"])
+        files["train"], leaks = own.file, own.leaks
+        for share, ledger in (other.result() for other in others):
+            files["train"].absorb(share.file)
+            ledgers["train"] += ledger
+            leaks += share.leaks
+    told = set()
+    for line, kind, match, text in sorted(leaks):
+        if (kind, match) not in told:
+            told.add((kind, match))
+            files["val"].notice(kind, match, f"line {line} of {config.train}: {text}")
+    for (role, file), digest in zip(files.items(), digests, strict=True):
+        file.sha256, file.listed = digest, listed.get(os.path.realpath(paths[role]))
+        repeats.notice(file, ledgers[role], paths[role], config.question_key)
+        file.oddities = dict(sorted(file.oddities.items(), key=lambda own: own[1].examples[0][0]))
+    out.record(SCAN_FILE, Scan(files, manifest, len(scanner.validation.phrases), bad_manifest))

@@ -9,7 +9,8 @@ from qualification.core.folder import Folder
 from qualification.io.messages import count
 from qualification.io.questions import QUESTION_KEYS
 from qualification.stages.data import rules
-from qualification.stages.data.collect import SCAN_FILE, Config, File, Scan
+from qualification.stages.data.config import Config
+from qualification.stages.data.records import SCAN_FILE, File, Scan
 
 # By oddity: its rule, its verdict, what is wrong with those rows, and what to do.
 _REQUIRE = "To fail on it, name its key in `require`."
