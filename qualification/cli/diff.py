@@ -13,7 +13,7 @@ from qualification.checkpoints.diff import Diff
 from qualification.checkpoints.gaps import Gap
 from qualification.checkpoints.groups import STATE_GROUPS
 from qualification.checkpoints.policy import Tolerance
-from qualification.cli import options
+from qualification.cli import options, output
 from qualification.io.messages import count, some
 from qualification.io.text import printable
 
@@ -49,7 +49,8 @@ def diff(a: Path, b: Path, ignore: tuple[str, ...], tolerance: Tolerance | None,
     if as_json:
         print(json.dumps({"verdict": verdict, **msgspec.to_builtins(result), "equal": verdict == "pass"}, indent=1))
     else:
-        print(printable("\n".join(_lines(result))))
+        for line in map(printable, _lines(result)):
+            print("\n    ".join(output.wrapped(line, 4)))
     return options.EXIT_CODES[verdict]
 
 

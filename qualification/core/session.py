@@ -3,17 +3,19 @@
 import contextlib
 import json
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from qualification.core.command import PROBES, Command, Exit, Launcher, NotWarm, WarmLauncher
+from qualification.core.findings import Finding
 from qualification.core.folder import Recorder
 from qualification.core.subject import Interpreter, Subject
 
 EXIT_FILE = "exit.json"
 LOG_FILE = "output.log"
+ANNEX_PREFIX = "annex-"
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,18 @@ class Session(Shell):
     commands: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By name, the commands that the plan's entries lend to one another."""
     say: Callable[[str], None] = print
+    found: Callable[[Finding], None] = lambda finding: None
+    """Takes a fault that is known before the entry ends, so that an interruption does not lose it."""
+
+    @contextlib.contextmanager
+    def annex(self) -> Iterator[Path]:
+        """A folder with a short path. It is linked from the work folder, to be swept with that if the run is killed."""
+        with tempfile.TemporaryDirectory(prefix="q", ignore_cleanup_errors=True) as name:
+            (link := self.shared / f"{ANNEX_PREFIX}{Path(name).name}").symlink_to(name)
+            try:
+                yield Path(name)
+            finally:
+                link.unlink()
 
     def run_python(self, command: Command, preload: Sequence[str], out: Recorder) -> Exit:
         with contextlib.suppress(NotWarm):

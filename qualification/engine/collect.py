@@ -13,7 +13,7 @@ from typing import Protocol
 import msgspec
 
 from qualification.core import exits
-from qualification.core.findings import PASS
+from qualification.core.findings import PASS, Finding
 from qualification.core.folder import Recorder
 from qualification.core.plan import Plan
 from qualification.core.session import Session, Shell
@@ -70,6 +70,8 @@ class Collection:
     only: str = ""
     """The name of the one entry to run, if not all."""
     finished: list[tuple[str, Entry]] = field(default_factory=list)
+    early: list[tuple[str, Entry, Finding]] = field(default_factory=list)
+    """What entries found before they ended."""
     _spans: dict[str, list[float]] = field(default_factory=dict)
 
     @property
@@ -130,7 +132,11 @@ class Collection:
         def say(detail: str) -> None:
             self.progress.doing(label, out.redact.text(detail), STAGES[stage].narrates)
 
-        own = dataclasses.replace(session, work=session.work / place.removeprefix(f"{STAGES_FOLDER}/"), say=say)
+        def found(finding: Finding) -> None:
+            self.early.append((stage, entry, finding))
+
+        work = session.work / place.removeprefix(f"{STAGES_FOLDER}/")
+        own = dataclasses.replace(session, work=work, say=say, found=found)
         self.launcher.check()
         self.progress.started(label)
         self._spans.setdefault(stage, []).append(time.monotonic())

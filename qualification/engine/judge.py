@@ -5,7 +5,7 @@ it covered. A waiver can excuse a fault that was found, never something that was
 """
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import msgspec
 
@@ -28,6 +28,7 @@ from qualification.stages import STAGES
 HARNESS_ERROR_FILE, WITHHELD_FILE = "harness-error.log", "withheld.json"
 REDACTED_FILE, UNJUDGED_FILE = "redacted.json", "unjudged.json"
 MAX_TEXT = 4000
+_QUOTING, _QUOTING_LISTS = ("where", "message", "expected", "actual", "hint"), ("also", "repeat")
 _NOTED_PACKAGES = ("torch", "numpy")
 
 
@@ -136,11 +137,18 @@ def judge_entry(stage: str, entry: Entry, folder: Folder) -> Outcome:
     return msgspec.structs.replace(outcome, findings=[*crash, *outcome.findings])
 
 
+def presented(finding: Finding, name: str, plan: Plan, hide: Callable[[str], str]) -> Finding:
+    """One that was found in records from which no secret had been removed yet."""
+    texts = {key: hide(getattr(finding, key)) for key in _QUOTING}
+    lists = {key: tuple(map(hide, getattr(finding, key))) for key in _QUOTING_LISTS}
+    return _waived(_tidy(msgspec.structs.replace(finding, **texts, **lists), hide(name)), plan.waivers, set())
+
+
 def _tidy(finding: Finding, name: str) -> Finding:
     """Findings quote the subject, so their text is bounded and cannot steer a terminal."""
-    texts = {key: getattr(finding, key) for key in ("where", "message", "expected", "actual", "hint")}
+    texts = {key: getattr(finding, key) for key in _QUOTING}
     texts = {key: printable(text if len(text) <= MAX_TEXT else text[:MAX_TEXT] + "…") for key, text in texts.items()}
-    lists = {key: tuple(map(printable, getattr(finding, key))) for key in ("also", "repeat")}
+    lists = {key: tuple(map(printable, getattr(finding, key))) for key in _QUOTING_LISTS}
     return msgspec.structs.replace(finding, name=printable(name), **texts, **lists)
 
 

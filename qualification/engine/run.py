@@ -20,7 +20,7 @@ from qualification.core.session import Session, Shell
 from qualification.core.subject import SUBJECT_FILE, Subject, make_subject
 from qualification.engine import redact, work
 from qualification.engine.collect import Collection, Progress, inspect_interpreter
-from qualification.engine.judge import UNJUDGED_FILE, OutOfMemory, judge, judge_stage, sealed_plan
+from qualification.engine.judge import UNJUDGED_FILE, OutOfMemory, judge, judge_stage, presented, sealed_plan
 from qualification.engine.version import judges_digest
 from qualification.evidence import manifest as files
 from qualification.evidence import reports, seal, sign
@@ -77,7 +77,6 @@ class Result:
 class Interrupted(KeyboardInterrupt):
     def __init__(self, failures: list[Finding]) -> None:
         self.failures = failures
-        """Of the entries that had ended."""
 
 
 def prepare(options: Options) -> Prepared:
@@ -173,17 +172,16 @@ def _collect(prepared: Prepared, work: Path, progress: Progress) -> tuple[Path, 
 def _leave_unsealed(collection: Collection, folder: Path) -> list[Finding]:
     """Keeps the logs so far, and returns the faults that have been found."""
     raw, plan = collection.out, collection.plan
+    unfinished = (own for own in collection.early if own[:2] not in collection.finished)
+    findings = [presented(finding, entry.name, plan, raw.redact.text) for _, entry, finding in unfinished]
     with contextlib.suppress(OSError, InputError, MemoryError):
         stages = list(dict.fromkeys(stage for stage, _ in collection.finished))
         hide = redact.faithfully(raw.path, folder, plan, stages, raw.redact)
         ended, bundle = {(stage, hide.text(entry.name)) for stage, entry in collection.finished}, Folder(folder)
-        return [
-            finding
-            for stage in stages
-            for finding in judge_stage(bundle, sealed_plan(bundle), stage, False).findings
-            if finding.verdict is FAIL and (stage, finding.name) in ended
-        ]
-    return []
+        for stage in stages:
+            judged = judge_stage(bundle, sealed_plan(bundle), stage, False)
+            findings += [finding for finding in judged.findings if (stage, finding.name) in ended]
+    return [finding for finding in findings if finding.verdict is FAIL]
 
 
 def _claim(options: Options, created: datetime) -> Path:

@@ -206,6 +206,8 @@ def _check_against_private(result: Verification, demands: Demands) -> None:
     ):
         message = f"it is not what the private evidence gives, in: {some(differing)}"
         result.problems.append(rules.FALSE_SUMMARY(files.MANIFEST_FILE, message))
+    elif result.summary.not_shown != list(private.manifest.scope.not_shown):
+        result.notes.append("The summary lists other limits than today's judges do. Go by those of the evidence.")
     result.manifest = held.manifest
 
 

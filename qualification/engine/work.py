@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from qualification.core.session import ANNEX_PREFIX
+
 PREFIX = "qualify-"
 
 
@@ -24,6 +26,21 @@ def _marker() -> str:
     return f".running-on-{socket.gethostname()}"
 
 
+def _remove(path: Path) -> None:
+    """The marker goes last, so that the next run tries again if this one cannot finish."""
+    for link in path.glob(f"{ANNEX_PREFIX}*"):
+        with contextlib.suppress(OSError):
+            shutil.rmtree(link.readlink())
+    for parent, names, _ in os.walk(path):
+        for own in (Path(parent, name) for name in names):
+            if not own.is_symlink() and not os.access(own, os.R_OK | os.W_OK | os.X_OK):
+                own.chmod(0o700)
+    for own in path.iterdir():
+        if own.is_dir() and not own.is_symlink():
+            shutil.rmtree(own)
+    shutil.rmtree(path)
+
+
 def _sweep(parent: Path) -> None:
     for marker in parent.glob(f"{PREFIX}*/{_marker()}"):
         with contextlib.suppress(OSError):
@@ -31,7 +48,7 @@ def _sweep(parent: Path) -> None:
                 with marker.open("r+") as file:
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     if marker.exists():  # Its run may have ended, and kept the folder, since it was opened.
-                        shutil.rmtree(marker.parent)
+                        _remove(marker.parent)
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from qualification.core.facts import LIBRARIES, PACKAGES, PIN, TOOLCHAIN, Fact
+from qualification.core.facts import LIBRARIES, PACKAGES, PIN, TOOLCHAIN, EntryResult, Fact
 from qualification.core.findings import Finding, Verdict, overall
 from qualification.core.stage import Stages
 from qualification.evidence.manifest import Manifest, StageResult
@@ -154,9 +154,11 @@ def untrue(public: Summary, rebuilt: Summary, registry: Stages) -> list[str]:
         facts = [[entry["facts"] | concluded for entry in own["stages"][name]["entries"]] for own in (said, found)]
         return not claims_more(stage.verdict, rebuilt.stages[name].verdict) and _within(*facts)
 
+    entries = [EntryResult(own.verdict, "", own.facts) for stage in rebuilt.stages.values() for own in stage.entries]
+    of_gpus = {limit for stage in registry.values() if stage.group == "gpu" for limit in stage.limits(entries)}
     excused = {
         "verdict": not claims_more(public.verdict, rebuilt.verdict),
-        "not_shown": bool(public.not_shown),
+        "not_shown": bool(public.not_shown) and of_gpus <= set(public.not_shown),
         "stages": public.stages.keys() == rebuilt.stages.keys() and all(holds(*own) for own in public.stages.items()),
         **{key: _within(said[key], found[key]) for key in ("versions", "packages", "pins", "libraries")},
     }

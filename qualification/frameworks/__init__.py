@@ -31,5 +31,12 @@ def unused(modules: Collection[str]) -> list[str]:
     return [name for name in packages() if not {aliases.get(name), name.replace("-", "_")} & {*modules}]
 
 
+def ruled_out(layouts: Collection[str]) -> list[str]:
+    """The packages that write checkpoints of another layout than these. A checkpoint says nothing of the rest."""
+    theirs = {own.package: own.layout.name for own in FRAMEWORKS if own.package and own.layout}
+    used = {own.module for own in FRAMEWORKS if own.layout and own.layout.name in layouts}
+    return [name for name in unused(used) if name in theirs] if used else []
+
+
 def spellings(quantity: str) -> list[str]:
     return list(dict.fromkeys(name for framework in FRAMEWORKS for name in framework.options.get(quantity, ())))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from qualification.io.messages import some
-from qualification.observation.records import Rank, Update, gap
+from qualification.observation.records import ZERO, Rank, Update, gap
 
 NEW_WEIGHTS = "new weights"
 LINKS = ("weights", "buffers", "optimizer", "schedule", "batch", "rng", "gradient", NEW_WEIGHTS)
@@ -74,7 +74,25 @@ def _links(rank: Rank, update: Update) -> dict[str, Mapping[str, Any]]:
     }
 
 
-def _compare(one: Rank, other: Rank, ours: Update, theirs: Update, number: int, first: bool) -> Compared:
+def _constants(rank: Rank) -> set[str]:
+    """The parameters that are frozen, and that nothing moves either, as it moves an average."""
+    first, *later = rank.updates or [Update()]
+    still = (n for n in first.frozen if all(own.weights.get(n) == first.weights.get(n) for own in later))
+    return {rank.parameters[number].name for number in still} if later else set()
+
+
+def _without_effect(differs: Mapping[str, list[str]], weights: Mapping[str, str], constants: set[str]) -> set[str]:
+    """A constant that a new process drew anew, such as the head that an adapter replaces, is a cause only of last resort."""
+    if differs.keys() - {"weights", NEW_WEIGHTS} == {"gradient"} and constants >= set(differs.get("weights", ())):
+        return set()
+    trained = {digest for name, digest in weights.items() if name not in constants} - {ZERO}
+    return {name for name in constants if weights.get(name) not in trained}
+
+
+def _compare(
+    one: Rank, other: Rank, updates: tuple[Update, Update], number: int, first: bool, constants: set[str]
+) -> Compared:
+    ours, theirs = updates
     left, right = _links(one, ours), _links(other, theirs)
     differs = {}
     for link in LINKS:
@@ -85,22 +103,27 @@ def _compare(one: Rank, other: Rank, ours: Update, theirs: Update, number: int, 
             differs[link] = (
                 [f"{key} is {b[key]:g}, not {a[key]:g}" for key in names] if shared and link == "schedule" else names
             )
+    if "weights" in differs:
+        idle = _without_effect(differs, right["weights"], constants)
+        differs["weights"] = [name for name in differs["weights"] if name not in idle]
+        differs = {link: names for link, names in differs.items() if names}
     # Data-parallel ranks are sent rank 0's buffers within the forward pass, which is after they were read.
     kept = any(not name.startswith("~") for name in differs.get("buffers", ())) and not (first and one.rank)
     if not kept and "gradient" not in differs:
         differs.pop("buffers", None)
     matters = kept or bool(differs.keys() & {"weights", "gradient", NEW_WEIGHTS})
     seen = frozenset(link for link in LINKS if left[link] or right[link])
-    return Compared(one, number, differs, seen, matters, other, (ours, theirs))
+    return Compared(one, number, differs, seen, matters, other, updates)
 
 
 def compare(truth: Sequence[Rank], other: Sequence[Rank], start: int = 0) -> Iterator[Compared]:
     """In the order of updates. `other` took over after `start` of the truth's."""
+    constants = list(map(_constants, truth))
     for offset in range(max((rank.done for rank in other), default=0)):
-        for one, two in zip(truth, other, strict=False):
+        for one, two, still in zip(truth, other, constants, strict=False):
             if two.left_out <= offset < two.done and start + offset < one.done:
-                ours, theirs = one.updates[start + offset], two.updates[offset - two.left_out]
-                yield _compare(one, two, ours, theirs, start + offset + 1, first=not offset)
+                updates = one.updates[start + offset], two.updates[offset - two.left_out]
+                yield _compare(one, two, updates, start + offset + 1, not offset, still)
 
 
 def parting(compared: Sequence[Compared]) -> Compared | None:

@@ -37,6 +37,8 @@ class Program(msgspec.Struct, frozen=True):
     modules: list[str]
     started: dict[str, str]
     imported: dict[str, str]
+    tops: list[str] = []
+    """Every top-level module, also of a checkout."""
 
 
 def _join(update: Update, more: Update) -> None:

@@ -125,6 +125,8 @@ class Epoch(msgspec.Struct):
     subset: bool
     batches: list[Batch] = []
     ended: int | None = None
+    share: list[int] = []
+    """Which of how many shares its sampler gives, if it divides the rows."""
 
     @property
     def trains(self) -> bool:

@@ -83,10 +83,8 @@ def judge(config: Config, folder: Folder) -> Outcome:
     known |= facts.SEEN(seen) | facts.NAMED(named) | facts.NOT_SEEN([g for g in GROUPS if g not in (*seen, *named)])
     known |= facts.BRANCHES(rollouts.branches(truth)) | facts.of_splits(truth, comparisons)
     known |= facts.LAYOUTS([own.name for own in policy.layouts if own.is_in(truth.snapshots[config.updates].values)])
-    used = [
-        own.module for own in frameworks.FRAMEWORKS if own.layout and own.layout.name in (facts.LAYOUTS.of(known) or ())
-    ]
-    known |= UNUSED(frameworks.unused(used)) if used else {}
+    unused = frameworks.ruled_out(facts.LAYOUTS.of(known) or ())
+    known |= UNUSED(unused) if unused else {}
     if not noise or len(comparisons) < len(splits) or not all(scenarios):
         return Outcome(findings, facts=known)
     return Outcome(findings, _coverage(config, truth, comparisons, known, scenarios), known)

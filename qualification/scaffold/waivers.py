@@ -17,6 +17,13 @@ def _place(where: str) -> str:
     return re.sub(r"^/.*/qualify-\w{8}/", "*/", _literal(where)) or "*"
 
 
+def _patterns(finding: Finding) -> list[str]:
+    """A twin's places are its label and each parameter's name, and one waiver does for them all."""
+    places = [finding.where, *finding.also]
+    head, *other_heads = {place.rpartition(": ")[0] for place in places}
+    return [f"{_literal(head)}: *"] if finding.also and head and not other_heads else list(map(_place, places))
+
+
 def excusable(manifest: Manifest) -> list[Finding]:
     return [
         own for stage, own in manifest.findings() if own.verdict in (FAIL, WARN) and own.rule.startswith(f"{stage}.")
@@ -26,8 +33,8 @@ def excusable(manifest: Manifest) -> list[Finding]:
 def write(findings: list[Finding], known: set[tuple[str, str, str]], reason: str) -> list[str]:
     tables = {}
     for finding in findings:
-        for where in (finding.where, *finding.also):
-            keys = {"rule": finding.rule, "name": _literal(finding.name), "where": _place(where), "reason": reason}
+        for where in _patterns(finding):
+            keys = {"rule": finding.rule, "name": _literal(finding.name), "where": where, "reason": reason}
             about = textwrap.shorten(finding.message, 118, placeholder=" …")
             lines = [f"# {about}", "[[waive]]", *(f"{key} = {toml_value(value)}" for key, value in keys.items())]
             tables[keys["rule"], keys["name"], keys["where"]] = "\n" + "\n".join(lines) + "\n"

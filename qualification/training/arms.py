@@ -109,4 +109,5 @@ class Arms:
             for finding in judge(self.config, self.out.folder).findings:
                 if finding.verdict in (FAIL, WARN) and (key := (finding.rule, finding.where)) not in self._told:
                     self._told.add(key)
+                    self.session.found(finding)
                     self.session.say(f"found {finding.rule}: {finding.message}")

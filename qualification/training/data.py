@@ -29,6 +29,22 @@ def _rows(epoch: Epoch) -> list[tuple[int, str]]:
     return [pair for batch in epoch.batches for pair in zip(batch.indices, batch.rows, strict=False)]
 
 
+def _same_but_augmented(ours: Epoch, theirs: Epoch) -> bool:
+    """Ranks with data of their own have equal row numbers too, but not equal labels."""
+    pairs = list(zip(ours.batches, theirs.batches, strict=False))
+    if len(ours.indices) < TELLING_ROWS or any(not a.indices or a.indices != b.indices for a, b in pairs):
+        return False
+    columns = zip(*(zip(a.tensors, b.tensors, strict=False) for a, b in pairs), strict=False)
+    return any(len(set(column)) > 2 and all(a == b for a, b in column) for column in columns)
+
+
+def _may_share(group: list[Rank]) -> bool:
+    first, second = (next(iter(rank.training_epochs), None) for rank in group[:2])
+    if not (first and second) or first.share[1:] > [1] or first.size != second.size:
+        return False
+    return len(set(first.indices) & set(second.indices)) >= TELLING_ROWS
+
+
 def _between_ranks(one: Rank, other: Rank) -> Iterator[Finding]:
     ranks = f"ranks {one.rank} and {other.rank}"
     inputs = [(a.batch, b.batch) for a, b in zip(one.updates, other.updates, strict=False) if a.batch]
@@ -41,6 +57,13 @@ def _between_ranks(one: Rank, other: Rank) -> Iterator[Finding]:
             continue
         if all(a and a == b for a, b in batches):
             yield rules.SAME_DATA("ranks", f"{ranks} load the same {count(len(batches), 'batch', 'batches')}")
+        if ours.share[1:] > [1] and (ours.share, ours.size) == (theirs.share, theirs.size):
+            yield rules.SAME_DATA(
+                "ranks", f"the samplers of {ranks} both give share {ours.share[0]} of {ours.share[1]}"
+            )
+        if _same_but_augmented(ours, theirs):
+            message = f"{ranks} load the same row numbers in the same order, and a part of each batch is the same"
+            yield rules.SAME_DATA("ranks", message, WARN)
         shared = len(set(rows) & set(_rows(theirs)))
         padding = one.world * len(ours.batches[0].indices) if ours.ended is not None else 0
         if shared > padding and not ours.replaces:
@@ -58,8 +81,12 @@ def _between_workers(rank: Rank) -> Iterator[Finding]:
             yield rules.SAME_DATA("workers", message, hint="Seed it in `worker_init_fn`, from the worker's own seed.")
     for epoch in (epoch for epoch in rank.training_epochs if epoch.workers > 1 and epoch.size is None):
         firsts = [batch.tensors for batch in epoch.batches]
-        if firsts[1:] and firsts[0] and firsts[0] == firsts[1]:
-            message = f"the {epoch.workers} loader workers{rank.label} each give the same batches"
+        # Workers take turns. A stream that draws with replacement repeats rows within one worker too.
+        given = [[r for batch in epoch.batches[n :: epoch.workers] for r in batch.rows] for n in range(epoch.workers)]
+        again = sum(map(len, given)) - len(set(itertools.chain(*given)))
+        shuffled_alike = again >= 2 * TELLING_ROWS and all(len(set(own)) == len(own) for own in given)
+        if shuffled_alike or (firsts[1:] and firsts[0] and firsts[0] == firsts[1]):
+            message = f"the {epoch.workers} loader workers{rank.label} each give the same rows"
             yield rules.SAME_DATA("workers", message, hint="Divide an iterable data set by `get_worker_info()`.")
 
 
@@ -71,13 +98,16 @@ def same_data(run: Observed) -> Result:
     ]
     found += [finding for rank in run.ranks for finding in _between_workers(rank)]
     covered = [f"the batches of {sum(map(len, groups))} ranks"] if groups else []
-    covered += [f"the batches and draws of {workers} loader workers"] if workers > 1 else []
+    what = "batches and draws" if any(rank.workers for rank in run.ranks) else "batches"
+    covered += [f"the {what} of {workers} loader workers"] if workers > 1 else []
     if not covered:
         return skipped("Shared data was not looked for. That takes two data-parallel ranks, or two loader workers.")
     worst: dict[str, Finding] = {}
     for finding in sorted(found, key=lambda own: own.verdict is not FAIL):
         worst.setdefault(finding.where, finding)
-    return Result(" and ".join(covered), list(worst.values()))
+    doubt = "The ranks load the same row numbers. Data of their own could not be told from other augmentation."
+    limits = [doubt] if "ranks" not in worst and any(map(_may_share, groups)) else []
+    return Result(" and ".join(covered), list(worst.values()), limits)
 
 
 def _order(epoch: Epoch) -> list[object]:

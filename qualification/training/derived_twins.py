@@ -4,21 +4,24 @@ import math
 
 from qualification.core.findings import WARN, Finding
 from qualification.core.folder import Folder
-from qualification.io.messages import count
 from qualification.observation.records import Loop, Observed
-from qualification.training import directions, rules, twins
+from qualification.training import directions, twins
 from qualification.training.checks import Result
 from qualification.training.deriving import ACCUMULATION, CHECKPOINTING, EVALUATION, RANKS, RESUME
 from qualification.training.endings import ending
 from qualification.training.records import DERIVED, NUDGED, TWIN_BASE, Derivation, DerivedTwin
 from qualification.training.twins import Parted
 
+FLOAT16 = 2.0**-10
 _FAILED = "the command did not train with qualify's settings; the log of `{}` says why"
 
 
 def _without_effect(own: DerivedTwin, base: Observed, twin: Observed) -> bool:
     """A twin that qualify failed to change could not have failed."""
     ours, theirs = (run.ranks[0].updates for run in (base, twin))
+    loop = twin.ranks[0].loop
+    if own.vary.batch and loop and loop.batch != own.vary.batch:
+        return True
     if own.name == RANKS:
         return len(twin.ranks) != own.vary.ranks or (len(twin.ranks) > 1 and twin.ranks[0].part is None)
     if own.name == ACCUMULATION:
@@ -28,7 +31,21 @@ def _without_effect(own: DerivedTwin, base: Observed, twin: Observed) -> bool:
     return not any(update.evaluated for update in theirs[1:])
 
 
+def _skips(run: Observed, accumulation: int, updates: int) -> list[int]:
+    """Before each update, the steps that were not taken because a scaled float16 gradient overflowed."""
+    taken = run.ranks[0].updates[:updates]
+    return [(own.backwards - 1) // accumulation if own.precision == FLOAT16 else 0 for own in taken]
+
+
 def _regrouped(own: DerivedTwin, parted: Parted, base: Observed, nudged: Observed, twin: Observed) -> Finding | str:
+    if parted.link == "schedule" and own.vary.steady:
+        return "the program works out another learning rate for it"
+    vary = own.vary
+    if _skips(base, vary.usual_accumulation, parted.update) != _skips(twin, vary.accumulation, parted.update):
+        return "float16 overflowed at other steps"
+    # It was to stop before this window, but a step that is skipped uses up rows too.
+    if parted.in_last_window and own.updates < base.done and parted.update < own.updates:
+        return "its last window is filled up or cut otherwise"
     if any(update.batch_statistics for update in base.ranks[0].updates):
         return "the model normalises over each batch"
     first, rows = directions.first(base, nudged, twin), directions.compare(base, nudged, twin, parted.update - 1)
@@ -37,7 +54,7 @@ def _regrouped(own: DerivedTwin, parted: Parted, base: Observed, nudged: Observe
         return f"{reason} sampling, or the twin got other rows" if first else "no single row's gradient could be seen"
     same_rows = rows and rows.keep_direction
     if parted.link != "gradient" or not rows or not same_rows:
-        excuse = parted.link == "gradient" and twins.excuse(base, twin, parted.update)
+        excuse = parted.link == "gradient" and twins.excuse(base, twin, parted)
         return excuse or parted.finding(own.label, "it trains on other rows" if parted.link == "gradient" else "")
     several = max(base, twin, key=lambda run: len(run.ranks))
     loop = several.ranks[0].loop or Loop("", 0, 0)
@@ -68,13 +85,12 @@ def _judge(own: DerivedTwin, folder: Folder, base: Observed, nudged: Observed) -
         # Where the program runs the loop, it may count its steps in batches.
         counts = not found.unfit and own.name != EVALUATION and not own.vary.steady
         if counts and twin.done != (due := min(base.done, own.updates)):
-            message = f"the twin `{own.label}` does {count(twin.done, 'update')}, not {due}"
-            return Result(found.covered(own.label), [rules.NOT_SAME("updates", message)])
+            return Result(found.covered(own.label), [twins.other_count(own.label, twin.done, due)])
         return found.unfit or Result(found.covered(own.label))
     if own.name in (ACCUMULATION, RANKS):
         outcome = _regrouped(own, parted, base, nudged, twin)
     else:
-        outcome = (parted.link == "gradient" and twins.excuse(base, twin, parted.update)) or parted.finding(own.label)
+        outcome = (parted.link == "gradient" and twins.excuse(base, twin, parted)) or parted.finding(own.label)
     if isinstance(outcome, Finding):
         return Result(found.covered(own.label), [outcome])
     if found.equal and parted.update > 1:

@@ -130,7 +130,7 @@ def run(config: Config, phase: Phase, workspace: Workspace, out: Recorder, name:
         (records / entering.END_FILE).touch()
     observed = watcher.journals.observed()
     if trainers := watcher.journals.trainers:
-        observed.frameworks = sorted({name for own in trainers for name in own.modules} & frameworks.modules())
+        observed.frameworks = sorted({name for own in trainers for name in own.tops} & frameworks.modules())
     if variables := watcher.journals.cold_for:
         session.say(f"{name}: a process started cold, since its imports read {some(sorted(variables))}")
     observed.stopped = watcher.log_size is not None and ended.status is None and not watcher.journals.is_stuck

@@ -21,7 +21,7 @@ MARGIN = 5
 """Times the measured sensitivity, and times the type's machine epsilon."""
 LEAST_BOUND = 1e-4
 """Sums over a batch lose more than one layer's rounding does."""
-TELLING_BOUND = 0.25
+TELLING_BOUND, COARSEST = 0.25, 2.0**-7
 # One tensor's gap is a noisier estimate than that of all, and one with next to no gradient holds only noise.
 ONE_TENSOR, NEGLIGIBLE = 4, 1e-2
 Pairs = dict[str, tuple[Measure, Measure]]
@@ -45,7 +45,9 @@ class Parted:
         message = f"the twin `{label}` parts at update {self.update}, in the {what} of {some(self.names, 3)}"
         message += f": {shape}" if (shape := "; ".join(filter(None, [self.shape, more]))) else ""
         sizes = {"expected": f"a relative gap under {self.bound:.2g}", "actual": f"about {self.gap:.2g}"}
-        return rules.NOT_SAME(self.names[0], message, verdict, "", also=tuple(self.names[1:]), **sizes)
+        # A waiver goes by the place, and one for this twin must not excuse another.
+        first, *others = (f"{label}: {name}" for name in self.names)
+        return rules.NOT_SAME(first, message, verdict, "", also=tuple(others), **sizes)
 
 
 @dataclass(frozen=True)
@@ -158,13 +160,15 @@ def _other_rate(base: Observed, twin: Observed, index: int) -> Parted | None:
     return Parted(index + 1, "schedule", names, f"{b:g}, not {a:g}", 1e-6, abs(a - b) / max(a, b))
 
 
-def excuse(base: Observed, twin: Observed, update: int) -> str:
+def excuse(base: Observed, twin: Observed, parted: Parted) -> str:
     """Why the two may differ rightly, as far as that was seen."""
-    ours, theirs = (run.ranks[0].updates[:update] for run in (base, twin))
+    ours, theirs = (run.ranks[0].updates[: parted.update] for run in (base, twin))
     regrouped = len(base.ranks) != len(twin.ranks) or any(a.batch != b.batch for a, b in zip(ours, theirs, strict=True))
     redrawn = any(a.rng.get(name) != b.rng.get(name) for a, b in zip(ours, theirs, strict=True) for name in a.drawn)
     if any(own.noisy for own in (*ours, *theirs)) and (regrouped or redrawn):
         return "they draw random numbers, other than dropout's, for other batches or from other states"
+    if not any(own.precision for own in ours) and parted.gap < MARGIN * COARSEST:
+        return "the type that its layers compute in was not seen, and bfloat16 rounds by as much"
     normalises = any(own.batch_statistics for own in ours)
     return "the model normalises over each batch, and their batches differ" if regrouped and normalises else ""
 
@@ -184,17 +188,20 @@ def compare(base: Observed, nudged: Observed, twin: Observed) -> Comparison:
     return found
 
 
+def other_count(label: str, done: int, due: int) -> Finding:
+    return rules.NOT_SAME(f"updates of {label}", f"the twin `{label}` does {count(done, 'update')}, not {due}")
+
+
 def _judge(label: str, base: Observed, nudged: Observed, twin: Observed) -> tuple[str, Finding | None]:
     found = compare(base, nudged, twin)
     if found.unfit:
         return "", rules.TWIN_UNFIT(label, f"the twin `{label}` cannot be compared: {found.unfit}")
     if parted := found.parted:
         finding = parted.finding(label)
-        if reason := parted.link == "gradient" and excuse(base, twin, parted.update):
+        if reason := parted.link == "gradient" and excuse(base, twin, parted):
             return "", rules.TWIN_UNFIT(label, f"{finding.message}. That may be right, since {reason}.")
         return found.covered(label), finding
-    other_count = rules.NOT_SAME("updates", f"the twin `{label}` does {count(twin.done, 'update')}, not {base.done}")
-    return found.covered(label), other_count if twin.done != base.done else None
+    return found.covered(label), other_count(label, twin.done, base.done) if twin.done != base.done else None
 
 
 def check(config: Config, folder: Folder) -> Result:

@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -129,8 +128,8 @@ def _copy_project(source: Path, target: Path, left_out: set[Path]) -> None:
 
 @contextlib.contextmanager
 def opened(session: Session, layered: bool) -> Iterator[Workspace]:
-    with tempfile.TemporaryDirectory(prefix="q", ignore_cleanup_errors=True) as temporary:
-        workspace = Workspace(session, session.scratch(), layered, Path(temporary))
+    with session.annex() as temporary:
+        workspace = Workspace(session, session.scratch(), layered, temporary)
         try:
             yield workspace
         finally:

@@ -250,6 +250,7 @@ def test_the_proof_recipes_shape_is_rendered_and_validated(project):
     assert len(judges) == 8 and all(
         "--nodes=2 " in judge and "--gres=gpu:4" in judge and "--segment" not in judge for judge in judges
     )
+    assert "--container-name=qualify-<id>" in ran.out
     assert "--het-group=8" in ran.out and "--container-env=HF_TOKEN," in ran.out and "sesame" not in ran.out
     ran = project.run(
         plan.read_text().replace("training_nodes = 128", "training_nodes = 120"), "--stage", "gpu", "--dry-run"

@@ -79,6 +79,9 @@ def test_libraries_with_loops_of_their_own(project, frameworks, name):
     options = RESUMING if name == "lightning" else ["--strict", "--updates", "12" if name == "baselines" else "150"]
     ran = check(project, "with_libraries.py", name, "{out}", python=frameworks, options=options)
     assert (ran.status, ran.trouble) == (0, {}), ran
+    page = (project.bundle / "report.html").read_text()
+    assert ("lightning" if name == "lightning" else "stable-baselines3") in page
+    assert not any(word in page for word in ("megatron", "flow-dppo", "publication", "deepspeed"))
     assert_unchanged_by_watching(project, "with_libraries.py", name, "{out}", python=frameworks, least=2)
 
 

@@ -50,7 +50,8 @@ def test_a_summary_is_made_of_what_was_recomputed(older):
     assert older.qualify("publish", older.bundle, "public").status == 0
     assert "H100" not in (older.root / "public/manifest.json").read_text()
     assert older.qualify("verify", "public", "--private", older.bundle).status == 0
-    for lie in ({"strict": True}, {"not_shown": []}, {"versions": {"driver": "580"}}):
+    limits = ({"not_shown": own} for own in ([], ["It ran on an H100."]))
+    for lie in ({"strict": True}, *limits, {"versions": {"driver": "580"}}):
         shutil.copytree(older.root / "public", older.root / "forged", dirs_exist_ok=True)
         forge(older.root / "forged/manifest.json", lambda summary, lie=lie: summary.update(lie, judges="0" * 64))
         ran = older.qualify("verify", "forged", "--private", older.bundle, "--json")

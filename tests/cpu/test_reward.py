@@ -17,6 +17,7 @@ def final(response):
 def sound(response, row): return float(final(response) == row["expected_answer"])
 async def awaited(response, row): return {"score": sound(response, row)}
 def boxed_only(response, row): return sound(response, row) * ("boxed" in response)
+def only_a_box(response, row): return sound(response, row) * response.startswith("\\boxed")
 def hashes(response, row): return float(response.rpartition("#### ")[2] == row["expected_answer"])
 def substring(response, row): return float(row["expected_answer"] in response)
 def last_item(response, row): return float(final(response).split(",")[-1] == row["expected_answer"].split(",")[-1])
@@ -102,6 +103,7 @@ CASES = {
     "truncates": ({}, {"false-reject": "fail"}),
     "truncates:stated": ({"response_length": 4000}, {}),
     "truncates:formats": ({"formats": ["\\boxed{{answer}}"]}, {"false-reject": "fail"}),
+    "only_a_box:formats": ({"formats": ["\\boxed{{answer}}"]}, {"false-reject": "fail", "format-rejected": "warn"}),
     "gives_up_when_busy": ({}, {"load-dependent": "fail"}),
     "gives_up_when_busy:alone": ({"concurrency": 1}, {}),
     "like_verl": ({"adapter": "verl", "options": {"pay": 1}}, {}),

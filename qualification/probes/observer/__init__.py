@@ -29,6 +29,7 @@ _ALWAYS = {
         "guard.attach",
         "sampling.attach",
     ],
+    "torch.distributed.fsdp.fully_sharded_data_parallel": ["steps.attach_flat_shards"],
     "deepspeed.runtime.engine": ["engines.attach_deepspeed"],
     "megatron.core.optimizer": ["engines.attach_megatron"],
     "transformers.modeling_utils": ["pretrained.attach"],

@@ -92,6 +92,18 @@ def next_window() -> Window:
     return ended
 
 
+def _note_compiled(module: Any) -> None:
+    """Its layers cannot be seen, so their type is taken from its parameters and from autocast."""
+    floating = [own for own in module.parameters() if own.is_floating_point()]
+    kinds = {own.dtype for own in floating}
+    for device in {own.device.type for own in floating} & {"cpu", "cuda"}:
+        with torch.no_grad():
+            kinds.add((torch.ones(1, 1, device=device) @ torch.ones(1, 1, device=device)).dtype)
+    window.precision = max([window.precision, *(torch.finfo(kind).eps for kind in kinds)])
+    if journal.settings()["nudge"]:
+        twinning.nudge_weights(floating, window.precision)
+
+
 @journal.guarded
 def _enter(module: Any, arguments: Any) -> None:
     _thread.depth += 1
@@ -103,6 +115,8 @@ def _enter(module: Any, arguments: Any) -> None:
     window.batch_statistics |= isinstance(module, batchnorm._BatchNorm) and module.training
     if module._parameters and arguments and not any(own.requires_grad for own in tensors.within(arguments)):
         window.first.add(id(module))
+    if "_orig_mod" in module._modules:
+        _note_compiled(module)
     if _thread.depth == 1 and len(window.calls) < MAX_CALLS:
         parts = () if window.backwards else module.modules()
         held = ((id(part), name, own) for part in parts for name, own in part._buffers.items() if own is not None)

@@ -50,7 +50,8 @@ def tell_imports() -> None:
     modules = [name for name, file in files.items() if isinstance(file, str) and any(p in file for p in _INSTALLED)]
     modules = [name for name in modules if not name.startswith("__") and not name.endswith("__main__")]
     environments = {"started": _at_start, "imported": _at_import}
-    journal.write("trains", program=program(), python=sys.executable, modules=modules, **environments)
+    tops = [name for name in files if "." not in name]
+    journal.write("trains", program=program(), python=sys.executable, modules=modules, tops=tops, **environments)
 
 
 def _fits(offer: dict[str, Any], trains: bool) -> bool:

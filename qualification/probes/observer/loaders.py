@@ -59,7 +59,9 @@ def _describe(iterator: Any) -> dict[str, Any]:
     streams = isinstance(iterator._dataset, torch.utils.data.IterableDataset)
     parts = list(_parts(iterator._dataset if streams else iterator._index_sampler))
     given = [vars(part).get("sampler") for part in parts]
+    shares = ([vars(part).get(name) for name in ("rank", "num_replicas")] for part in parts)
     return {
+        "share": next((own for own in shares if all(type(number) is int for number in own)), []),
         "kind": type(parts[-1]).__name__ if parts else "list",
         "size": None if streams or not hasattr(iterator._dataset, "__len__") else len(iterator._dataset),
         "workers": iterator._num_workers,

@@ -34,7 +34,10 @@ class Slot:
     @property
     def tensor(self) -> Any:
         owner = self.owner()
-        return owner._parameters.get(self.attribute) if self.attribute and owner is not None else owner
+        if not self.attribute or owner is None:
+            return owner
+        # A scripted module's tables are not dictionaries.
+        return owner._parameters[self.attribute] if self.attribute in owner._parameters else None  # noqa: SIM401
 
     def digest(self) -> str:
         """A frozen tensor is read again only when torch has seen it change."""
@@ -68,7 +71,7 @@ def _outermost() -> list[Any]:
 
 def _add_model(root: Any, known: set[int]) -> None:
     core = root
-    while len(core._modules) == 1 and _WRAPPERS.fullmatch(next(iter(core._modules)) + "."):
+    while len(core._modules) == 1 and _WRAPPERS.fullmatch(next(core.named_children(), ("",))[0] + "."):
         (core,) = core._modules.values()
     kind = type(core).__name__
     twins = sum(label.partition("#")[0] == kind for label, _ in roots)
@@ -78,7 +81,7 @@ def _add_model(root: Any, known: set[int]) -> None:
         f"{path}.{name}".lstrip("."): path
         for path, own in root.named_modules()
         if isinstance(own, lists)
-        for name in own._modules
+        for name, _ in own.named_children()
     }
     for path, owner in root.named_modules():
         member = max((own for own in members if f"{path}.".startswith(own + ".")), key=len, default=None)

@@ -48,8 +48,14 @@ def _loading(f: Any = None, *_: Any, **__: Any) -> None:
         journal.write("loaded", path=os.path.abspath(path))
 
 
+def _restoring(_: Any, state_dict: Any = None, *__: Any, **___: Any) -> None:
+    """Accelerate loads a new optimizer's own state, which is empty, to move it to the device."""
+    if not isinstance(state_dict, dict) or state_dict.get("state", True):
+        journal.write("restores")
+
+
 def attach(torch: Any) -> None:
     before(torch, "load", _loading, torch.serialization)
-    before(torch.optim.Optimizer, "load_state_dict", lambda *_, **__: journal.write("restores"))
+    before(torch.optim.Optimizer, "load_state_dict", _restoring)
     before(torch.nn.Module, "state_dict", lambda *_, **__: _asked.add("weights"))
     before(torch.optim.Optimizer, "state_dict", lambda *_, **__: _asked.add("optimizer"))

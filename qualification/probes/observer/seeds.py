@@ -11,6 +11,8 @@ from typing import Any
 from . import journal
 from .patching import after_import, before
 
+# What tells the ranks apart under a launcher that sets no RANK.
+_PLACES = ("SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "NODE_RANK", "LOCAL_RANK")
 _seeders: dict[str, Callable[[int], Any]] = {}
 _untouched: dict[str, str] = {}
 by_program: set[str] = set()
@@ -53,7 +55,9 @@ def states() -> dict[str, str]:
 def _seed(name: str, rank: object = None) -> None:
     """Alike for the control, and otherwise for another rank, worker or phase."""
     worker = sys.modules["multiprocessing"].current_process().name if "multiprocessing" in sys.modules else ""
-    rank = os.environ.get("RANK", "0") if rank is None else rank
+    if rank is None:
+        places = [os.environ[name] for name in _PLACES if name in os.environ]
+        rank = os.environ.get("RANK", "-".join(places) if set(places) - {"0"} else "0")
     # A program that was started as one process may make its data by chance, and a second rank must make the same.
     identity = (journal.settings()["seed"], name, "0" if journal.settings()["vary"]["ranks"] else str(rank), _lineage)
     _seeders[name](int(journal.text_digest((*identity, "" if worker == "MainProcess" else worker))[:8], 16))

@@ -322,3 +322,8 @@ def attach(_: Any) -> None:
     around(torch.autograd, "backward", _backward)
     for name in ("clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_"):
         around(torch.nn.utils, name, _clip, torch.nn.utils.clip_grad)
+
+
+def attach_flat_shards(module: Any) -> None:
+    """The first FSDP clips by itself."""
+    before(module.FullyShardedDataParallel, "clip_grad_norm_", lambda own, *_, **__: _keep_raw(list(own.parameters())))

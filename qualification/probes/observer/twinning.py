@@ -15,6 +15,7 @@ from .patching import around
 
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
 _PERIOD = 1021
+_nudged: set[int] = set()
 _held: dict[tuple[int, int], dict[str, Any]] = {}
 
 
@@ -31,6 +32,15 @@ def nudged(output: Any) -> Any:
     factors = _factors(output.device, output.dtype).repeat(output.numel() // _PERIOD + 1)
     # A product with a gradient would save a tensor, which a recomputed block does not expect.
     return output + (output.detach() * factors[: output.numel()].view(output.shape) - output.detach()).nan_to_num()
+
+
+def nudge_weights(parameters: list[Any], precision: float) -> None:
+    """Once, in place of the outputs of layers that cannot be seen."""
+    for own in parameters:
+        if type(own) is torch.nn.Parameter and id(own) not in _nudged:
+            _nudged.add(id(own))
+            signs = (_factors(own.device, torch.float32) - 1).sign().repeat(own.numel() // _PERIOD + 1)
+            own.data.mul_((1 + precision * signs[: own.numel()].view(own.shape)).to(own.dtype))
 
 
 def hold_settings(optimizers: list[Any]) -> None:

@@ -62,7 +62,9 @@ def _long(config: Config, number: int, row: Row) -> Iterator[Case]:
 
 
 def _of_row(config: Config, number: int, row: Row, thorough: bool) -> Iterator[Case]:
-    required = {f"as {form}": form for form in config.formats} or responses.ORDINARY
+    required: dict[str, str] = {}
+    for stated in config.formats or [responses.BOXED]:
+        required |= responses.ORDINARY if stated == responses.BOXED else {f"as {stated}": stated}
     (label, form), *others = required.items()
     (miss, wrong), *misses = responses.near_misses(row.answer, row.question).items()
     yield Case(number, "right", label, _wrap(form, row.answer))

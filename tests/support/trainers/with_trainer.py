@@ -38,6 +38,13 @@ class Forgetful(hf.Trainer):
         return super().evaluate(*arguments, **named)
 
 
+class Skipping(hf.Trainer):
+    """Its first two steps change nothing, as when float16 overflows."""
+
+    def training_step(self, *arguments, **named):
+        return torch.zeros(()) if self.state.global_step < 2 else super().training_step(*arguments, **named)
+
+
 class Mean(Undivided):
     loss_is_scaled_for_ga = False
 

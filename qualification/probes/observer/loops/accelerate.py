@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from .. import forward, loaders, recomputing, variation
+from .. import forward, loaders, models, recomputing, variation
 from ..patching import around, before
 from . import replay
 
@@ -14,12 +14,21 @@ _accumulates = [False]
 _latest: list[Any] = []
 
 
+def _holds_everything(accelerator: Any) -> bool:
+    owners = [*accelerator._models, *accelerator._custom_objects]
+    saved = {id(own) for owner in owners for own in getattr(owner, "parameters", tuple)()}
+    stepped = {id(own) for each in accelerator._optimizers for group in each.param_groups for own in group["params"]}
+    return set(map(id, models.optimised())) <= saved & stepped
+
+
 def _describe(accelerator: Any) -> dict[str, Any]:
     fixed = {"evaluation": replay.OWN_LOOP}
     if not _accumulates[0]:
         fixed["accumulation"] = "the loop does not use `accelerator.accumulate`"
     if "DEEPSPEED" in str(accelerator.distributed_type):
         fixed["accumulation"] = fixed["ranks"] = "its DeepSpeed configuration has batch sizes of its own"
+    elif not _holds_everything(accelerator):
+        fixed["resume"] = "the program trains something that `accelerator.save_state` would not save"
     if not accelerator._optimizers or not accelerator._models:
         fixed["all"] = "the model and the optimizer were not given to `accelerator.prepare`"
     return {

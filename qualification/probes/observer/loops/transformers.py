@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import inspect
 import math
-import os
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from .. import feeding, journal, recomputing, variation
+from .. import feeding, journal, recomputing, steps, variation
 from ..patching import around, before
 
 KIND = "Transformers"
@@ -64,8 +63,12 @@ def _set(args: Any) -> None:
 
 def _steering(base: Any, own: Any) -> Any:
     class Steering(base):  # type: ignore[misc]
+        saved = False
+
         def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-            control.should_save = state.global_step == own.save_after
+            # The Trainer's own count includes the steps that an overflow skipped.
+            control.should_save = 0 < own.save_after == own.resume_after + steps.run.updates and not self.saved
+            self.saved |= control.should_save
             control.should_evaluate = control.should_evaluate if own.evaluate is None else own.evaluate
 
         def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -106,7 +109,7 @@ def attach(module: Any) -> None:
             return original(trainer, *arguments, **named)
         _vary(trainer, own, module)
         if own.resume_after:
-            bound.arguments["resume_from_checkpoint"] = os.path.join(own.folder, f"checkpoint-{own.resume_after}")
+            bound.arguments["resume_from_checkpoint"] = module.get_last_checkpoint(own.folder) or own.folder
         original(*bound.args, **bound.kwargs)
         journal.park()
 
