@@ -44,7 +44,7 @@ def _regrouped(own: DerivedTwin, parted: Parted, base: Observed, nudged: Observe
     if _skips(base, vary.usual_accumulation, parted.update) != _skips(twin, vary.accumulation, parted.update):
         return "float16 overflowed at other steps"
     # It was to stop before this window, but a step that is skipped uses up rows too.
-    if parted.in_last_window and own.updates < base.done and parted.update < own.updates:
+    if parted.in_last_window and own.updates < base.done and (own.name == RANKS or parted.update < own.updates):
         return "its last window is filled up or cut otherwise"
     if any(update.batch_statistics for update in base.ranks[0].updates):
         return "the model normalises over each batch"
