@@ -81,6 +81,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     streams.set_up()
     # By default the collector walks every record that was parsed, again and again while more are parsed.
     gc.set_threshold(100_000)
+    # A thread that hashes files waits this long after each read, whenever another is running Python code.
+    sys.setswitchinterval(2e-4)
     try:
         sys.exit(qualify.main(arguments, "qualify", standalone_mode=False) or 0)
     except (Exception, KeyboardInterrupt) as error:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-_BLOCK = 1 << 18
+_BLOCK = 1 << 20
 _LARGE = 1 << 17
 
 

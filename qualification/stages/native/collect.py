@@ -10,7 +10,7 @@ from qualification.core.folder import Recorder
 from qualification.core.importing import Imported, import_modules
 from qualification.core.session import Session
 from qualification.core.subject import Subject
-from qualification.io.hashing import cores, sha256_file
+from qualification.io.hashing import default_jobs, sha256_file
 from qualification.io.messages import InputError
 from qualification.stages.native import discover, host, plugins, records, symbols
 from qualification.stages.native.config import Config
@@ -32,14 +32,17 @@ def describe(config: Config, subject: Subject) -> list[str]:
 
 def collect(config: Config, session: Session, out: Recorder) -> None:
     system, target = host.target_of(config, session)
-    disk, pool = Disk(system), ThreadPoolExecutor(min(max(cores() - 1, 1), 8))
+    disk, pool = Disk(system), ThreadPoolExecutor(default_jobs())
     try:
         listed, empty = discover.listed(config, session.base)
         cached = discover.cached(session) if target.is_host else []
         around = discover.environment(session.interpreter) if not config.paths or cached else []
-        # Hashing runs beside the analysis, on the other cores.
+        # Hashing runs beside the analysis, and the largest file takes longest.
         early = {os.path.realpath(c.path) for c in [*listed, *cached, *([] if config.paths else around)]}
-        digests = {path: pool.submit(sha256_file, path) for path in early if os.path.isfile(path)}
+        digests = {
+            path: pool.submit(sha256_file, path)
+            for path in sorted(filter(os.path.isfile, early), key=os.path.getsize, reverse=True)
+        }
 
         executable = session.interpreter.executable if target.is_host else None
         base, inherited = host.new_process(config, session, disk, target), host.inherited_hooks(session, target)

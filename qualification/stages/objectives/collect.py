@@ -56,6 +56,7 @@ def collect(config: Config, session: Session, out: Recorder) -> None:
         calling = reference.calling(
             session.shared, f"batch_functions:{config.natural_name.replace('-', '_')}", config.fault
         )
-    replies = session.probe("objective", request | calling, config.timeout, out, preload=("torch",))
+    preload = ("torch",) if config.function else reference.TORCH
+    replies = session.probe("objective", request | calling, config.timeout, out, preload=preload)
     if replies is not None:
         out.record(REPLIES_FILE, replies, indent=None)
