@@ -29,17 +29,18 @@ def _each(prefix: str, script: str, names: str, **options: Any) -> dict[str, Con
 
 
 CONFIGURATIONS = {
-    **_each("trl-", "with_trl.py", "sft sft-dora sft-packing dpo dpo-synced kto reward grpo grpo-gpt2 rloo"),
+    **_each("trl-", "with_trl.py", "sft sft-dora sft-packing sft-dft dpo dpo-synced kto reward grpo grpo-gpt2 rloo"),
     **_each(
         "trainer-",
         "with_transformers.py",
-        "qwen3 gemma3 mixtral bert-masked bert-classes modernbert-tokens t5 vit stream",
+        "qwen3 gemma3 mixtral bert-masked bert-classes modernbert-tokens t5 vit stream smoothed adafactor",
     ),
-    **_each("peft-", "with_transformers.py", "lora-classes prompt-tuning prefix-tuning"),
-    **_each("sentences-", "with_sentences.py", "ranking similarity", pins=MORE),
+    **_each("peft-", "with_transformers.py", "lora-classes pissa prompt-tuning prefix-tuning"),
+    **_each("sentences-", "with_sentences.py", "ranking similarity distinct", pins=MORE),
     **_each("", "with_loops.py", "lightning lightning-accumulating lightning-by-steps accelerate"),
     "deepspeed": Configuration((*TWO_RANKS, "with_loops.py", "deepspeed")),
     **_each("", "with_loops.py", "torchdata datasets-stream", pins=MORE, resumes=True),
+    "torchtune": Configuration(("with_torchtune.py",), ("torchtune==0.6.1", "torchao==0.10.0"), resumes=True),
     **_each("baselines-", "with_loops.py", "ppo dqn"),
     **_each("", "with_loops.py", "rllib", pins=MORE),
 }

@@ -47,7 +47,7 @@ def asking_gently() -> Iterator[None]:
 
 @contextlib.contextmanager
 def uncollected() -> Iterator[None]:
-    """Imports leave little garbage, and looking for it takes a fifth of their time."""
+    """Imports leave little garbage, and looking for it takes nearly a third of their time."""
     enabled = gc.isenabled()
     gc.disable()
     yield

@@ -16,5 +16,7 @@ if sys.argv[1] == "similarity":
     loss, columns = losses.CosineSimilarityLoss(model), columns | {"score": [random.random() for _ in range(64)]}
 else:
     loss = losses.MultipleNegativesRankingLoss(model)
-arguments = st.SentenceTransformerTrainingArguments(**SETTINGS)
+arguments = st.SentenceTransformerTrainingArguments(
+    **SETTINGS, batch_sampler="no_duplicates" if sys.argv[1] == "distinct" else "batch_sampler"
+)
 st.SentenceTransformerTrainer(model, arguments, Dataset.from_dict(columns), loss=loss).train()

@@ -25,6 +25,11 @@ def causal(family: str, adapter: Any = None, data: Any = rows, steps: int = -1, 
     return trainer(model, data, hf.DataCollatorForLanguageModeling(words, mlm=False), max_steps=steps)
 
 
+def llama(**options: Any) -> Any:
+    model = hf.AutoModelForCausalLM.from_pretrained(saved())
+    return trainer(model, rows, hf.DataCollatorForLanguageModeling(words, mlm=False), **options)
+
+
 def masked(family: str) -> Any:
     model = hf.AutoModelForMaskedLM.from_pretrained(saved(family, hf.AutoModelForMaskedLM))
     labelled = [row | {"labels": row["input_ids"]} for row in rows]
@@ -71,6 +76,9 @@ CONFIGURATIONS = {
     "t5": translator,
     "vit": images,
     "stream": streamed,
+    "smoothed": lambda: llama(label_smoothing_factor=0.1),
+    "adafactor": lambda: llama(optim="adafactor", lr_scheduler_type="cosine", warmup_steps=2),
+    "pissa": lambda: causal("llama", peft.LoraConfig(task_type="CAUSAL_LM", r=2, init_lora_weights="pissa")),
     "lora-classes": lambda: classifier("llama", peft.LoraConfig(task_type="SEQ_CLS")),
     "prompt-tuning": lambda: causal("llama", peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=4)),
     "prefix-tuning": lambda: causal("llama", peft.PrefixTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=4)),

@@ -44,6 +44,7 @@ CONFIGURATIONS = {
     "sft": sft,
     "sft-dora": lambda: sft(peft.LoraConfig(use_dora=True, lora_dropout=0.05, task_type="CAUSAL_LM")),
     "sft-packing": lambda: sft(packing=True, max_length=32),
+    "sft-dft": lambda: sft(loss_type="dft"),
     "dpo": dpo,
     "dpo-synced": lambda: dpo(sync_ref_model=True, ref_model_sync_steps=2),
     "kto": kto,
