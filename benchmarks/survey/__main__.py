@@ -29,7 +29,8 @@ def _each(prefix: str, script: str, names: str, **options: Any) -> dict[str, Con
 
 
 CONFIGURATIONS = {
-    **_each("trl-", "with_trl.py", "sft sft-dora sft-packing sft-dft dpo dpo-synced kto reward grpo grpo-gpt2 rloo"),
+    **_each("trl-", "with_trl.py", "sft sft-dora sft-packing sft-dft dpo dpo-synced kto reward"),
+    **_each("trl-", "with_trl.py", "grpo grpo-gpt2 grpo-reused rloo"),
     **_each(
         "trainer-",
         "with_transformers.py",

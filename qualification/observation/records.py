@@ -179,6 +179,7 @@ class Loop(msgspec.Struct, frozen=True, omit_defaults=True):
     forgets: list[str] = []
     """The links that its checkpoints are not meant to hold."""
     saves_within_epochs: bool = True
+    saves_within_rollouts: bool = False
     fixed: dict[str, str] = {}
     """By what cannot be varied, or `all`, the reason."""
 

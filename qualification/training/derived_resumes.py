@@ -65,4 +65,9 @@ def check(folder: Folder, derived: Derivation) -> tuple[Result, list[facts.Drawn
         )
     covered = f"{result.covered}, {how}"
     untried = [own.partition(" That takes")[0] for own in result.not_shown if not limits]
+    if loop.period > 1 and not loop.saves_within_rollouts:
+        untried.append(
+            f"No resume was tried between the {loop.period} updates that share a rollout, "
+            "since this command does not save there."
+        )
     return Result(covered, result.findings, [*limits, *untried]), drawn

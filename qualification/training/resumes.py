@@ -3,6 +3,8 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from qualification.core import rules as common
 from qualification.core import stakes
 from qualification.core.chains import Chain, arm_name
@@ -81,6 +83,7 @@ def arm(
         if problem:
             return compared, problem
         context = f"resumed after update {start}, {splits.kind_of(truth, start)}"
+        context += " and between two updates that share a rollout" * splits.is_inside_rollout(truth, start)
         context += f" (a second resume; the one after update {chain[0]} was exact)" if start != chain[0] else ""
         line = (folder / name).read(EXIT_FILE, Exit).shell_line
         found = chains.position(truth.ranks, run.ranks, start) if run.ranks else start
@@ -93,7 +96,10 @@ def arm(
                 "gradient", f"{message} Only its gradient does, by rounding.", actual=parting.sizes
             )
         if parting := _beyond_rounding(own) if rounded else parting:
-            return compared, _diverged(parting, context, found == 0, line)
+            finding = _diverged(parting, context, found == 0, line)
+            if parting.link == "batch" and parting.update == start + 1 and splits.is_inside_rollout(truth, start):
+                finding = replace(finding, hint="Save the rollout too, or save only after its last update.")
+            return compared, finding
         if found and found != start:
             message = f"ended after its save of update {start}, the trainer resumed from update {found}"
             return compared, rules.OLDER_CHECKPOINT(arm_name(chain), message, repeat=(line,))

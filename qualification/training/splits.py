@@ -39,15 +39,21 @@ def kind_of(run: Observed, update: int) -> str:
     return AT_END if update in ends else IN_LATER if ends and update > ends[0] else IN_FIRST
 
 
+def is_inside_rollout(run: Observed, update: int) -> bool:
+    return bool((loop := run.ranks[0].loop) and update % loop.period)
+
+
 def choose(run: Observed, asked: Sequence[Chain]) -> list[Chain]:
     """A split that was asked for moves to the next save, or else to the last."""
     return _among(saves(run), run, asked)
 
 
 def derived(run: Observed) -> list[Chain]:
-    """Here it can be made to save after any update that ends a rollout."""
-    period = run.ranks[0].loop.period if run.ranks and run.ranks[0].loop else 1
-    return _among(list(range(period, run.done, period)), run, ())
+    """Here it can be made to save anywhere. Inside a rollout, that is fair only if the command saves there too."""
+    loop = run.ranks[0].loop if run.ranks else None
+    period = loop.period if loop else 1
+    inside = [(1,)] if loop and loop.saves_within_rollouts and run.done > 1 else []
+    return [*_among(list(range(period, run.done, period)), run, ()), *inside]
 
 
 def _among(saved: Sequence[int], run: Observed, asked: Sequence[Chain]) -> list[Chain]:

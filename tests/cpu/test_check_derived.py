@@ -95,6 +95,20 @@ def test_trl_scores_what_it_samples(project, frameworks, kind):
 
 
 @long
+def test_a_command_that_saves_inside_a_rollout_is_resumed_there(project, frameworks):
+    ran = bare(project, frameworks, "with_trainer.py", "grpo-reused", "25")
+    finding = ran.only("training.resume-diverged")
+    assert ran.trouble == DIVERGED and "between two updates that share a rollout" in finding["message"], ran
+    assert finding["hint"].startswith("Save the rollout")
+
+
+@long
+def test_a_command_that_saves_only_after_whole_rollouts_passes_and_is_told_the_limit(project, frameworks):
+    ran = bare(project, frameworks, "with_trainer.py", "grpo-reused", "50")
+    assert ran.trouble == {} and "between the 2 updates that share a rollout" in limits(ran), ran
+
+
+@long
 @pytest.mark.parametrize("name", ["accelerate", "lightning"])
 def test_a_loop_of_another_framework_gets_its_twins_and_resumes(project, frameworks, name):
     ran = bare(project, frameworks, "with_libraries.py", name, "out", options=["--strict"])

@@ -4,6 +4,7 @@ import itertools
 import os
 import sys
 import tempfile
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -138,6 +139,13 @@ def prompt_order() -> str:
     return "; ".join(found)
 
 
+def reused_completions() -> str:
+    def make() -> Any:
+        return online("GRPO", "llama", [], num_iterations=2, shuffle_dataset=False)
+
+    return f"saved between two uses: {weight_gap(make, 1)}; saved after the second: {weight_gap(make, 2)}"
+
+
 def left_padding() -> str:
     def gap(family: str) -> float:
         hf.set_seed(0)
@@ -153,7 +161,11 @@ def left_padding() -> str:
     )
 
 
-def lightning(rows: int, seen: list[Any], start: str | None = None, shuffle: bool = True, **options: Any) -> None:
+def shuffled(rows: int) -> Any:
+    return DataLoader(TensorDataset(torch.arange(rows)), 4, shuffle=True)
+
+
+def lightning(data: Any, seen: list[Any], start: str | None = None, *callbacks: Any, **options: Any) -> None:
     import lightning as pl
 
     class Module(pl.LightningModule):
@@ -170,21 +182,22 @@ def lightning(rows: int, seen: list[Any], start: str | None = None, shuffle: boo
 
     pl.seed_everything(0)
     saver = pl.pytorch.callbacks.ModelCheckpoint(".", "{epoch}", save_top_k=-1)
-    trainer = pl.Trainer(accelerator="cpu", callbacks=[saver], enable_progress_bar=False, logger=False, **options)
-    trainer.fit(Module(), DataLoader(TensorDataset(torch.arange(rows)), 4, shuffle), ckpt_path=start)
+    trainer = pl.Trainer(
+        accelerator="cpu", callbacks=[saver, *callbacks], enable_progress_bar=False, logger=False, **options
+    )
+    trainer.fit(Module(), data, ckpt_path=start)
 
 
 def lightning_resume() -> str:
     seen: list[Any] = []
     for start in (None, "epoch=0.ckpt"):
-        lightning(4, seen, start, max_epochs=2)
+        lightning(shuffled(4), seen, start, max_epochs=2)
     return f"rows and a random number: first epoch {seen[0]}, second {seen[1]}, second when resumed {seen[2]}"
 
 
 def lightning_window() -> str:
-    return (
-        f"gradients that should be equal: {norms(lambda: lightning(20, [], max_epochs=1, accumulate_grad_batches=4))}"
-    )
+    found = norms(lambda: lightning(shuffled(20), [], max_epochs=1, accumulate_grad_batches=4))
+    return f"gradients that should be equal: {found}"
 
 
 def accelerate_window() -> str:
@@ -214,11 +227,16 @@ def unused_pooler() -> str:
 
 FAULTS = (
     *(renamed_weights, summed_heads, stream_order, shuffle_buffer, synced_reference, prompt_order, left_padding),
-    *(lightning_resume, lightning_window, accelerate_window, unused_pooler),
+    *(reused_completions, lightning_resume, lightning_window, accelerate_window, unused_pooler),
 )
 
-if __name__ == "__main__":
-    for fault in (own for own in FAULTS if own.__name__ in sys.argv[1:] or not sys.argv[1:]):
+
+def show(*faults: Callable[[], str]) -> None:
+    for fault in (own for own in faults if own.__name__ in sys.argv[1:] or not sys.argv[1:]):
         with tempfile.TemporaryDirectory() as scratch:
             os.chdir(scratch)
             print(f"{fault.__name__}: {fault()}", flush=True)
+
+
+if __name__ == "__main__":
+    show(*FAULTS)

@@ -26,9 +26,11 @@ def sft(lora: Any = None, **options: Any) -> Any:
 
 
 def online(name: str, family: str = "llama", **options: Any) -> Any:
+    # Once the arguments have joined the ranks, `save_pretrained` writes on the first rank alone.
+    model = saved(family)
     arguments = getattr(trl, f"{name}Config")(**SETTINGS, num_generations=4, max_completion_length=8, **options)
     rows, words = Dataset.from_dict({"prompt": texts()}), tokenizer(padding_side="left")
-    return getattr(trl, f"{name}Trainer")(saved(family), reward, arguments, rows, processing_class=words)
+    return getattr(trl, f"{name}Trainer")(model, reward, arguments, rows, processing_class=words)
 
 
 def kto() -> Any:
@@ -51,6 +53,7 @@ CONFIGURATIONS = {
     "reward": lambda: trl.RewardTrainer(saved(), args=trl.RewardConfig(**SETTINGS), train_dataset=pairs()),
     "grpo": lambda: online("GRPO", temperature=0.7, beta=0.04),
     "grpo-gpt2": lambda: online("GRPO", "gpt2"),
+    "grpo-reused": lambda: online("GRPO", num_iterations=2, save_steps=25, shuffle_dataset=False),
     "rloo": lambda: online("RLOO"),
 }
 hf.set_seed(0)

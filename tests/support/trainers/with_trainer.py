@@ -68,6 +68,8 @@ def reinforced():
 
     model = hf.LlamaForCausalLM(config())
     options = {"num_generations": 4, "max_completion_length": 8, "temperature": 0.7}
+    if kind == "grpo-reused":
+        options |= {"num_iterations": 2, "shuffle_dataset": False, "save_steps": int(sys.argv[2])}
     trainer, arguments = (trl.RLOOTrainer, trl.RLOOConfig) if kind == "rloo" else (trl.GRPOTrainer, trl.GRPOConfig)
 
     def reward(completions, **_):

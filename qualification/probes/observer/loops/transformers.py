@@ -36,12 +36,14 @@ def _describe(trainer: Any, resumed: bool) -> dict[str, Any]:
         fixed["all"] = "the command itself starts from a checkpoint"
     accumulation, means = args.gradient_accumulation_steps, _means_batches(trainer)
     rollout = (getattr(args, "steps_per_generation", None) or accumulation) * getattr(args, "num_iterations", 1)
+    period = math.lcm(rollout, accumulation) // accumulation
     return {
         "batch": args.per_device_train_batch_size,
         "accumulation": accumulation,
         "rows": feeding.size(trainer.train_dataset),
         "repeats": (getattr(args, "num_generations", None) or 1) * getattr(args, "num_iterations", 1),
-        "period": math.lcm(rollout, accumulation) // accumulation,
+        "period": period,
+        "saves_within_rollouts": period > 1 and args.save_strategy == "steps" and bool(args.save_steps % period),
         "drops_rows": args.dataloader_drop_last,
         "can_recompute": bool(recomputing.switches(trainer.model)),
         "means_batches": means,
