@@ -110,6 +110,6 @@ def check(folder: Folder, derived: Derivation) -> Result:
     vary = derived.twin_base
     changes = ["dropout off", "rows in order", *["a steady learning rate"] * vary.steady]
     changes += [f"the first {vary.rows:,} rows"] if vary.rows else []
-    covered = "; ".join(own.covered for own in results) + f", with {', '.join(changes)}" if results else ""
+    covered = "; ".join(own.covered for own in results) + f"; all with {', '.join(changes)}" if results else ""
     findings = [finding for own in results for finding in own.findings]
     return Result(covered, findings, [*limits, *(limit for own in results for limit in own.not_shown)])

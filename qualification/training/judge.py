@@ -75,7 +75,7 @@ def control(folder: Folder, truth: Observed) -> tuple[Result, list[facts.Drawn]]
 
 def _seed(folder: Folder, truth: Observed, setup: Setup) -> Result:
     if not setup.other_seed:
-        return skipped("No other seed was tried. That takes a `--seed N` in the command, and `derive`.")
+        return skipped("No other seed was tried. That takes a `--seed N` in the command, and no `derive = false`.")
     run, problem = ending(folder, OTHER_SEED)
     if problem:
         return skipped("No other seed was compared, since the command did not train with it.")

@@ -62,7 +62,9 @@ def _differences(one: Rank, other: Rank, agreed: dict[str, list[bool]]) -> Itera
 
 def check(run: Observed) -> Result:
     if len(run.ranks) < 2:
-        return skipped("Nothing was compared between ranks. Start two, as with `torchrun --nproc-per-node 2`.")
+        return skipped(
+            "Replicas were not compared. That takes a command on two ranks, as with `torchrun --nproc-per-node 2`."
+        )
     pairs = [(one, other, _agreement(one, other)) for one, *others in peers(run) for other in others]
     findings = [finding for pair in pairs for finding in _differences(*pair)][:1]
     tensors = {name for _, _, agreed in pairs for name, own in agreed.items() if any(own) or findings}

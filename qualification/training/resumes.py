@@ -128,8 +128,8 @@ def summary(
     limit = (
         f"No resume was tried {', or '.join(untried)}. That takes `splits` there, with saves and `updates` to match."
     )
-    where = some((" then ".join(map(str, chain)) for chain in arms), 8)
-    covered = f"resumed after {where}, and compared bit for bit up to update {truth.done}"
+    where = some((f"after {' then '.join(map(str, chain))}" for chain in arms), 8)
+    covered = f"resumed {where}, and compared bit for bit up to update {truth.done}"
     return Result(covered, list(findings.values()), [limit] if untried else []), drawn
 
 

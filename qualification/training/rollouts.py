@@ -87,7 +87,9 @@ def _firsts(findings: Iterator[Finding]) -> list[Finding]:
 
 def scores(run: Observed) -> Result:
     if not any(update.sampled for rank in run.ranks for update in rank.updates):
-        return skipped("No sampler was checked. That takes one that draws tokens with torch, in the trainer's process.")
+        return skipped(
+            "No sampler of tokens was checked. That takes one that draws with torch, in the trainer's process."
+        )
     steps = [step for step in _steps(run) if step[2].compared]
     if not steps:
         return skipped("Log-probabilities were not compared: no token got a gradient at the weights that sampled it.")

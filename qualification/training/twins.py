@@ -26,6 +26,10 @@ TELLING_BOUND, COARSEST = 0.25, 2.0**-7
 ONE_TENSOR, NEGLIGIBLE = 4, 1e-2
 Pairs = dict[str, tuple[Measure, Measure]]
 _NONE = ("", "")
+_SCALE_ADVICE = (
+    "Only the gradient's scale differs. Find where the loss is divided: "
+    "it should be divided once, by the rows or tokens of the whole update on all ranks."
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,9 @@ class Parted:
         sizes = {"expected": f"a relative gap under {self.bound:.2g}", "actual": f"about {self.gap:.2g}"}
         # A waiver goes by the place, and one for this twin must not excuse another.
         first, *others = (f"{label}: {name}" for name in self.names)
-        return rules.NOT_SAME(first, message, verdict, "", also=tuple(others), **sizes)
+        return rules.NOT_SAME(
+            first, message, verdict, _SCALE_ADVICE if self.factor else "", also=tuple(others), **sizes
+        )
 
 
 @dataclass(frozen=True)
@@ -60,7 +66,7 @@ class Comparison:
 
     def covered(self, label: str) -> str:
         if self.parted:
-            return f"`{label}` up to update {self.parted.update}"
+            return f"`{label}` parts at update {self.parted.update}"
         return f"`{label}` within {self.bound:.2g} for {count(self.equal, 'update')}"
 
 
@@ -216,4 +222,4 @@ def check(config: Config, folder: Folder) -> Result:
         text, finding = ("", problem) if problem else _judge(own.name or name, base, nudged, twin)
         covered += [text] if text else []
         findings += [finding] if finding else []
-    return Result("; ".join(covered) + ", with dropout off" if covered else "", findings)
+    return Result("; ".join(covered) + "; all with dropout off" if covered else "", findings)

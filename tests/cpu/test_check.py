@@ -29,6 +29,7 @@ def test_a_loop_full_of_healthy_oddities_passes_and_is_unchanged_by_watching(pro
     assert "continuous: update 8 of 8" in ran.err and "split-2-4/from-4: started" in ran.err
     assert_unchanged_by_watching(project, "single.py", "odd", "{out}", least=8)
     page = (project.bundle / "report.html").read_text()
+    assert "| | resume | pass | resumed after 2 then 4" in (project.bundle / "report.md").read_text()
     assert "resumed after 2 and 4" in page and 'href="./stages/training/training/control/output.log"' in page
     assert project.verify().status == 0
 
@@ -169,8 +170,9 @@ def test_nothing_is_uploaded(project):
 def test_runs_that_want_one_port_take_turns(project):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = free.getsockname()
-    script = f"import runpy, socket; held = socket.create_server({address}); runpy.run_path('single.py', run_name='__main__')"
-    ran = check(project, "-c", script, "plain", "{out}", options=["--jobs", "2", "--updates", "3", "--resume=--resume"])
+    script = f"import runpy, socket, time; held = socket.create_server({address}); time.sleep(2)"
+    script += "; runpy.run_path('single.py', run_name='__main__')"
+    ran = check(project, "-c", script, "plain", "{out}", options=["--jobs", "2", "--updates", "3", "--same=--unused"])
     assert (ran.status, ran.trouble) == (0, {}) and "one at a time" in ran.err, ran
 
 

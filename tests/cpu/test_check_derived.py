@@ -38,7 +38,7 @@ def test_a_bare_trainer_script_gets_four_twins_and_four_kinds_of_resume(project,
     ]
     # 70 rows leave a last window of 6, and so do 30.
     assert (
-        "after 2 then 4, 4, 5" in checks(ran)["resume"]["covered"]
+        "after 2 then 4, after 4, after 5" in checks(ran)["resume"]["covered"]
         and "first 30 rows" in checks(ran)["resume"]["covered"]
     )
     assert "No resume was tried" not in limits(ran) and "padding" in checks(ran)
@@ -60,12 +60,14 @@ def test_a_trainer_that_loses_its_moments_and_is_changed_by_evaluation(project, 
         "optimizer"
     ), ran
     assert "`evaluation between updates` parts at update 2" in ran.only("training.not-same")["message"]
+    assert "scale differs" not in ran.out
 
 
 @long
 def test_a_loss_that_nobody_divides_fails_under_accumulation(project, frameworks):
     ran = bare(project, frameworks, "with_trainer.py", "undivided")
     assert ran.trouble == NOT_SAME and "`1 micro-batch of 8` parts at update 1" in ran.out, ran
+    assert "Only the gradient's scale differs" in ran.out
 
 
 @long

@@ -80,7 +80,7 @@ def ray():
 
 
 def peft():
-    """Prompt tuning, with a head that `from_pretrained` makes anew and that is then frozen."""
+    """LoRA, with a head that `from_pretrained` makes anew and that is then frozen."""
     import peft
     import transformers as hf
 
@@ -91,7 +91,9 @@ def peft():
     model = peft.get_peft_model(model, peft.LoraConfig(target_modules=["q_proj"], task_type=sys.argv[3] or None))
     data = [{"input_ids": row, "labels": row[-1] % 2} for row in torch.randint(1, 32, (32, 8)).tolist()]
     arguments = hf.TrainingArguments(out, per_device_train_batch_size=4, use_cpu=True, label_names=["labels"])
-    hf.Trainer(model, arguments, train_dataset=data).train()
+    trainer = hf.Trainer(model, arguments, train_dataset=data)
+    trainer.model_accepts_loss_kwargs = False  # Or a known fault of task heads would show too.
+    trainer.train()
 
 
 {"sac": lambda: baselines("SAC"), **globals()}[sys.argv[1]]()
