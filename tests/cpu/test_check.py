@@ -74,6 +74,7 @@ def test_twins_must_train_the_same_and_a_finding_gives_the_shape_of_the_error(pr
     ), ran
     assert "`summed` parts at update 1" in summed and "exactly 4 times as large" in summed
     assert "learning rate" in faster and "0.02, not 0.01" in faster
+    assert ["scale differs" in str(finding) for finding in ran.findings] == [True, False]
 
 
 def test_twins_come_from_the_command_line_too(project):

@@ -67,7 +67,6 @@ def test_a_trainer_that_loses_its_moments_and_is_changed_by_evaluation(project, 
 def test_a_loss_that_nobody_divides_fails_under_accumulation(project, frameworks):
     ran = bare(project, frameworks, "with_trainer.py", "undivided")
     assert ran.trouble == NOT_SAME and "`1 micro-batch of 8` parts at update 1" in ran.out, ran
-    assert "Only the gradient's scale differs" in ran.out
 
 
 @long
