@@ -17,6 +17,9 @@ from qualification.reference.model.transformer import Actor, Critic
 from qualification.reference.training.learner import lr_floor
 from qualification.reference.training.settings import Settings
 
+# Megatron falls back on these where neither Apex nor Transformer Engine is installed.
+_STOCK_ADAMS = (torch.optim.Adam, torch.optim.AdamW)
+
 
 def _momentum_to_load_into(optimizer: torch.optim.Optimizer, config: object = None) -> None:
     """Megatron loads only into state that exists, and has no initialiser for torch's SGD.
@@ -26,6 +29,20 @@ def _momentum_to_load_into(optimizer: torch.optim.Optimizer, config: object = No
     for group in optimizer.param_groups:
         for parameter in group["params"] if group["momentum"] else ():
             optimizer.state[parameter].setdefault("momentum_buffer", torch.zeros_like(parameter))
+
+
+def _moments_to_load_into(optimizer: torch.optim.Optimizer) -> None:
+    """The distributed optimizer reads Adam's step count before it has loaded one."""
+    for parameter in (parameter for group in optimizer.param_groups for parameter in group["params"]):
+        moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
+        optimizer.state[parameter] = {"step": torch.tensor(0.0), **moments}
+
+
+def _restore_steps(optimizer: torch.optim.Optimizer) -> None:
+    """It also leaves all parameters sharing one count, which holds the value from before the load."""
+    for group in optimizer.param_groups:
+        for own in filter(None, map(optimizer.state.get, group["params"])):
+            own["step"] = torch.tensor(float(group["step"]))
 
 
 class MegatronLearner:
@@ -45,7 +62,8 @@ class MegatronLearner:
             use_distributed_optimizer=self.shared_out,
         )
         self.optimizer = get_megatron_optimizer(config, [self.parallel])
-        for part in getattr(self.optimizer, "chained_optimizers", [self.optimizer]):
+        self.parts = getattr(self.optimizer, "chained_optimizers", [self.optimizer])
+        for part in self.parts:
             part.init_state_fn = part.init_state_fn or _momentum_to_load_into
         self.schedule = OptimizerParamScheduler(
             self.optimizer,
@@ -92,7 +110,13 @@ class MegatronLearner:
         dist_checkpointing.save(self._state(loading=False), str(folder))
 
     def load(self, folder: Path) -> None:
+        stock = [own.optimizer for own in self.parts if self.shared_out and isinstance(own.optimizer, _STOCK_ADAMS)]
+        for adam in stock:
+            _moments_to_load_into(adam)
         state = dist_checkpointing.load(self._state(loading=True), str(folder))
         self.model.load_state_dict(state["model"])
-        self.optimizer.load_state_dict(state["optimizer"])
+        with torch.no_grad():  # In float32, the distributed optimizer copies straight into the parameters.
+            self.optimizer.load_state_dict(state["optimizer"])
+        for adam in stock:
+            _restore_steps(adam)
         self.schedule.load_state_dict(state["opt_param_scheduler"])
