@@ -70,6 +70,8 @@ class Settings(msgspec.Struct, frozen=True):
     learn: bool = False
     """A process that trains tells what it has imported."""
     warm: Warm | None = None
+    temporary: str = ""
+    """The run's folder for temporary files."""
 
 
 def _site(shared: Path) -> Path:

@@ -48,10 +48,14 @@ class Workspace:
         return self.session.subject.cwd if self.layered else self.changes
 
     @property
+    def caches(self) -> list[Path]:
+        return [*download_caches(self.session.subject.env), *self.session.subject.caches.values()]
+
+    @property
     def writable(self) -> list[str]:
         subject = self.session.subject
         places = [self.folder, self.temporary, *(subject.caches.values() if subject.fresh_caches else ())]
-        places += [] if self.layered else [*download_caches(subject.env), *subject.caches.values()]
+        places += [] if self.layered else self.caches
         # A socket of a running cluster cannot be reached through a layer.
         places += [_RAY] if (_RAY / "ray_current_cluster").exists() else []
         places += [Path(subject.env[RAY_FOLDER])] if RAY_FOLDER in subject.env else []

@@ -58,6 +58,7 @@ def test_two_ray_nodes_with_a_killed_worker_a_cancellation_and_a_continuation(pr
 
 @pytest.mark.long
 def test_a_crash_that_follows_a_lost_node_is_no_failure(project, network, frameworks):
+    project.env["RAY_AUTH_TOKEN"] = network.env["RAY_AUTH_TOKEN"] = "7f3a9c1e" * 8
     nodes = [network.ray_node(frameworks, head) for head in (True, False)]
     held = 'echo $$ > "$CONTROL/pid"; until [ -e "$CONTROL/go" ]; do sleep 0.1; done; exit 1'
     keys = {"launcher": "ray", "ray": {"address": "127.0.0.1:6390", "nodes": 2}, "retries": 0}

@@ -62,6 +62,9 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def install() -> None:
+    # The worker of a cluster that was already running has that cluster's temporary folder, not the run's.
+    if not _is_ours(os.path.realpath(os.environ.get("TMPDIR") or "/tmp")):
+        os.environ["TMPDIR"] = journal.settings()["temporary"]
     _active[0] = True
     sys.addaudithook(_audit)
 
