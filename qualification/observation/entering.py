@@ -74,22 +74,30 @@ class Settings(msgspec.Struct, frozen=True):
     """The run's folder for temporary files."""
 
 
-def _site(shared: Path) -> Path:
-    site = shared / "observer-site"
+def _site(shared: Path, function: str) -> str:
+    site = shared / f"observer-{function}"
     with _staging:
         if not site.exists():
             shutil.copytree(PROBES / "observer", site / _PACKAGE)
-            (site / "sitecustomize.py").write_text(f"import {_PACKAGE}\n\n{_PACKAGE}.install()\n")
-    return site
+            (site / "sitecustomize.py").write_text(f"import {_PACKAGE}\n\n{_PACKAGE}.{function}()\n")
+    return str(site)
+
+
+def _first_on_path(site: str, inherited: Mapping[str, str]) -> dict[str, str]:
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [site, inherited.get("PYTHONPATH")]))}
+
+
+def unobserved(shared: Path, inherited: Mapping[str, str]) -> dict[str, str]:
+    """For a run that is compared bit for bit by its files alone."""
+    return _first_on_path(_site(shared, "steady"), inherited)
 
 
 def environment(
     settings: Settings, records: Path, shared: Path, inherited: Mapping[str, str], timeout: float
 ) -> dict[str, str]:
     """The processes write their events into `records`, which is made here."""
-    site = str(_site(shared))
+    site = _site(shared, "install")
     records.mkdir(parents=True)
     more = {"site": site, "deadline": time.time() + 2 * timeout, "forward": [OBSERVER_VARIABLE, *settings.forward]}
     (records / "settings.json").write_text(json.dumps(msgspec.to_builtins(settings) | more))
-    path = os.pathsep.join(filter(None, [site, inherited.get("PYTHONPATH")]))
-    return {"PYTHONPATH": path, OBSERVER_VARIABLE: str(records)}
+    return _first_on_path(site, inherited) | {OBSERVER_VARIABLE: str(records)}

@@ -107,7 +107,8 @@ class PhaseRunner:
     ) -> Exit:
         session = self.session
         out.mkdir(parents=True, exist_ok=True)
-        env = env | bystanders.guards(session.shared, session.subject.env)
+        env = entering.unobserved(session.shared, session.subject.env) | env
+        env |= bystanders.guards(session.shared, session.subject.env)
         command = dataclasses.replace(session.command(argv, self.config.timeout, env), watch=watch)
         session.say("/".join(record.folder.name.split("/")[-2:]))
         alone = self.start.one_at_a_time

@@ -1,7 +1,7 @@
 """Watches an unchanged PyTorch program from inside, and writes down what each optimizer update did.
 
 The harness copies this package onto the program's path, under another name, with a `sitecustomize` that calls
-`install`. It imports nothing that the program does not, draws no random number, and changes no tensor.
+`install` or `steady`. It imports nothing that the program does not, draws no random number, and changes no tensor.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import os
 import sys
 from typing import Any
 
-from . import handover, journal, seeds, variation
+from . import handover, journal, kernels, seeds, variation
 from .patching import after_import
 
 # By the module that the program imports, our module and the function that is then given it.
@@ -77,11 +77,22 @@ def start_run(warm: bool = False) -> None:
     journal.write("process", warm=warm)
 
 
-def _run_own_sitecustomize(site: str) -> None:
-    others = [folder for folder in sys.path if os.path.abspath(folder) != site]
-    spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
-    if spec and spec.loader:
-        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+def _run_own_sitecustomize() -> None:
+    """With our folder off the path meanwhile, since that one may look for another too, and must not find ours again."""
+    site = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != site]
+    try:
+        spec = importlib.machinery.PathFinder.find_spec("sitecustomize")
+        if spec and spec.loader:
+            spec.loader.exec_module(importlib.util.module_from_spec(spec))
+    finally:
+        sys.path.insert(0, site)
+
+
+def steady() -> None:
+    """All that is done in a run which is compared without being observed."""
+    after_import("torch", kernels.settle)
+    _run_own_sitecustomize()
 
 
 def install() -> None:
@@ -92,4 +103,4 @@ def install() -> None:
         seeds.install()
         _attach_all(_ALWAYS)
         start_run()
-    _run_own_sitecustomize(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    steady()

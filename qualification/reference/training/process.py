@@ -13,6 +13,7 @@ from qualification.reference.training.trainer import Trainer
 
 
 def prepare(settings: Settings) -> None:
+    torch.ones(1).exp()  # A Ray actor has no observer to do this for it; probes/observer/kernels.py says why.
     if settings.config_file == TINY:
         torch.set_num_threads(1)  # Its tensors are too small to share out, and phases run side by side.
     if settings.device.startswith("cuda"):
