@@ -32,15 +32,21 @@ def network(project):
         yield own
 
 
+@pytest.fixture
+def own_ray(project, network):
+    """The network, for a Ray cluster that the test starts itself."""
+    project.env["RAY_AUTH_TOKEN"] = network.env["RAY_AUTH_TOKEN"] = "7f3a9c1e" * 8
+    return network
+
+
 def attempts(project, pattern):
     return [json.loads(path.read_text()) for path in sorted(project.bundle.glob(f"stages/campaign/attempts/{pattern}"))]
 
 
 @pytest.mark.long
-def test_two_ray_nodes_with_a_killed_worker_a_cancellation_and_a_continuation(project, network, frameworks):
-    project.env["RAY_AUTH_TOKEN"] = network.env["RAY_AUTH_TOKEN"] = "7f3a9c1e" * 8
-    network.ray_node(frameworks, head=True)
-    network.ray_node(frameworks, head=False)
+def test_two_ray_nodes_with_a_killed_worker_a_cancellation_and_a_continuation(project, own_ray, frameworks):
+    own_ray.ray_node(frameworks, head=True)
+    own_ray.ray_node(frameworks, head=False)
     (campaign := Campaign(project)).plan(launcher="ray", ray={"address": "127.0.0.1:6390", "nodes": 2})
     with campaign.held("--python", frameworks) as (process, trainer, result):
         process.send_signal(signal.SIGINT)
@@ -57,9 +63,8 @@ def test_two_ray_nodes_with_a_killed_worker_a_cancellation_and_a_continuation(pr
 
 
 @pytest.mark.long
-def test_a_crash_that_follows_a_lost_node_is_no_failure(project, network, frameworks):
-    project.env["RAY_AUTH_TOKEN"] = network.env["RAY_AUTH_TOKEN"] = "7f3a9c1e" * 8
-    nodes = [network.ray_node(frameworks, head) for head in (True, False)]
+def test_a_crash_that_follows_a_lost_node_is_no_failure(project, own_ray, frameworks):
+    nodes = [own_ray.ray_node(frameworks, head) for head in (True, False)]
     held = 'echo $$ > "$CONTROL/pid"; until [ -e "$CONTROL/go" ]; do sleep 0.1; done; exit 1'
     keys = {"launcher": "ray", "ray": {"address": "127.0.0.1:6390", "nodes": 2}, "retries": 0}
     (campaign := Campaign(project)).plan(train=["sh", "-c", held, "{out}", "{stop}"], **keys)
@@ -71,14 +76,13 @@ def test_a_crash_that_follows_a_lost_node_is_no_failure(project, network, framew
 
 
 @pytest.mark.long
-def test_trainer_and_engine_as_actors_on_two_nodes_with_a_real_tokenizer(project, network, frameworks, smollm):
+def test_trainer_and_engine_as_actors_on_two_nodes_with_a_real_tokenizer(project, own_ray, frameworks, smollm):
     subprocess.run([frameworks, "-c", SHRINK, smollm, project.root / "model"], check=True, timeout=200)
     for name in ("tokenizer.json", "tokenizer_config.json"):
         shutil.copy(smollm / name, project.root / "model")
     project.write("mine.py", "def score(response, row): return len(response) % 5 + len(row['label'])")
-    project.env["RAY_AUTH_TOKEN"] = network.env["RAY_AUTH_TOKEN"] = "7f3a9c1e" * 8
-    network.ray_node(frameworks, head=True)
-    network.ray_node(frameworks, head=False)
+    own_ray.ray_node(frameworks, head=True)
+    own_ray.ray_node(frameworks, head=False)
     keys = {
         "model": "model",
         "prompts": ROOT / "examples/campaigns/prompts.jsonl",
@@ -189,3 +193,35 @@ def test_an_unchanged_command_whose_trainer_is_an_actor_of_the_campaigns_ray(pro
     plan = observed(project.root / "train.py", launcher="ray", uses_ray=True)
     ran = project.run(plan, "--stage", "gpu", "--python", frameworks)
     assert ran.status == 0 and attempts(project, "training/training-1/workers.json")[0], ran
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("strays", [False, True])
+def test_a_worker_of_a_running_cluster_may_write_temporary_files_and_no_others(project, own_ray, frameworks, strays):
+    kept = project.write("../elsewhere/kept.txt", "mine").resolve()
+    project.write(
+        "train.py",
+        f"""
+        import ray, runpy, sys, tempfile
+
+        @ray.remote(num_cpus=0, max_retries=0)
+        def train():
+            tempfile.NamedTemporaryFile()
+            if {strays}:
+                open("{kept}", "w")
+            sys.argv[1:] = ["plain", "cpu"]
+            runpy.run_path("{ROOT}/tests/gpu/trainer.py")
+
+        ray.init("127.0.0.1:6390")
+        ray.get(train.remote())
+        """,
+    )
+    # As on another host, the node shares the work folder with the driver, but not the folder of temporary files.
+    (local := own_ray.folder / "local").mkdir()
+    own_ray.prefix = [*own_ray.prefix, "unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', local]
+    own_ray.ray_node(frameworks, head=True)
+    plan = table("[[training]]", command=["{python}", "train.py"], updates=3)
+    env = {"TMPDIR": str(local), "QUALIFY_RAY_FOLDER": str(own_ray.folder / "ray")}
+    ran = project.run(plan, "--python", frameworks, "--work", own_ray.folder / "work", **env)
+    assert ran.trouble == ({"training.would-write": "incomplete"} if strays else {}), ran
+    assert kept.read_text() == "mine" and (not strays or str(kept) in ran.only("training.would-write")["message"])

@@ -65,6 +65,7 @@ def install() -> None:
     # The worker of a cluster that was already running has that cluster's temporary folder, not the run's.
     if not _is_ours(os.path.realpath(os.environ.get("TMPDIR") or "/tmp")):
         os.environ["TMPDIR"] = journal.settings()["temporary"]
+        os.makedirs(os.environ["TMPDIR"], 0o700, exist_ok=True)  # Another host does not have it yet.
     _active[0] = True
     sys.addaudithook(_audit)
 
