@@ -109,14 +109,12 @@ def run(config: Config, phase: Phase, workspace: Workspace, out: Recorder, name:
     env |= {key: placeholders.fill(value, values) for key, value in given.items()}
     env |= REPORTERS_OFF | {"MLFLOW_TRACKING_URI": (workspace.temporary / "mlruns").as_uri()}
     watch = [str(workspace.out), str(workspace.changes)]
-    # The workers of a running cluster are outside any layer, so they use the caches themselves.
-    allowed = [*workspace.writable, *map(os.path.realpath, workspace.caches), "/dev", "/proc"]
     warm = phase.understudies.for_hash_seed(env["PYTHONHASHSEED"]) if phase.understudies else None
     vary = msgspec.structs.replace(phase.vary, folder=str(workspace.out / "derived"))
     changes = (phase.twin, phase.nudge, phase.padding, config.miniature, vary, phase.learn, warm)
     temporary = os.path.realpath(workspace.temporary)
     forwarded = [*env, *subject.caches, *filter(None, subject.env.get("QUALIFY_FORWARD", "").split(","))]
-    settings = entering.Settings(phase.updates, phase.seed, allowed, watch, forwarded, *changes, temporary)
+    settings = entering.Settings(phase.updates, phase.seed, workspace.allowed, watch, forwarded, *changes, temporary)
     records = workspace.folder / "records" / name
     env |= workspace.env | entering.environment(
         settings, records, session.shared, {**subject.env, **env}, config.timeout

@@ -27,7 +27,7 @@ ONE_TENSOR, NEGLIGIBLE = 4, 1e-2
 Pairs = dict[str, tuple[Measure, Measure]]
 _NONE = ("", "")
 _SCALE_ADVICE = (
-    "Only the gradient's scale differs. Find where the loss is divided: "
+    "Only the gradient's scale differs. Unless the twin is meant to scale its loss, find where the loss is divided: "
     "it should be divided once, by the rows or tokens of the whole update on all ranks."
 )
 

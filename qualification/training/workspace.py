@@ -62,6 +62,11 @@ class Workspace:
         return [os.path.realpath(place) for place in places]
 
     @property
+    def allowed(self) -> list[str]:
+        """For a process outside any layer. The workers of a running cluster always are, and use the real caches."""
+        return sorted({*self.writable, *map(os.path.realpath, self.caches), "/dev", "/proc"})
+
+    @property
     def env(self) -> dict[str, str]:
         return (
             {}
