@@ -11,7 +11,9 @@ CHECK = """
 import sys, pathlib
 from benchmarks import cases
 name, scratch, written = sys.argv[1], pathlib.Path(sys.argv[2]), sys.argv[3] == 'written'
-print([cases.load()[name].fires(cases.check(name, side, scratch / side, written)) for side in cases.SIDES])
+checked = [cases.check(name, side, scratch / side, written) for side in cases.SIDES]
+print(*((own.verdict, own.findings) for own in checked), sep="\\n", file=sys.stderr)
+print([cases.load()[name].fires(own) for own in checked])
 """
 
 

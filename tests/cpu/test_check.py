@@ -1,5 +1,7 @@
 """`qualify check` on plain loops: what it says, what it leaves alone, and how it takes bad input."""
 
+import contextlib
+import itertools
 import json
 import os
 import select
@@ -7,6 +9,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import threading
 import tomllib
 
 import pytest
@@ -171,9 +174,26 @@ def test_nothing_is_uploaded(project):
 def test_runs_that_want_one_port_take_turns(project):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = free.getsockname()
-    script = f"import runpy, socket, time; held = socket.create_server({address}); time.sleep(2)"
-    script += "; runpy.run_path('single.py', run_name='__main__')"
-    ran = check(project, "-c", script, "plain", "{out}", options=["--jobs", "2", "--updates", "3", "--same=--unused"])
+    # The runs cannot see each other's files, so they count themselves here. The third is sure to find its port taken.
+    with socket.create_server(("127.0.0.1", 0)) as counter:
+        script = f"""
+            import runpy, socket
+            with socket.create_connection({counter.getsockname()}) as line:
+                held = socket.create_server(line.getpeername() if line.recv(1) == b"2" else {address})
+            runpy.run_path("single.py", run_name="__main__")
+            """
+
+        def count():
+            with contextlib.suppress(OSError):
+                for number in itertools.count():
+                    with counter.accept()[0] as line:
+                        line.sendall(b"2" if number == 2 else b"-")
+
+        threading.Thread(target=count, daemon=True).start()
+        options = ["--jobs", "2", "--updates", "4", "--resume=--resume"]
+        ran = check(project, project.write("holding.py", script).name, "plain", "{out}", options=options)
+        counter.shutdown(socket.SHUT_RDWR)
+    assert "resumed after" in checks(ran)["resume"]["covered"], ran
     assert (ran.status, ran.trouble) == (0, {}) and "one at a time" in ran.err, ran
 
 
