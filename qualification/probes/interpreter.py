@@ -36,7 +36,7 @@ def describe(distribution: Any) -> dict[str, Any]:
             "path": path,
             "name": metadata.get("Name") or "",
             "version": metadata.get("Version") or "",
-            "requires": list(distribution.requires or ()),
+            "requires": list(metadata.get_all("Requires-Dist") or distribution.requires or ()),
             "requires_python": metadata.get("Requires-Python") or "",
             "direct_url": json.loads(distribution.read_text("direct_url.json") or "{}"),
             "installer": (distribution.read_text("INSTALLER") or "").strip(),

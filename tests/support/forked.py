@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import gc
 import json
 import os
 import signal
@@ -36,9 +37,16 @@ def run(arguments, cwd, env):
 
 def _serve():
     from qualification import cli
+    from qualification.engine.version import judges_digest
+    from qualification.evidence import reports
 
     for name in cli.COMMANDS:
         cli.qualify.get_command(None, name)
+    # Each run would otherwise work these out anew, though they depend on the source alone.
+    judges_digest()
+    for path in Path(reports.__file__).parent.glob("*.j2"):
+        reports._template(path.name)
+    gc.freeze()
     for line in sys.stdin:
         arguments, cwd, env, logs = json.loads(line)
         if not (child := os.fork()):
