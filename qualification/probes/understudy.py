@@ -104,7 +104,7 @@ def main() -> None:
     first = request["program"][0]
     own = os.getcwd() if first == "-m" else os.path.dirname(os.path.realpath(first))
     sys.path[:] = [*([] if getattr(sys.flags, "safe_path", False) else [own]), *request["path"], *added]
-    observer = sys.modules[OBSERVER]
+    observer = sys.modules[f"{OBSERVER}.watching"]
     if not os.environ.get("QUALIFY_LAYERED"):
         sandbox["confine"](observer.journal.settings()["allowed"])
     observer.start_run(warm=True)

@@ -363,11 +363,17 @@ def unpack(requirement, machine, folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
 @pytest.mark.parametrize(
-    ("cuda", "runtime"), [(12, "nvidia-cuda-runtime-cu12==12.8.90"), (13, "nvidia-cuda-runtime==13.0.96")]
+    ("machine", "cuda"),
+    [
+        ("x86_64", 12),
+        ("aarch64", 13),
+        pytest.param("x86_64", 13, marks=pytest.mark.long),
+        pytest.param("aarch64", 12, marks=pytest.mark.long),
+    ],
 )
-def test_the_real_torch_memory_saver_wheels(project, machine, cuda, runtime):
+def test_the_real_torch_memory_saver_wheels(project, machine, cuda):
+    runtime = {12: "nvidia-cuda-runtime-cu12==12.8.90", 13: "nvidia-cuda-runtime==13.0.96"}[cuda]
     unpack("torch-memory-saver==0.0.10", machine, project.root / "tms")
     cudart = next(unpack(runtime, machine, project.root / "cuda").rglob("libcudart.so*")).parent
     hook, allocator = (f"*_{mode}_cu{cuda}.abi3.so" for mode in ("preload", "torch"))
