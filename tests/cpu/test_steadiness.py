@@ -56,3 +56,14 @@ def test_the_kernels_are_chosen_in_every_phase_of_a_resume_check(project, preloa
 def test_a_sitecustomize_that_looks_for_another_runs_once(project, plan):
     project.run(plan, PYTHONPATH=str(project.write("site/sitecustomize.py", CHAINING).parent))
     assert {log.count("own sitecustomize") for log in logs(project)} == {1}
+
+
+def test_a_stub_that_is_named_torch_can_still_be_imported(project):
+    project.write("stubs/torch.py", "")
+    train = [
+        "{python}",
+        "-c",
+        "import sys; sys.path.insert(0, 'stubs'); import torch; print('imported', torch.__file__)",
+    ]
+    project.run(toy(train=[*train, "{out}", "{stop}"], resume=[*train, "{out}", "{stop}"], preload=[]))
+    assert logs(project) and all(log.startswith("imported") and "stubs/torch.py" in log for log in logs(project))

@@ -6,8 +6,10 @@ steps. A thread that reads in between gets a coarser kernel, so one process in a
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 
 def settle(torch: Any) -> None:
-    torch.ones(1).exp()  # One element starts no thread, so the process can still be forked.
+    with contextlib.suppress(AttributeError):  # A stub or an empty folder can bear the name, and has no kernels.
+        torch.ones(1, device="cpu").exp()  # One element starts no thread, so the process can still be forked.
