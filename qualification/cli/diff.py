@@ -13,7 +13,8 @@ from qualification.checkpoints.diff import Diff
 from qualification.checkpoints.gaps import Gap
 from qualification.checkpoints.groups import STATE_GROUPS
 from qualification.checkpoints.policy import Tolerance
-from qualification.cli import options, output
+from qualification.cli import options
+from qualification.cli.wrapping import wrapped
 from qualification.io.messages import count, some
 from qualification.io.text import printable
 
@@ -50,7 +51,7 @@ def diff(a: Path, b: Path, ignore: tuple[str, ...], tolerance: Tolerance | None,
         print(json.dumps({"verdict": verdict, **msgspec.to_builtins(result), "equal": verdict == "pass"}, indent=1))
     else:
         for line in map(printable, _lines(result)):
-            print("\n    ".join(output.wrapped(line, 4)))
+            print("\n    ".join(wrapped(line, 4)))
     return options.EXIT_CODES[verdict]
 
 

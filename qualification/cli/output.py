@@ -1,9 +1,6 @@
 """Results, for people and for scripts."""
 
 import json
-import shutil
-import sys
-import textwrap
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -14,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from qualification.cli.wrapping import width, wrapped
 from qualification.core.findings import Finding, Verdict
 from qualification.evidence.manifest import Manifest, StageResult
 from qualification.evidence.reports import view
@@ -22,18 +20,7 @@ from qualification.io.text import printable
 
 MAX_OF_ONE_RULE = 10
 MAX_ENTRY_ROWS = 8
-WIDTH = 100
 _STYLES = {"pass": "bold green", "fail": "bold red", "incomplete": "bold yellow", "warn": "yellow", "waived": "yellow"}
-
-
-def width() -> int:
-    return min(shutil.get_terminal_size().columns, WIDTH) if sys.stdout.isatty() else WIDTH
-
-
-def wrapped(text: str, indent: int) -> list[str]:
-    """A path stays whole, so that it can be copied."""
-    room = max(width() - indent, 20)
-    return textwrap.wrap(text, room, break_long_words=False, break_on_hyphens=False, replace_whitespace=False) or [""]
 
 
 def console() -> Console:

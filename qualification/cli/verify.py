@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from qualification.cli import options, output
+from qualification.cli.wrapping import wrapped
 from qualification.engine import verify as runner
 from qualification.engine.verify import Verification
 from qualification.evidence import reports
@@ -76,6 +77,6 @@ def report(result: Verification, as_json: bool) -> int:
         judged = "; judged again from the raw files" if result.manifest else ""
         judged += "" if result.reports_checked else "; its reports were NOT checked"
         output.say(f"  seal:      intact{judged}" + (f"; signed by {result.signer}" if result.signer else ""))
-        notes = ["\n             ".join(output.wrapped(note, 13)) for note in result.notes]
+        notes = ["\n             ".join(wrapped(note, 13)) for note in result.notes]
         output.say("\n  note:      ".join([f"  id:        {result.id}", *notes]))
     return options.UNVERIFIED if result.problems else options.EXIT_CODES[result.verdict]

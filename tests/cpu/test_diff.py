@@ -160,9 +160,9 @@ def test_the_command_reports_sizes_and_one_sided_keys(project):
     assert missing.status == 2 and "c.pt" in missing.json["error"]
 
 
-def test_reading_imports_no_torch(tmp_path):
+def test_reading_imports_neither_torch_nor_what_draws_reports(tmp_path):
     torch.save(trained(), tmp_path / "a.pt")
-    program = "import sys; sys.modules['torch'] = None; from qualification.cli import main; main()"
+    program = "import sys; sys.modules.update(torch=None, rich=None); from qualification.cli import main; main()"
     assert (
         subprocess.run(
             [sys.executable, "-c", program, "diff", tmp_path, tmp_path], capture_output=True, timeout=60
