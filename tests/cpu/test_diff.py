@@ -162,7 +162,8 @@ def test_the_command_reports_sizes_and_one_sided_keys(project):
 
 def test_reading_imports_neither_torch_nor_what_draws_reports(tmp_path):
     torch.save(trained(), tmp_path / "a.pt")
-    program = "import sys; sys.modules.update(torch=None, rich=None); from qualification.cli import main; main()"
+    absent = dict.fromkeys(["torch", "rich", "qualification.evidence.reports"])
+    program = f"import sys; sys.modules.update({absent}); from qualification.cli import main; main()"
     assert (
         subprocess.run(
             [sys.executable, "-c", program, "diff", tmp_path, tmp_path], capture_output=True, timeout=60
