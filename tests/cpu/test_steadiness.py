@@ -24,6 +24,7 @@ others = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
 if spec := importlib.machinery.PathFinder.find_spec("sitecustomize", others):
     exec(open(spec.origin).read(), {"__file__": spec.origin})
 """
+IMPORT_STUB = "import sys; sys.path.insert(0, 'stubs'); import {0}; print('imported', {0}.__file__)"
 with_mkl = pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="this torch has no MKL")
 
 
@@ -58,12 +59,18 @@ def test_a_sitecustomize_that_looks_for_another_runs_once(project, plan):
     assert {log.count("own sitecustomize") for log in logs(project)} == {1}
 
 
-def test_a_stub_that_is_named_torch_can_still_be_imported(project):
-    project.write("stubs/torch.py", "")
-    train = [
-        "{python}",
-        "-c",
-        "import sys; sys.path.insert(0, 'stubs'); import torch; print('imported', torch.__file__)",
-    ]
-    project.run(toy(train=[*train, "{out}", "{stop}"], resume=[*train, "{out}", "{stop}"], preload=[]))
+@pytest.mark.parametrize("stub", ["", "def ones(size): return [1] * size"])
+def test_a_stub_that_is_named_torch_can_still_be_imported(project, stub):
+    project.write("stubs/torch.py", stub)
+    train = ["{python}", "-c", IMPORT_STUB.format("torch"), "{out}", "{stop}"]
+    project.run(toy(train=train, resume=train, preload=[]))
     assert logs(project) and all(log.startswith("imported") and "stubs/torch.py" in log for log in logs(project))
+
+
+@pytest.mark.parametrize("module", ["torch", "numpy.random"])
+def test_a_stub_that_cannot_be_seeded_is_no_crash_of_the_observed_program(project, module):
+    for name in {module.partition(".")[0], module}:
+        project.write(f"stubs/{name.replace('.', '/')}/__init__.py", "")
+    ran = project.run(table("[[training]]", command=["{python}", "-c", IMPORT_STUB.format(module)]))
+    assert (ran.status, ran.trouble) == (3, {"harness.error": "incomplete"}), ran
+    assert ran.only("harness.error")["message"] == "the observer broke"

@@ -11,5 +11,5 @@ from typing import Any
 
 
 def settle(torch: Any) -> None:
-    with contextlib.suppress(AttributeError):  # A stub or an empty folder can bear the name, and has no kernels.
+    with contextlib.suppress(Exception):  # A stub can bear the name. It has no kernels, and may fail in any way.
         torch.ones(1, device="cpu").exp()  # One element starts no thread, so the process can still be forked.

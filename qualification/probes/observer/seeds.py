@@ -104,6 +104,6 @@ def install() -> None:
     _inherited.update(os.environ)
     if journal.settings()["seed"] is not None:
         _adopt("random", random, "seed")
-        after_import("numpy.random", lambda module: _adopt("numpy", module, "seed"))
-        after_import("torch", lambda torch: _adopt("torch", torch, "manual_seed", torch.random))
+        after_import("numpy.random", journal.guarded(lambda module: _adopt("numpy", module, "seed")))
+        after_import("torch", journal.guarded(lambda torch: _adopt("torch", torch, "manual_seed", torch.random)))
         os.register_at_fork(after_in_parent=lambda: _forks.__setitem__(0, _forks[0] + 1), after_in_child=_after_fork)
