@@ -134,6 +134,7 @@ def main() -> None:
     with open(sys.argv[1], encoding="utf-8") as file:
         settings = json.load(file)
     try:
+        os.environ["QUALIFY_WRITABLE"] = json.dumps(settings["keep"])
         cover(settings) if settings["layers"] else confine(settings["keep"])
     except OSError as error:
         print(f"qualify: cannot isolate the command: {error}", flush=True)

@@ -104,10 +104,9 @@ def main() -> None:
     first = request["program"][0]
     own = os.getcwd() if first == "-m" else os.path.dirname(os.path.realpath(first))
     sys.path[:] = [*([] if getattr(sys.flags, "safe_path", False) else [own]), *request["path"], *added]
-    observer = sys.modules[f"{OBSERVER}.watching"]
     if not os.environ.get("QUALIFY_LAYERED"):
-        sandbox["confine"](observer.journal.settings()["allowed"])
-    observer.start_run(warm=True)
+        sandbox["confine"](json.loads(os.environ["QUALIFY_WRITABLE"]))
+    sys.modules[OBSERVER].start_warm_run()
     forkserver["leave"](forkserver["status_of"](request["program"]))
 
 

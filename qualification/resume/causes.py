@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from qualification.core.diagnosis import Basis, Cause
 from qualification.frameworks import FRAMEWORKS
 from qualification.frameworks.framework import Split
-from qualification.observation import chain
-from qualification.observation.records import OBSERVED_FILE, Observed
+from qualification.history import chain
+from qualification.history.records import OBSERVED_FILE, Observed
 from qualification.resume import rollouts, sensitivity
 from qualification.resume.arm_policy import ArmPolicy
 from qualification.resume.compare import Difference

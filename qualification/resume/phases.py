@@ -22,16 +22,16 @@ from qualification.core import bystanders, exits, secrets
 from qualification.core.command import Exit, Watch
 from qualification.core.folder import Recorder
 from qualification.core.session import Session, keep
+from qualification.history import stored
+from qualification.history.journals import Journals
 from qualification.io.hashing import sha256_file
 from qualification.io.messages import InputError
 from qualification.io.text import read_bytes
-from qualification.observation import entering
-from qualification.observation.entering import Settings
-from qualification.observation.journals import Journals
-from qualification.observation.records import OBSERVED_FILE
+from qualification.probes.observer.settings import Settings
 from qualification.resume.config import Config
 from qualification.resume.contract import Contract
 from qualification.resume.records import PHASE_FILE, TRACE_FILE, PhaseRecord, Snapshot, Start
+from qualification.runs import entering
 
 # Two interpreters that order their sets differently. Cold phases get the same seeds, so that their results are equal.
 FIRST_SEED, SECOND_SEED = "1", "2"
@@ -99,7 +99,7 @@ class PhaseRunner:
         env["PYTHONHASHSEED"] = subject.own_env.get("PYTHONHASHSEED", seed)
         if self._launch(self.contract.command(subject.python, out, start, stop), out, env, record).status != 0:
             return False
-        record.record(OBSERVED_FILE, observed := Journals(events).observed(), indent=None)
+        stored.write(record, observed := Journals(events).observed())
         return bool(observed.ranks)
 
     def _launch(

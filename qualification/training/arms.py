@@ -4,11 +4,9 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
-
-from msgspec.structs import replace
 
 from qualification.core import exits
 from qualification.core.chains import Chain
@@ -16,9 +14,9 @@ from qualification.core.findings import FAIL, WARN
 from qualification.core.folder import Recorder
 from qualification.core.session import LOG_FILE, Session
 from qualification.core.subject import find_python
-from qualification.observation.entering import Variation
-from qualification.observation.records import Observed
-from qualification.observation.understudies import Understudies
+from qualification.history.records import Observed
+from qualification.probes.observer.settings import Variation
+from qualification.runs.understudies import Understudies
 from qualification.training import phases, records, workspace
 from qualification.training.config import Config, Twin, on_interpreter
 from qualification.training.judge import judge

@@ -2,8 +2,8 @@
 
 from qualification.core.folder import Folder
 from qualification.core.stage import Trained
+from qualification.history import chain
 from qualification.io.messages import count
-from qualification.observation import chain
 from qualification.training.config import Config
 from qualification.training.endings import ending
 from qualification.training.records import CONTINUOUS

@@ -9,10 +9,10 @@ from qualification.core.command import Exit
 from qualification.core.folder import Recorder
 from qualification.core.session import EXIT_FILE, Session
 from qualification.core.subject import Subject, find_python
+from qualification.history.journals import Journals
+from qualification.history.records import Observed
 from qualification.io import placeholders
-from qualification.observation import understudies
-from qualification.observation.journals import Journals
-from qualification.observation.records import Observed
+from qualification.runs import understudies
 from qualification.training import deriving, leftovers, phases, records, splits, workspace
 from qualification.training.arms import FIRST_HASHES, Arms, Task
 from qualification.training.config import Config, with_another_seed

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from qualification.core.findings import FAIL, WARN, Finding
+from qualification.history.records import Epoch, Observed, Rank
 from qualification.io.messages import count
-from qualification.observation.records import Epoch, Observed, Rank
 from qualification.training import rules
 from qualification.training.checks import Result, skipped
 from qualification.training.replicas import peers

@@ -6,9 +6,9 @@ from qualification.core import rules as common
 from qualification.core.chains import Chain
 from qualification.core.findings import WARN, Finding
 from qualification.core.folder import Folder
-from qualification.observation import chain as chains
-from qualification.observation.chain import Compared
-from qualification.observation.records import Loop, Observed
+from qualification.history import chain as chains
+from qualification.history.chain import Compared
+from qualification.history.records import Loop, Observed
 from qualification.training import facts, resumes, rules, splits
 from qualification.training.checks import Result, skipped
 from qualification.training.endings import STAGE, ending

@@ -4,7 +4,7 @@ import math
 
 from qualification.core.findings import WARN, Finding
 from qualification.core.folder import Folder
-from qualification.observation.records import Loop, Observed
+from qualification.history.records import Loop, Observed
 from qualification.training import directions, twins
 from qualification.training.checks import Result
 from qualification.training.deriving import ACCUMULATION, CHECKPOINTING, EVALUATION, RANKS, RESUME

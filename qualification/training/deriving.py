@@ -1,13 +1,12 @@
 """Chooses the twins and resumes that a known framework allows, from what the first run showed of its settings."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from msgspec.structs import replace
-
+from qualification.history.records import Loop, Observed
 from qualification.io.messages import count
-from qualification.observation.entering import Variation
-from qualification.observation.records import Loop, Observed
+from qualification.probes.observer.settings import Variation
 from qualification.training.config import Config
 from qualification.training.records import Derivation, DerivedTwin
 

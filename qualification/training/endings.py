@@ -8,8 +8,9 @@ from qualification.core.command import Exit
 from qualification.core.findings import Finding
 from qualification.core.folder import Folder
 from qualification.core.session import EXIT_FILE, LOG_FILE
+from qualification.history import stored
+from qualification.history.records import Observed
 from qualification.io.messages import count
-from qualification.observation.records import OBSERVED_FILE, Observed
 from qualification.training import rules
 
 STAGE = "training"
@@ -19,9 +20,9 @@ _SHIELDED = re.compile(r"Read-only file system|qualify: cannot isolate")
 def ending(entry: Folder, name: str, may_idle: bool = False) -> tuple[Observed, Finding | None]:
     """The finding says why the run cannot be relied on."""
     folder, what = entry / name, f"the command ({name})"
-    if not folder.has(OBSERVED_FILE):
-        return Observed(1), common.NOT_RUN.of(STAGE)(folder.name, f"there is no record of {what}")
-    run, log = folder.read(OBSERVED_FILE, Observed), folder.place(LOG_FILE)
+    run, log = stored.read(folder), folder.place(LOG_FILE)
+    if not stored.exists(folder):
+        return run, common.NOT_RUN.of(STAGE)(folder.name, f"there is no record of {what}")
     if run.broken:
         return run, common.HARNESS_ERROR(log, "the observer broke", actual=run.broken[0])
     if run.blocked:

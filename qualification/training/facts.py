@@ -6,7 +6,7 @@ import msgspec
 
 from qualification.core.facts import OBJECTIVE, UPDATES, Entries, Fact
 from qualification.core.sections import Column, Section
-from qualification.observation.chain import LINKS, Compared
+from qualification.history.chain import LINKS, Compared
 
 MAX_DRAWN_RANKS, MAX_DRAWN_UPDATES = 4, 24
 

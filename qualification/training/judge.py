@@ -7,9 +7,9 @@ from qualification.core.facts import CHECKS, NOT_SHOWN, OBJECTIVE, RESUMED, UNUS
 from qualification.core.findings import FAIL, INCOMPLETE, PASS, WARN, Finding, Outcome
 from qualification.core.folder import Folder
 from qualification.core.session import LOG_FILE
+from qualification.history import chain
+from qualification.history.records import Observed
 from qualification.io.messages import count, some
-from qualification.observation import chain
-from qualification.observation.records import Observed
 from qualification.training import (
     data,
     derived_resumes,
@@ -23,6 +23,7 @@ from qualification.training import (
     resumes,
     rollouts,
     rules,
+    shield,
     twins,
 )
 from qualification.training.checks import Result, skipped
@@ -118,12 +119,9 @@ def _comparisons(config: Config, folder: Folder, truth: Observed) -> tuple[dict[
     setup = folder.read(records.SETUP_FILE, Setup)
     second, drawn = control(folder, truth)
     resume, more = _resume(config, folder, truth, setup, not second.findings)
-    shield = "writes went to private layers" if setup.layered else "each run worked in a copy of the project"
-    shield += f"; an earlier run's {some(setup.hidden, 2)} hidden" if setup.hidden else ""
-    shield += f"; withheld {some(dict.fromkeys(truth.withheld))}" if truth.withheld else ""
     results = {"repeatable": second, "seed matters": _seed(folder, truth, setup), "resume": resume}
     results |= _twins(config, folder, setup, not second.findings)
-    return results | {"padding": padding.check(folder, truth), "files untouched": Result(shield)}, more + drawn
+    return results | {"padding": padding.check(folder, truth), **shield.check(folder)}, more + drawn
 
 
 def _check(name: str, result: Result) -> Check:

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from qualification.observation.journals import Journals
-from qualification.observation.records import Observed
+from qualification.history.journals import Journals
+from qualification.history.records import Observed
 from qualification.training import splits
 from qualification.training.workspace import Workspace
 

@@ -3,8 +3,8 @@
 import statistics
 
 from qualification.core.folder import Folder
+from qualification.history.records import Observed
 from qualification.io.messages import count
-from qualification.observation.records import Observed
 from qualification.training import rules
 from qualification.training.checks import Result, skipped
 from qualification.training.endings import ending

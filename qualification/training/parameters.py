@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from qualification.core import rules as common
 from qualification.core.findings import FAIL, WARN, Finding, Verdict
+from qualification.history.records import ZERO, Observed, Parameter, is_finite
 from qualification.io.messages import count, some
-from qualification.observation.records import ZERO, Observed, Parameter, is_finite
 from qualification.training import rules
 from qualification.training.checks import Result, skipped
 from qualification.training.endings import STAGE

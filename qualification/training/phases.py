@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
@@ -12,13 +12,14 @@ from qualification import frameworks
 from qualification.core import bystanders
 from qualification.core.folder import Recorder
 from qualification.core.session import keep
+from qualification.history import stored
+from qualification.history.journals import Journals
+from qualification.history.records import Observed
 from qualification.io import placeholders
 from qualification.io.messages import some
-from qualification.observation import entering
-from qualification.observation.entering import Variation
-from qualification.observation.journals import Journals
-from qualification.observation.records import OBSERVED_FILE, Observed
-from qualification.observation.understudies import Understudies
+from qualification.probes.observer.settings import END_FILE, MINIATURE, NUDGE, PADDING, TWIN, Settings, Variation
+from qualification.runs import entering
+from qualification.runs.understudies import Understudies
 from qualification.training.config import Config
 from qualification.training.workspace import Workspace
 
@@ -110,11 +111,20 @@ def run(config: Config, phase: Phase, workspace: Workspace, out: Recorder, name:
     env |= REPORTERS_OFF | {"MLFLOW_TRACKING_URI": (workspace.temporary / "mlruns").as_uri()}
     watch = [str(workspace.out), str(workspace.changes)]
     warm = phase.understudies.for_hash_seed(env["PYTHONHASHSEED"]) if phase.understudies else None
-    vary = msgspec.structs.replace(phase.vary, folder=str(workspace.out / "derived"))
-    changes = (phase.twin, phase.nudge, phase.padding, config.miniature, vary, phase.learn, warm)
-    temporary = os.path.realpath(workspace.temporary)
-    forwarded = [*env, *subject.caches, *filter(None, subject.env.get("QUALIFY_FORWARD", "").split(","))]
-    settings = entering.Settings(phase.updates, phase.seed, workspace.allowed, watch, forwarded, *changes, temporary)
+    vary = replace(phase.vary, folder=str(workspace.out / "derived"))
+    asked = {TWIN: phase.twin, NUDGE: phase.nudge, PADDING: phase.padding, MINIATURE: config.miniature}
+    forwarded = (*env, *subject.caches, *filter(None, subject.env.get("QUALIFY_FORWARD", "").split(",")))
+    settings = Settings(
+        phase.updates,
+        phase.seed,
+        is_check=True,
+        watch=tuple(watch),
+        forward=forwarded,
+        experiments=tuple(name for name, wanted in asked.items() if wanted),
+        vary=vary,
+        learn=phase.learn,
+        warm=warm,
+    )
     records = workspace.folder / "records" / name
     env |= workspace.env | entering.environment(
         settings, records, session.shared, {**subject.env, **env}, config.timeout
@@ -127,7 +137,7 @@ def run(config: Config, phase: Phase, workspace: Workspace, out: Recorder, name:
     try:
         ended = session.launcher.run(command, alone=phase.alone, until=watcher.is_over)
     finally:
-        (records / entering.END_FILE).touch()
+        (records / END_FILE).touch()
     observed = watcher.journals.observed()
     if trainers := watcher.journals.trainers:
         observed.frameworks = sorted({name for own in trainers for name in own.tops} & frameworks.modules())
@@ -140,5 +150,5 @@ def run(config: Config, phase: Phase, workspace: Workspace, out: Recorder, name:
     keep(command, ended, out / name)
     for rank in observed.ranks if phase.then_resumed and not phase.resumed else ():
         rank.left_out, rank.updates, rank.epochs = len(rank.updates) - 1, rank.updates[-1:], []
-    (out / name).record(OBSERVED_FILE, observed, indent=None)
+    stored.write(out / name, observed)
     return observed, watcher.journals

@@ -3,7 +3,7 @@
 import msgspec
 
 from qualification.core.chains import Chain, arm_name
-from qualification.observation.entering import Variation
+from qualification.probes.observer.settings import Variation
 
 SETUP_FILE = "setup.json"
 CONTINUOUS, CONTROL, OTHER_SEED, PADDING = "continuous", "control", "other-seed", "padding"

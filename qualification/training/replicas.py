@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from qualification.core.findings import Finding
+from qualification.history.records import ZERO, Observed, Rank, gap
 from qualification.io.messages import count, some
-from qualification.observation.records import ZERO, Observed, Rank, gap
 from qualification.training import rules
 from qualification.training.checks import Result, skipped
 

@@ -12,10 +12,10 @@ from qualification.core.command import Exit
 from qualification.core.findings import Finding
 from qualification.core.folder import Folder
 from qualification.core.session import EXIT_FILE
+from qualification.history import chain as chains
+from qualification.history.chain import NEW_WEIGHTS, Compared
+from qualification.history.records import Observed
 from qualification.io.messages import count, some
-from qualification.observation import chain as chains
-from qualification.observation.chain import NEW_WEIGHTS, Compared
-from qualification.observation.records import Observed
 from qualification.training import facts, rules, splits
 from qualification.training.checks import Result
 from qualification.training.endings import STAGE, ending

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterator
 
 from qualification.core.findings import FAIL, WARN, Finding
+from qualification.history.records import Observed, Rank, Scored
 from qualification.io.messages import count
-from qualification.observation.records import Observed, Rank, Scored
 from qualification.training import data, rules
 from qualification.training.checks import Result, skipped
 

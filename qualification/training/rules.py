@@ -154,8 +154,14 @@ UNOBSERVED = Rule(
 WOULD_WRITE = Rule(
     "training.would-write",
     (INCOMPLETE,),
-    "The command was stopped before it changed something that qualify could not shield.",
+    "The command could not go on without changing a file that qualify could not give it a private copy of.",
     "Point that output at {out}, a folder that each arm gets for itself.",
+)
+WOULD_CONNECT = Rule(
+    "training.would-connect",
+    (INCOMPLETE,),
+    "The command could not go on without a host or a server that was not opened for it.",
+    "Name it with `--allow`, or in `allow` in the plan. Every run of the command will then really reach it.",
 )
 NO_COMMAND = Rule(
     "training.no-command",

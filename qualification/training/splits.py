@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from qualification.core.chains import Chain
-from qualification.observation.records import Observed
+from qualification.history.records import Observed
 
 # Of the trained parameters' bytes. Weights may be saved in half their precision.
 LEAST_SAVED = 0.4

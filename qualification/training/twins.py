@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from qualification.core.findings import Finding, Verdict
 from qualification.core.folder import Folder
+from qualification.history.records import Measure, Observed, Rank, gap, values_of
 from qualification.io.messages import count, some
-from qualification.observation.records import Measure, Observed, Rank, gap, values_of
 from qualification.training import rules, splits
 from qualification.training.checks import Result
 from qualification.training.config import Config

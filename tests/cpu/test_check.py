@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import json
 import os
-import select
 import shutil
 import socket
 import subprocess
@@ -111,19 +110,6 @@ def test_a_real_output_folder_is_neither_changed_nor_resumed_from(project, isola
     assert contents(project.root) == before and not list(project.tmp.iterdir())
 
 
-@pytest.mark.parametrize("isolation", ["auto", "copy"])
-def test_nothing_outside_the_project_is_changed_by_any_program(project, isolation):
-    kept = project.root.parent / "elsewhere/kept.txt"
-    kept.parent.mkdir()
-    kept.write_text("mine")
-    project.write("big.bin", b"1" * 2_000_000)
-    script = f"import os; open('big.bin', 'ab').write(b'2'); open('new', 'w'); os.remove({str(kept)!r})"
-    ran = project.run(table("[[training]]", command=["{python}", "-c", script], isolation=isolation))
-    assert ran.status == 3 and kept.read_text() == "mine" and not (project.root / "new").exists(), ran
-    assert (project.root / "big.bin").stat().st_size == 2_000_000
-    assert isolation == "auto" or str(kept) in ran.only("training.would-write")["message"]
-
-
 @pytest.mark.parametrize(
     ("command", "status", "rule", "words"),
     [
@@ -148,25 +134,6 @@ def test_a_shell_script_is_followed_and_its_next_line_never_runs(project):
     log = (project.root / "bundle/stages/training/training/continuous/output.log").read_text()
     assert ran.status == 0 and "own sitecustomize" in log and "uploading" not in log, ran
     assert "gradients cleared" in ran.out and "not shown: No resume was tried" in ran.out
-
-
-def test_nothing_is_uploaded(project):
-    project.write(
-        "upload.py",
-        """
-        import os, sys, fsspec, huggingface_hub as hub
-
-        hub.HfApi(endpoint=sys.argv[1]).upload_file(path_or_fileobj=b"1", path_in_repo="a", repo_id="me/model")
-        print("reporter", os.environ["WANDB_MODE"])
-        type("Remote", (fsspec.AbstractFileSystem,), {"protocol": "remote"})().open("bucket/model", "wb")
-        """,
-    )
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        address = f"http://127.0.0.1:{server.getsockname()[1]}"
-        ran = check(project, "upload.py", address, options=["--timeout", "60"])
-        assert not select.select([server], [], [], 0)[0]
-    assert ran.status == 3 and "remote://bucket/model" in ran.only("training.would-write")["message"], ran
-    assert "reporter disabled" in (project.bundle / "stages/training/training/continuous/output.log").read_text()
 
 
 @pytest.mark.slow

@@ -38,3 +38,10 @@ def install() -> None:
 
     watching.start()
     steady()
+
+
+def start_warm_run() -> None:
+    """In the child of a warm interpreter, once it has the environment of the run."""
+    from . import watching
+
+    watching.start_run(warm=True)

@@ -100,7 +100,7 @@ def _note_compiled(module: Any) -> None:
         with torch.no_grad():
             kinds.add((torch.ones(1, 1, device=device) @ torch.ones(1, 1, device=device)).dtype)
     window.precision = max([window.precision, *(torch.finfo(kind).eps for kind in kinds)])
-    if journal.settings()["nudge"]:
+    if "nudge" in journal.settings()["experiments"]:
         twinning.nudge_weights(floating, window.precision)
 
 
@@ -137,8 +137,8 @@ def _leave(module: Any, *seen: Any) -> Any:
     output = seen[-1]
     if module._parameters and isinstance(output, torch.Tensor) and output.is_floating_point():
         window.precision = max(window.precision, torch.finfo(output.dtype).eps)
-        if journal.settings()["twin"] and type(output) is torch.Tensor:
-            output = twinning.nudged(output) if journal.settings()["nudge"] else output
+        if "twin" in journal.settings()["experiments"] and type(output) is torch.Tensor:
+            output = twinning.nudged(output) if "nudge" in journal.settings()["experiments"] else output
             directions.watch(module, output)
     if not in_backward:
         _thread.seen.note(module, seen[:-1], output, _thread.depth)
@@ -155,7 +155,7 @@ def _end_pass(trains: bool) -> None:
         return sampling.scored(ended)
     scoring.trained(ended)
     window.padded = window.padded or ended.is_padded_or_packed
-    if journal.settings()["padding"] and not window.batch_statistics:
+    if "padding" in journal.settings()["experiments"] and not window.batch_statistics:
         _thread.probing = True
         padding.probe(ended, window.precision)
         _thread.probing = False

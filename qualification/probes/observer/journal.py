@@ -58,7 +58,7 @@ def park(event: str = "parked", **fields: Any) -> NoReturn:
     write(event, **fields)
     # A worker of a running Ray cluster is no descendant of the command, and has to leave by itself.
     own = settings()
-    if own["allowed"] is None:  # Nobody is waiting to end a run that was meant to end by itself.
+    if not own["is_check"]:  # Nobody is waiting to end a run that was meant to end by itself.
         os._exit(1)
     while time.time() < own["deadline"] and os.path.isdir(own["folder"]):
         if os.path.exists(os.path.join(own["folder"], END_FILE)):

@@ -113,10 +113,10 @@ def _load(original: Callable[..., Any], kind: Any, name: Any = None, *arguments:
 
 
 def attach_config(module: Any) -> None:
-    if journal.settings()["miniature"]:
+    if "miniature" in journal.settings()["experiments"]:
         around(module.PretrainedConfig, "from_dict", _configuration)
 
 
 def attach_model(module: Any) -> None:
-    if journal.settings()["miniature"]:
+    if "miniature" in journal.settings()["experiments"]:
         around(module.PreTrainedModel, "from_pretrained", _load)

@@ -82,7 +82,9 @@ def _quietly(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _measure(gradient: Any) -> list[str]:
-    if journal.settings()["twin"] and hasattr(gradient, "full_tensor"):  # Twins may shard it in other ways.
+    if "twin" in journal.settings()["experiments"] and hasattr(
+        gradient, "full_tensor"
+    ):  # Twins may shard it in other ways.
         gradient = gradient.full_tensor()
     digest = tensors.digest(gradient)
     return [digest, "" if digest == tensors.ZERO else tensors.sketch(gradient)]

@@ -85,7 +85,7 @@ class Pass:
 
     @property
     def is_padded_or_packed(self) -> bool:
-        return journal.settings()["allowed"] is not None and (self.mask is not None or any(r[1:] for r in self.starts))
+        return journal.settings()["is_check"] and (self.mask is not None or any(r[1:] for r in self.starts))
 
 
 sampling_seen = [False]

@@ -63,7 +63,7 @@ def _without_rate(place: int, name: str) -> Callable[..., Any]:
 
 
 def attach(_: Any) -> None:
-    if journal.settings()["twin"]:
+    if "twin" in journal.settings()["experiments"]:
         for name in _DROPOUTS:
             around(functional, name, _without_rate(1, "p"))
         around(functional, "scaled_dot_product_attention", _without_rate(4, "dropout_p"))

@@ -1,4 +1,4 @@
-"""Switches off what would send a check's results elsewhere, and stops the run before any other known upload."""
+"""Skips the uploads that a trainer can do without, so that it goes on although the network is closed."""
 
 from __future__ import annotations
 
@@ -16,7 +16,6 @@ _HUB_CHANGES += (
     " delete_file delete_files delete_folder delete_branch delete_tag delete_repo move_repo super_squash_history"
 )
 _HUB_CHANGES += " update_repo_settings"
-_LOCAL = {"file", "local", "memory", "abstract", "zip", "tar", "dir", "simplecache", "filecache", "blockcache"}
 
 
 def _is_check() -> bool:
@@ -47,20 +46,3 @@ def attach_hub(module: Any) -> None:
         around(module.HfApi, name, wrapper)
         if hasattr(module, name):
             setattr(module, name, getattr(module.api, name))
-
-
-def attach_boto(module: Any) -> None:
-    def call(client: Any, operation: str, *_: Any, **__: Any) -> None:
-        if _is_check() and operation.startswith(("Put", "Delete", "Upload", "Copy", "CreateMultipart", "CreateBucket")):
-            journal.park("blocked", what=f"{operation} on {client.meta.service_model.service_name}")
-
-    before(module.BaseClient, "_make_api_call", call)
-
-
-def attach_fsspec(module: Any) -> None:
-    def opening(system: Any, path: Any = "", mode: str = "rb", *_: Any, **__: Any) -> None:
-        protocols = [system.protocol] if isinstance(system.protocol, str) else system.protocol
-        if _is_check() and "r" not in mode and not _LOCAL.intersection(protocols):
-            journal.park("blocked", what=f"{protocols[0]}://{path}")
-
-    before(module.AbstractFileSystem, "open", opening)

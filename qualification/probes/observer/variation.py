@@ -16,7 +16,7 @@ _told = [False]
 
 
 def wanted() -> Any:
-    """The fields are those of `Variation`, in observation/entering.py."""
+    """The fields are those of `Variation`, in settings.py."""
     return SimpleNamespace(**journal.settings()["vary"])
 
 

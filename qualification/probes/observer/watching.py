@@ -19,7 +19,6 @@ _ALWAYS = {
         "loaders.attach",
         "parallel.attach",
         "saves.attach",
-        "guard.attach",
         "sampling.attach",
     ],
     "torch.distributed.fsdp.fully_sharded_data_parallel": ["steps.attach_flat_shards"],
@@ -28,9 +27,6 @@ _ALWAYS = {
     "transformers.modeling_utils": ["pretrained.attach"],
     "transformers.trainer": ["uploads.attach_trainer"],
     "huggingface_hub.hf_api": ["uploads.attach_hub"],
-    "botocore.client": ["uploads.attach_boto"],
-    "fsspec.spec": ["uploads.attach_fsspec"],
-    "safetensors.torch": ["guard.attach_safetensors"],
     "ray._private.worker": ["parallel.attach_ray"],
     "ray.dashboard.modules.job.sdk": ["parallel.attach_ray_jobs"],
 }
@@ -63,9 +59,7 @@ def _attach_all(attachments: dict[str, list[str]]) -> None:
 def start_run(warm: bool = False) -> None:
     if warm:
         seeds.start_again()
-    if journal.settings()["allowed"] is not None:
-        if not os.environ.get("QUALIFY_LAYERED"):
-            importlib.import_module(f"{__package__}.guard").install()
+    if journal.settings()["is_check"]:
         _attach_all(_FOR_THE_RUN)
     journal.write("process", warm=warm)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from qualification.observation.records import (
+from qualification.history.records import (
     Batch,
     Epoch,
     Loop,

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from qualification.history.records import ZERO, Rank, Update, gap
 from qualification.io.messages import some
-from qualification.observation.records import ZERO, Rank, Update, gap
 
 NEW_WEIGHTS = "new weights"
 LINKS = ("weights", "buffers", "optimizer", "schedule", "batch", "rng", "gradient", NEW_WEIGHTS)

@@ -12,9 +12,9 @@ import msgspec
 
 from qualification.core.command import PROBES
 from qualification.core.session import Session
-from qualification.observation import entering
-from qualification.observation.entering import Settings, Warm
-from qualification.observation.journals import Journals, Program
+from qualification.history.journals import Journals, Program
+from qualification.probes.observer.settings import Settings, Warm
+from qualification.runs import entering
 
 
 class Understudies:

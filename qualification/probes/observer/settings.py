@@ -1,0 +1,77 @@
+"""What the harness asks of the observer in one run. Both sides import these types, and pass them as JSON."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+VARIABLE = "QUALIFY_OBSERVER"
+"""Names the folder that holds a run's settings, and that its processes write their events into."""
+SETTINGS_FILE, END_FILE = "settings.json", "end"
+
+TWIN = "twin"
+"""Dropout is off, and a sharded gradient is gathered."""
+NUDGE = "nudge"
+"""Every layer's output is changed in its last place."""
+PADDING = "padding"
+"""The model is run again without a row's padding, or beside another neighbour."""
+MINIATURE = "miniature"
+"""Each pretrained model is built small and random."""
+
+
+@dataclass(frozen=True)
+class Variation:
+    """What a derived run changes in the program's processes. Zero or None leaves a thing as it is."""
+
+    kind: str = ""
+    """The framework that is to make the changes."""
+    all_rows: int = 0
+    usual_batch: int = 0
+    usual_accumulation: int = 0
+    """By these three the program's own data set and settings are known."""
+    rows: int = 0
+    in_order: bool = False
+    steady: bool = False
+    """The learning rate stays at its peak."""
+    batch: int = 0
+    accumulation: int = 0
+    recompute: bool | None = None
+    evaluate: bool | None = None
+    ranks: int = 0
+    save_after: int = 0
+    resume_after: int = 0
+    # These two are filled in for each run, and are not evidence.
+    program: str = ""
+    folder: str = ""
+
+
+@dataclass(frozen=True)
+class Warm:
+    """An interpreter that has done the imports already."""
+
+    address: str
+    programs: dict[str, bool]
+    """Those that may be handed to it, and whether each trains."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    updates: int
+    """Each process waits to be ended once it has done this many."""
+    seed: str | None = None
+    """For the generators that the program leaves unseeded. None leaves them so."""
+    is_check: bool = False
+    """The harness ends this run from outside. Otherwise it was written for qualify, and is only watched."""
+    watch: tuple[str, ...] = ()
+    """The folders in which its saves can be seen."""
+    forward: tuple[str, ...] = ()
+    """The variables that the workers of a running cluster need too."""
+    experiments: tuple[str, ...] = ()
+    """The names of the changes that are made to this run."""
+    vary: Variation = Variation()
+    learn: bool = False
+    """A process that trains tells what it has imported."""
+    warm: Warm | None = None
+    site: str = ""
+    """The folder that brings the observer into a process, if it is on that process's path."""
+    deadline: float = 0.0
+    """When a process that waits to be ended leaves by itself, in seconds since the epoch."""
