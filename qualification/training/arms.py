@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from qualification.checks import layout
 from qualification.core import exits
 from qualification.core.chains import Chain
 from qualification.core.findings import FAIL, WARN
@@ -17,7 +18,7 @@ from qualification.core.subject import find_python
 from qualification.history.records import Observed
 from qualification.probes.observer.settings import Variation
 from qualification.runs.understudies import Understudies
-from qualification.training import phases, records, workspace
+from qualification.training import phases, workspace
 from qualification.training.config import Config, Twin, on_interpreter
 from qualification.training.judge import judge
 from qualification.training.phases import Phase
@@ -82,7 +83,7 @@ class Arms:
                 else:
                     changes |= {"hash_seed": FIRST_HASHES}
                 varied = vary and replace(vary, resume_after=start, save_after=stop if stop in chain else 0)
-                name = records.phase_name(chain, start, records.DERIVED if vary else "")
+                name = layout.phase_name(chain, start, layout.DERIVED if vary else "")
                 if not phases.run(self.config, self.phase(varied, **changes), own, self.out, name)[0].stopped:
                     return
 

@@ -1,12 +1,12 @@
 """Whether an entry's command trained alike in two bundles."""
 
+from qualification.checks.layout import CONTINUOUS
 from qualification.core.folder import Folder
 from qualification.core.stage import Trained
 from qualification.history import chain
 from qualification.io.messages import count
 from qualification.training.config import Config
 from qualification.training.endings import ending
-from qualification.training.records import CONTINUOUS
 
 
 def trained(_: Config, first: Folder, second: Folder) -> Trained | None:

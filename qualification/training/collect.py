@@ -4,6 +4,8 @@ import shlex
 from functools import partial
 from pathlib import Path
 
+from qualification.checks import layout, splits
+from qualification.checks.layout import CONTINUOUS, CONTROL, DERIVED, NUDGED, TWIN_BASE, Derivation, Setup
 from qualification.core import reference
 from qualification.core.command import Exit
 from qualification.core.folder import Recorder
@@ -13,12 +15,11 @@ from qualification.history.journals import Journals
 from qualification.history.records import Observed
 from qualification.io import placeholders
 from qualification.runs import understudies
-from qualification.training import deriving, leftovers, phases, records, splits, workspace
+from qualification.training import deriving, leftovers, phases, workspace
 from qualification.training.arms import FIRST_HASHES, Arms, Task
 from qualification.training.config import Config, with_another_seed
 from qualification.training.endings import ending
 from qualification.training.judge import control
-from qualification.training.records import CONTINUOUS, CONTROL, DERIVED, NUDGED, TWIN_BASE, Derivation, Setup
 from qualification.training.workspace import Workspace
 
 # With fewer further runs than this, importing once for all of them saves nothing.
@@ -80,7 +81,7 @@ def _comparisons(arms: Arms, setup: Setup) -> list[Task]:
     config, derived = arms.config, setup.derived
     tasks: list[Task] = [partial(arms.split, chain, config.updates) for chain in setup.chains]
     if derived.unbroken:
-        tasks += [partial(arms.unbroken, DERIVED + records.UNBROKEN, derived.unbroken, updates=derived.updates)]
+        tasks += [partial(arms.unbroken, DERIVED + layout.UNBROKEN, derived.unbroken, updates=derived.updates)]
     for name in (TWIN_BASE, NUDGED):
         twin = partial(arms.unbroken, twin=True, nudge=name == NUDGED)
         tasks += [partial(twin, name)] if config.same else []
@@ -88,11 +89,11 @@ def _comparisons(arms: Arms, setup: Setup) -> list[Task]:
     tasks += [partial(arms.twin, name, twin) for name, twin in config.twins.items()]
     tasks += [partial(arms.unbroken, DERIVED + t.name, t.vary, twin=True, updates=t.updates) for t in derived.twins]
     reseeded = with_another_seed(arms.command)
-    return tasks + ([partial(arms.unbroken, records.OTHER_SEED, argv=reseeded)] if setup.other_seed else [])
+    return tasks + ([partial(arms.unbroken, layout.OTHER_SEED, argv=reseeded)] if setup.other_seed else [])
 
 
 def _derived_resumes(arms: Arms, derived: Derivation) -> list[Task]:
-    unbroken, problem = ending(arms.out.folder, DERIVED + records.UNBROKEN)
+    unbroken, problem = ending(arms.out.folder, DERIVED + layout.UNBROKEN)
     if problem or not (loop := unbroken.ranks[0].loop):
         return []
     return [
@@ -102,7 +103,7 @@ def _derived_resumes(arms: Arms, derived: Derivation) -> list[Task]:
 
 def collect(config: Config, session: Session, out: Recorder) -> None:
     if not (config.command or config.reference):
-        return out.record(records.SETUP_FILE, None)
+        return out.record(layout.SETUP_FILE, None)
     if config.reference:
         reference.stage(session.shared)
     arms = Arms(config, session, out, config.isolation == "auto" and workspace.can_layer(session))
@@ -114,7 +115,7 @@ def collect(config: Config, session: Session, out: Recorder) -> None:
         reseeds = bool(config.derive and went_well and with_another_seed(arms.command))
         derived = deriving.plan(config, truth) if went_well else Derivation()
         out.record(
-            records.SETUP_FILE, setup := Setup(arms.layered, list(map(str, arms.hidden)), chains, reseeds, derived)
+            layout.SETUP_FILE, setup := Setup(arms.layered, list(map(str, arms.hidden)), chains, reseeds, derived)
         )
         arms.tell()
         if not went_well:
@@ -124,7 +125,7 @@ def collect(config: Config, session: Session, out: Recorder) -> None:
         seconds = (out.folder / CONTINUOUS).read(EXIT_FILE, Exit).seconds
         arms.patience = 60 + 4 * seconds * max(derived.updates / truth.done, 1)
         padded = next((n for n, update in enumerate(truth.ranks[0].updates, 1) if update.padded), 0)
-        probes: list[Task] = [partial(arms.unbroken, records.PADDING, twin=True, padding=True, updates=padded)]
+        probes: list[Task] = [partial(arms.unbroken, layout.PADDING, twin=True, padding=True, updates=padded)]
         probes, tasks = probes if padded else [], _comparisons(arms, setup)
         with understudies.learnt(session, journals) as warm:
             arms.understudies = warm if len(probes) + len(tasks) + len(chains) >= LEAST_FOR_WARM else None

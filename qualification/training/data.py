@@ -4,11 +4,11 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 
+from qualification.checks.check import Result, skipped
 from qualification.core.findings import FAIL, WARN, Finding
 from qualification.history.records import Epoch, Observed, Rank
 from qualification.io.messages import count
 from qualification.training import rules
-from qualification.training.checks import Result, skipped
 from qualification.training.replicas import peers
 
 # Fewer rows than this can come in the same order by chance.

@@ -2,6 +2,9 @@
 
 from msgspec.structs import replace
 
+from qualification.checks import splits
+from qualification.checks.check import Result, skipped
+from qualification.checks.layout import DERIVED, UNBROKEN, Derivation, phase_name
 from qualification.core import rules as common
 from qualification.core.chains import Chain
 from qualification.core.findings import WARN, Finding
@@ -9,10 +12,8 @@ from qualification.core.folder import Folder
 from qualification.history import chain as chains
 from qualification.history.chain import Compared
 from qualification.history.records import Loop, Observed
-from qualification.training import facts, resumes, rules, splits
-from qualification.training.checks import Result, skipped
+from qualification.training import facts, resumes, rules
 from qualification.training.endings import STAGE, ending
-from qualification.training.records import DERIVED, UNBROKEN, Derivation, phase_name
 
 _STATE = ("weights", "buffers", "optimizer")
 _VERDICTS = (rules.RESUME_DIVERGED.id, rules.RESUME_ROUNDED.id, rules.OLDER_CHECKPOINT.id)

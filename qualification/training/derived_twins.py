@@ -2,14 +2,24 @@
 
 import math
 
+from qualification.checks.check import Result
+from qualification.checks.layout import (
+    ACCUMULATION,
+    CHECKPOINTING,
+    DERIVED,
+    EVALUATION,
+    NUDGED,
+    RANKS,
+    RESUME,
+    TWIN_BASE,
+    Derivation,
+    DerivedTwin,
+)
 from qualification.core.findings import WARN, Finding
 from qualification.core.folder import Folder
 from qualification.history.records import Loop, Observed
 from qualification.training import directions, twins
-from qualification.training.checks import Result
-from qualification.training.deriving import ACCUMULATION, CHECKPOINTING, EVALUATION, RANKS, RESUME
 from qualification.training.endings import ending
-from qualification.training.records import DERIVED, NUDGED, TWIN_BASE, Derivation, DerivedTwin
 from qualification.training.twins import Parted
 
 FLOAT16 = 2.0**-10

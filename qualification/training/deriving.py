@@ -4,19 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from qualification.checks.layout import ACCUMULATION, CHECKPOINTING, EVALUATION, RANKS, RESUME, Derivation, DerivedTwin
 from qualification.history.records import Loop, Observed
 from qualification.io.messages import count
 from qualification.probes.observer.settings import Variation
 from qualification.training.config import Config
-from qualification.training.records import Derivation, DerivedTwin
 
-ACCUMULATION, CHECKPOINTING, EVALUATION, RANKS, RESUME = (
-    "accumulation",
-    "checkpointing",
-    "evaluation",
-    "ranks",
-    "resume",
-)
 SHORT_EPOCH, LONGEST_EPOCH, PAST_THE_END = 4, 5, 4
 """In updates."""
 Change = tuple[str, dict[str, Any]] | str

@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 
 from qualification import frameworks
+from qualification.checks import layout
+from qualification.checks.check import Result, skipped
+from qualification.checks.layout import CONTINUOUS, CONTROL, OTHER_SEED, RESUME, Setup
 from qualification.core.facts import CHECKS, NOT_SHOWN, OBJECTIVE, RESUMED, UNUSED, UPDATES, Check
 from qualification.core.findings import FAIL, INCOMPLETE, PASS, WARN, Finding, Outcome
 from qualification.core.folder import Folder
@@ -18,7 +21,6 @@ from qualification.training import (
     facts,
     padding,
     parameters,
-    records,
     replicas,
     resumes,
     rollouts,
@@ -26,11 +28,8 @@ from qualification.training import (
     shield,
     twins,
 )
-from qualification.training.checks import Result, skipped
 from qualification.training.config import Config
-from qualification.training.deriving import RESUME
 from qualification.training.endings import ending
-from qualification.training.records import CONTINUOUS, CONTROL, OTHER_SEED, Setup
 
 OF_ONE_RUN = {
     "finite values": parameters.finite,
@@ -116,7 +115,7 @@ def _twins(config: Config, folder: Folder, setup: Setup, repeats: bool) -> dict[
 
 
 def _comparisons(config: Config, folder: Folder, truth: Observed) -> tuple[dict[str, Result], list[facts.Drawn]]:
-    setup = folder.read(records.SETUP_FILE, Setup)
+    setup = folder.read(layout.SETUP_FILE, Setup)
     second, drawn = control(folder, truth)
     resume, more = _resume(config, folder, truth, setup, not second.findings)
     results = {"repeatable": second, "seed matters": _seed(folder, truth, setup), "resume": resume}

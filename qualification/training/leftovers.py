@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from qualification.checks import splits
 from qualification.history.journals import Journals
 from qualification.history.records import Observed
-from qualification.training import splits
 from qualification.training.workspace import Workspace
 
 

@@ -2,13 +2,13 @@
 
 import statistics
 
+from qualification.checks.check import Result, skipped
+from qualification.checks.layout import PADDING
 from qualification.core.folder import Folder
 from qualification.history.records import Observed
 from qualification.io.messages import count
 from qualification.training import rules
-from qualification.training.checks import Result, skipped
 from qualification.training.endings import ending
-from qualification.training.records import PADDING
 
 MARGIN, LEAST_BOUND = 10, 1e-3
 _WHAT = {"left": "its padding on the left", "right": "its padding on the right", "packed": "the sequence before it"}

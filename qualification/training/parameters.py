@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from qualification.checks.check import Result, skipped
 from qualification.core import rules as common
 from qualification.core.findings import FAIL, WARN, Finding, Verdict
 from qualification.history.records import ZERO, Observed, Parameter, is_finite
 from qualification.io.messages import count, some
 from qualification.training import rules
-from qualification.training.checks import Result, skipped
 from qualification.training.endings import STAGE
 
 # Gradients reach a parameter only once those after it have left zero, as in LoRA, and a warm-up starts at rate 0.

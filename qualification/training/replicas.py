@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from qualification.checks.check import Result, skipped
 from qualification.core.findings import Finding
 from qualification.history.records import ZERO, Observed, Rank, gap
 from qualification.io.messages import count, some
 from qualification.training import rules
-from qualification.training.checks import Result, skipped
 
 
 def peers(run: Observed) -> list[list[Rank]]:

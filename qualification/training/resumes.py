@@ -5,6 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from qualification.checks import splits
+from qualification.checks.check import Result
+from qualification.checks.layout import phase_name
 from qualification.core import rules as common
 from qualification.core import stakes
 from qualification.core.chains import Chain, arm_name
@@ -16,10 +19,8 @@ from qualification.history import chain as chains
 from qualification.history.chain import NEW_WEIGHTS, Compared
 from qualification.history.records import Observed
 from qualification.io.messages import count, some
-from qualification.training import facts, rules, splits
-from qualification.training.checks import Result
+from qualification.training import facts, rules
 from qualification.training.endings import STAGE, ending
-from qualification.training.records import phase_name
 
 FLOAT32_ROUNDING, GROWN_ROUNDING = 1e-5, 0.05
 _ADVICE = {

@@ -3,11 +3,11 @@
 import itertools
 from collections.abc import Iterator
 
+from qualification.checks.check import Result, skipped
 from qualification.core.findings import FAIL, WARN, Finding
 from qualification.history.records import Observed, Rank, Scored
 from qualification.io.messages import count
 from qualification.training import data, rules
-from qualification.training.checks import Result, skipped
 
 MARGIN, LEAST_BOUND, OTHER_TEMPERATURE, SMALL_CUT = 8, 1e-4, 1.03, 0.2
 # A copy whose first scores are further than this from the trainer's is taken for another model, such as a teacher.

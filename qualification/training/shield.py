@@ -1,10 +1,10 @@
 """Says what the sandbox enforced, and what it withheld."""
 
+from qualification.checks.check import Result
+from qualification.checks.layout import CONTINUOUS, SETUP_FILE, Setup
 from qualification.core.folder import Folder
 from qualification.history import stored
 from qualification.io.messages import some
-from qualification.training.checks import Result
-from qualification.training.records import CONTINUOUS, SETUP_FILE, Setup
 
 
 def check(folder: Folder) -> dict[str, Result]:

@@ -7,15 +7,16 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from qualification.checks import splits
+from qualification.checks.check import Result
+from qualification.checks.layout import NUDGED, TWIN_BASE
 from qualification.core.findings import Finding, Verdict
 from qualification.core.folder import Folder
 from qualification.history.records import Measure, Observed, Rank, gap, values_of
 from qualification.io.messages import count, some
-from qualification.training import rules, splits
-from qualification.training.checks import Result
+from qualification.training import rules
 from qualification.training.config import Config
 from qualification.training.endings import ending
-from qualification.training.records import NUDGED, TWIN_BASE
 
 MARGIN = 5
 """Times the measured sensitivity, and times the type's machine epsilon."""

@@ -2,6 +2,7 @@
 
 import pytest
 
+from qualification.checks.layout import Setup
 from qualification.core.command import Exit
 from qualification.core.folder import Folder, Recorder
 from qualification.core.secrets import Redactor
@@ -9,7 +10,6 @@ from qualification.history.records import ZERO, Observed, Parameter, Rank, Updat
 from qualification.training import resumes
 from qualification.training.config import Config
 from qualification.training.judge import judge
-from qualification.training.records import Setup
 
 
 def rank(updates=4, moves=True, gradient="g", rate=lambda step: 0.1, masters=False, **identity):

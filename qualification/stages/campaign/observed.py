@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from qualification.checks.layout import CONTINUOUS
 from qualification.core.findings import Outcome
 from qualification.core.folder import Folder, Recorder
 from qualification.core.session import Session, Shell
@@ -11,7 +12,6 @@ from qualification.stages.campaign.config import Config
 from qualification.stages.campaign.state import Attempt, Job
 from qualification.training import collect, judge
 from qualification.training.endings import ending
-from qualification.training.records import CONTINUOUS
 
 
 def run(job: Job, shell: Shell, name: str, attempt: Recorder, reservation: int) -> None:

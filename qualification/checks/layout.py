@@ -11,6 +11,9 @@ TWIN_BASE, NUDGED = "twin-base", "twin-base-nudged"
 DERIVED = "derived-"
 """Before the name of each arm whose settings were changed in its processes."""
 UNBROKEN = "unbroken"
+# What can be derived: four twins, and the resumes.
+ACCUMULATION, CHECKPOINTING, EVALUATION, RANKS = "accumulation", "checkpointing", "evaluation", "ranks"
+RESUME = "resume"
 
 
 class DerivedTwin(msgspec.Struct, frozen=True):
