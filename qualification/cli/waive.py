@@ -14,7 +14,7 @@ from qualification.evidence.seal import SUMS
 from qualification.io import atomic
 from qualification.io.messages import InputError, count
 from qualification.io.text import read_text
-from qualification.scaffold import waivers
+from qualification.scaffold import secrets, waivers
 from qualification.stages import STAGES
 
 
@@ -36,8 +36,12 @@ def waive(folder: Path | None, plan: Path | None, reason: str, as_json: bool) ->
     if not result.manifest:
         raise InputError(f"{folder} is a public summary; name the private evidence")
     target = plan or plans.DEFAULT_FILE
-    text = read_text(target if target.exists() else folder / PLAN_FILE, plans.MAX_PLAN_BYTES).rstrip("\n") + "\n"
-    known = {(own.rule, own.name, own.where) for own in plans.parse(text, str(target), STAGES).waivers}
+    if target.exists():
+        text = read_text(target, plans.MAX_PLAN_BYTES)
+    else:
+        text = secrets.in_sealed_plan(read_text(folder / PLAN_FILE, plans.MAX_PLAN_BYTES))
+    text = text.rstrip("\n") + "\n"
+    known = {(waiver.rule, waiver.name, waiver.where) for waiver in plans.parse(text, str(target), STAGES).waivers}
     added = waivers.write(waivers.excusable(result.manifest), known, reason)
     plans.parse(text + "".join(added).replace('reason = ""', 'reason = "?"'), str(target), STAGES)
     if added:

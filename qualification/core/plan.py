@@ -11,7 +11,7 @@ import msgspec
 
 from qualification.core.stage import Entry, Stages, Text
 from qualification.core.subject import SubjectConfig, find_python
-from qualification.io import tables
+from qualification.io import placeholders, tables
 from qualification.io.messages import PlanError
 from qualification.io.text import MIB, parse_toml, read_text
 
@@ -100,6 +100,8 @@ def parse(text: str, source: str, registry: Stages) -> Plan:
     except ValueError as error:
         raise PlanError(f"{source}: {error}") from None
     subject = next(iter(read("subject", SubjectConfig, True)), SubjectConfig())
+    named_secrets = dict.fromkeys([*subject.secrets, *secrets_used(stages)])
+    subject = msgspec.structs.replace(subject, secrets=tuple(named_secrets))
     waivers = tuple(read("waive", Waiver, False))
     for index, waiver in enumerate(waivers):
         if waiver.stage not in registry or "." not in waiver.rule:
@@ -116,6 +118,11 @@ def parse(text: str, source: str, registry: Stages) -> Plan:
         except ValueError as error:
             raise PlanError(f"{source}: [[{name}]]: {error}") from None
     return plan
+
+
+def secrets_used(entries: object) -> list[str]:
+    """The variables that they name in a `{secret:NAME}`."""
+    return list(dict.fromkeys(placeholders.SECRET.findall(repr(entries))))
 
 
 def select(plan: Plan, requested: Sequence[str]) -> list[str]:

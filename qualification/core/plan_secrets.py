@@ -22,12 +22,12 @@ def _environments(plan: Plan) -> list[Mapping[str, str]]:
 
 
 def _in_variables(plan: Plan, env: Mapping[str, str]) -> set[Named]:
-    return secrets.named_in_environment(env) | {(name, env[name]) for name in plan.subject.secrets if name in env}
+    return secrets.in_environment(env) | {(name, env[name]) for name in plan.subject.secrets if name in env}
 
 
 def _in_lists(value: Any) -> Iterator[Named]:
     if isinstance(value, list | tuple) and all(isinstance(word, str) for word in value):
-        yield from secrets.named_in_command(value)
+        yield from secrets.in_command(value)
     elif isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _in_lists(item)

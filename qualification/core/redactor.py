@@ -16,7 +16,7 @@ from xml.sax.saxutils import escape
 MIN_SECRET_LENGTH = 6
 REDACTED = "REDACTED"
 # Up to the last `@`, since people leave those of a password unescaped.
-URL_CREDENTIALS = r"://(?!git@)([^\s/\"'\\<>]{1,512})@"
+URL_CREDENTIALS = r"://(?!git@|\{secret:\w+\}@)([^\s/\"'\\<>]{1,512})@"
 
 _ORDINARY = re.compile(r"(?:(?:[A-Z]{1,12}+|[A-Z]?[a-z]{1,14}+)\d{0,2}+(?:[ ._/:-]++|$)){1,4}|[\d.eE+-]+")
 _BETWEEN_NAME_AND_VALUE = rb"""(?:[\\"']|&quot;)*+(?:\s*+[=:,]|[ \t])\s*+(?:[\\"']|&quot;)*+(?:(?i:bearer|basic) )?"""
@@ -43,6 +43,7 @@ def is_ordinary(value: str) -> bool:
 class Redactor:
     def __init__(self, values: Iterable[str] = (), named: Iterable[tuple[str, str]] = ()) -> None:
         self._named: set[tuple[str, str]] = set()
+        self._after_name: set[tuple[str, str]] = set()
         self.spared: Collection[str] = ()
         self._lock = threading.Lock()
         self.replaced: dict[str, str] = {}
@@ -53,8 +54,15 @@ class Redactor:
         with self._lock:
             self._named = self._named.union(named)
 
+    def add_after_name(self, named: Iterable[tuple[str, str]]) -> None:
+        """Words that are secret only where their name stands before them."""
+        with self._lock:
+            self._after_name = self._after_name.union(named)
+
     def also(self, values: Iterable[str]) -> "Redactor":
-        return Redactor(values, self._named)
+        other = Redactor(values, self._named)
+        other.add_after_name(self._after_name)
+        return other
 
     def sparing(self, values: Collection[str]) -> "Redactor":
         """One that replaces these values only where their own name stands before them."""
@@ -80,9 +88,9 @@ class Redactor:
         return self(text.encode(errors="backslashreplace")).decode(errors="replace")
 
     def spans(self, data: bytes) -> Iterator[Span]:
-        for name, value in self._named:
+        for name, value in self._named | self._after_name:
             for part in {part.strip() for part in (value, *value.splitlines())} - {""}:
-                everywhere = len(part) >= MIN_SECRET_LENGTH and part not in self.spared
+                everywhere = len(part) >= MIN_SECRET_LENGTH and part not in self.spared and (name, value) in self._named
                 for spelling in _spellings(part):
                     if (everywhere or name) and spelling in data:
                         pattern = b"(%b)" % re.escape(spelling)
@@ -117,7 +125,8 @@ def _texts(data: bytes, syntax: re.Pattern[bytes]) -> Iterator[tuple[int, int, b
     """Where each string starts and ends, and whether it is a key."""
     for match in syntax.finditer(data):
         if match.lastgroup == "tag":
-            yield from ((*own.span(own.lastindex or 0), False) for own in _ATTRIBUTE.finditer(data, *match.span()))
+            for attribute in _ATTRIBUTE.finditer(data, *match.span()):
+                yield *attribute.span(attribute.lastindex or 0), False
         else:
             group = next(number for number, text in enumerate(match.groups(), 1) if text is not None)
             yield *match.span(group), match.lastgroup == "key"

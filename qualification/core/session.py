@@ -12,6 +12,7 @@ from qualification.core.command import PROBES, Command, Exit, Launcher, NotWarm,
 from qualification.core.findings import Finding
 from qualification.core.folder import Recorder
 from qualification.core.subject import Interpreter, Subject
+from qualification.io import placeholders
 
 EXIT_FILE = "exit.json"
 LOG_FILE = "output.log"
@@ -32,6 +33,7 @@ class Shell:
         self, argv: Sequence[str], timeout: float, env: Mapping[str, str] | None = None, cwd: Path | None = None
     ) -> Command:
         environment = {**self.subject.env, **(env or {})}
+        argv = placeholders.fill_secrets(argv, environment)
         return Command(argv, cwd or self.subject.cwd, environment, timeout, self.scratch() / LOG_FILE)
 
     def run(self, command: Command, out: Recorder) -> Exit:

@@ -11,7 +11,8 @@ from urllib.parse import unquote, urlsplit
 import msgspec
 from packaging.utils import canonicalize_name
 
-from qualification.core.secrets import Redactor, is_secret
+from qualification.core.redactor import Redactor
+from qualification.core.secrets import is_secret
 from qualification.io.messages import PlanError
 
 SUBJECT_FILE = "subject.json"

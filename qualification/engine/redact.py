@@ -66,7 +66,9 @@ def learn(raw: Path, redact: Redactor) -> None:
     """Adds the secrets that commands have printed."""
     for name in seal.contents(raw).sizes:
         if name.endswith(_PRINTED):
-            redact.add(secrets.named_in_output((raw / name).read_text(errors="replace")))
+            printed, words = secrets.in_output((raw / name).read_text(errors="replace"))
+            redact.add(printed)
+            redact.add_after_name(words)
 
 
 def _results(folder: Path, plan: Plan, stages: list[str]) -> list[tuple[str, list[tuple[str, Any]]]]:

@@ -17,6 +17,7 @@ from qualification.core.git import revision
 from qualification.core.plan import Plan
 from qualification.core.plan_secrets import redactor_for
 from qualification.core.session import Session, Shell
+from qualification.core.stage import Entry
 from qualification.core.subject import SUBJECT_FILE, Subject, make_subject
 from qualification.engine import redact, work
 from qualification.engine.collect import Collection, Progress, inspect_interpreter
@@ -79,6 +80,12 @@ class Interrupted(KeyboardInterrupt):
         self.failures = failures
 
 
+def _require_secrets(stage: str, entry: Entry, subject: Subject) -> None:
+    for name in plans.secrets_used(entry):
+        if not subject.env.get(name):
+            raise PlanError(f"[[{stage}]] {entry.name} uses {{secret:{name}}}; set the variable {name} to that secret")
+
+
 def prepare(options: Options) -> Prepared:
     if options.plan_text:
         plan, base = plans.parse(options.plan_text, "the command line", STAGES), Path.cwd()
@@ -86,10 +93,11 @@ def prepare(options: Options) -> Prepared:
         plan, base = plans.load(options.plan, STAGES)
     stages = plans.select(plan, options.stages)
     prepared = Prepared(options, plan, base, stages, plan.python(base, options.python))
-    prepared.subject(Path())
+    subject = prepared.subject(Path())
     for stage in stages:
         for entry in plan.entries(stage):
             STAGES[stage].check_inputs(entry, base)
+            _require_secrets(stage, entry, subject)
     redact.for_plan(plan, redactor_for(plan))
     if options.out:
         seal.require_empty(options.out)

@@ -4,7 +4,11 @@ import difflib
 import re
 from collections.abc import Iterable, Mapping
 
-_PLACEHOLDER = re.compile(r"\{\{(?P<escaped>\w+)\}\}|(?<!\$)\{(?P<name>[A-Za-z_]\w*)(?::(?P<spec>[^{}\s]{0,8}))?\}")
+_PLACEHOLDER = re.compile(
+    r"\{\{(?P<escaped>\w+)\}\}|(?<!\$)\{(?!secret:)(?P<name>[A-Za-z_]\w*)(?::(?P<spec>[^{}\s]{0,8}))?\}"
+)
+SECRET = re.compile(r"(?<!\$)\{secret:([A-Za-z_]\w*)\}")
+"""Stands for a variable's value. It is filled in only as a command starts, so no plan or job file holds the value."""
 
 
 def fill(template: str, values: Mapping[str, object]) -> str:
@@ -18,6 +22,10 @@ def fill(template: str, values: Mapping[str, object]) -> str:
 
 def fill_all(templates: Iterable[str], values: Mapping[str, object]) -> list[str]:
     return [fill(template, values) for template in templates]
+
+
+def fill_secrets(argv: Iterable[str], environment: Mapping[str, str]) -> list[str]:
+    return [SECRET.sub(lambda match: environment.get(match[1], match[0]), word) for word in argv]
 
 
 def used(templates: Iterable[str]) -> set[str]:

@@ -16,7 +16,7 @@ from qualification.core.diagnosis import Basis, Cause
 from qualification.core.facts import Fact
 from qualification.core.findings import FAIL, Outcome
 from qualification.core.folder import Folder, Recorder
-from qualification.core.secrets import Redactor
+from qualification.core.redactor import Redactor
 from qualification.core.sections import Section
 from qualification.core.stage import Entry, Stage
 from qualification.engine import explain, publish, run, verify

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 import tomllib
 from xml.etree import ElementTree
 
@@ -112,3 +113,29 @@ def test_a_long_log_without_spaces_is_kept_and_cut_outside_secrets(tmp_path, off
     folder.Recorder(folder.Folder(tmp_path), Redactor([secret.decode()])).keep_log("kept", tmp_path / "log")
     kept = (tmp_path / "kept").read_bytes()
     assert len(kept) > 2 * half - 100 and b"<" not in kept and b">" not in kept
+
+
+def test_a_webhook_in_the_command_and_a_printed_password_stay_out_of_the_bundle(project):
+    project.write("prints.py", "import sys; print('PGPASSWORD=' + 'x7f3a' + '9c1e'); sys.exit(str(sys.argv))")
+    webhook, public = "https://chat.example.invalid/hooks/wq4xk9zj3tbn8f", "https://example.invalid/hooks/about"
+    ran = project.run(table("[[tests]]", command=["{python}", "prints.py", "--to", webhook, public]))
+    assert ran.trouble == {"tests.exit-status": "fail"} and public in everything_in(project.bundle)
+    assert not re.search("wq4xk9|x7f3a9", everything_in(project.bundle) + ran.out + ran.err)
+
+
+@pytest.mark.parametrize("writer", ["init", "waive"])
+def test_a_written_plan_holds_no_secret_and_runs_with_it(project, writer):
+    project.write("train.py", "import sys; sys.exit(f'got {sys.argv[2][::-1]} from {sys.argv}')")
+    command = [sys.executable, "train.py", "--hub_token", "x7f3a9c1e"]
+    if writer == "init":
+        wrote = project.qualify("init", "--", *command)
+        assert "set HUB_TOKEN" in wrote.out
+    else:
+        project.qualify("check", "--out", "checked", "--", *command)
+        wrote = project.qualify("waive", "checked", "--reason", "known")
+    assert "x7f3a9" not in (project.root / "qualify.toml").read_text() + wrote.out
+    unset = project.run(None, "--stage", "training")
+    assert unset.status == 2 and "set the variable HUB_TOKEN" in unset.out + unset.err
+    project.run(None, "--stage", "training", HUB_TOKEN="x7f3a9c1e")
+    assert "got e1c9a3f7x" in everything_in(project.bundle) and "x7f3a9" not in everything_in(project.bundle)
+    assert project.verify("--plan", "qualify.toml").json["verified"]

@@ -5,7 +5,7 @@ import pytest
 from qualification.checks.layout import Setup
 from qualification.core.command import Exit
 from qualification.core.folder import Folder, Recorder
-from qualification.core.secrets import Redactor
+from qualification.core.redactor import Redactor
 from qualification.history.records import ZERO, Observed, Parameter, Rank, Update
 from qualification.training import resumes
 from qualification.training.config import Config

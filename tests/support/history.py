@@ -8,7 +8,7 @@ from qualification.checkpoints.flatten import flatten
 from qualification.checkpoints.summary import summarise_all
 from qualification.core.command import Exit
 from qualification.core.folder import Folder, Recorder
-from qualification.core.secrets import Redactor
+from qualification.core.redactor import Redactor
 from qualification.io import tables
 from qualification.resume.config import Config
 from qualification.resume.judge import judge

@@ -19,7 +19,7 @@ import msgspec
 
 from qualification.core.catalogue import Rule
 from qualification.core.folder import Folder, Recorder
-from qualification.core.secrets import Redactor
+from qualification.core.redactor import Redactor
 from qualification.core.subject import Interpreter
 from qualification.stages.campaign.config import Config
 

@@ -12,7 +12,7 @@ import msgspec
 
 from qualification.core import exits
 from qualification.core.folder import Folder, Recorder
-from qualification.core.secrets import Redactor
+from qualification.core.redactor import Redactor
 from qualification.core.session import Shell
 from qualification.core.subject import Interpreter
 from qualification.io.hashing import cores

@@ -60,7 +60,7 @@ class Launch(msgspec.Struct, frozen=True):
 
     def secrets(self) -> set[tuple[str, str]]:
         settings = [f"{name}={value}" for name, value in (*_flattened(self.values, ""), *self.env.items())]
-        return secrets.named_in_command([*self.words(), *self.argv, *settings])
+        return secrets.in_command([*self.words(), *self.argv, *settings])
 
 
 def normalised(name: str) -> str:

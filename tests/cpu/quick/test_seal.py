@@ -5,6 +5,7 @@ import pytest
 
 from qualification.core import secrets
 from qualification.core.findings import Verdict, overall
+from qualification.core.redactor import Redactor
 from qualification.evidence import seal
 from qualification.io.messages import InputError
 
@@ -85,7 +86,9 @@ def test_secrets_are_told_from_settings():
         "LABEL_KEY": "answer",
         "HF_TOKEN_PATH": "/token",
     }
-    assert secrets.in_environment(hidden | plain | {"INDEX": "https://me:opensesame@host/"}) == {
+    assert {
+        value for _, value in secrets.in_environment(hidden | plain | {"INDEX": "https://me:opensesame@host/"})
+    } == {
         *hidden.values(),
         "opensesame",
     }
@@ -100,12 +103,12 @@ def test_secrets_are_told_from_settings():
         "--token-level",
         "rewards",
     ]
-    assert secrets.in_command(command) == {"first1", "second"}
+    assert {value for _, value in secrets.in_command(command)} == {"first1", "second"}
 
 
 def test_a_secret_is_hidden_in_every_spelling():
     text = 'a"b<c&d | "a\\"b<c&d" | a&quot;b&lt;c&amp;d | a%22b%3Cc%26d | https://user:x@host | git@host'
     assert (
-        secrets.Redactor(['a"b<c&d']).text(text)
+        Redactor(['a"b<c&d']).text(text)
         == 'REDACTED | "REDACTED" | REDACTED | REDACTED | https://REDACTED-2@host | git@host'
     )
