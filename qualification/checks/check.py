@@ -1,9 +1,73 @@
-"""What one check of a run has to say."""
+"""What a check of training declares, what it is given, and what it has to say."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from qualification.checks.grids import Grid
+from qualification.checks.layout import CONTINUOUS, Setup
+from qualification.core.catalogue import Rule
 from qualification.core.findings import Finding
+from qualification.history.records import Observed
+from qualification.runs.run import Run
+
+STAGE = "training"
+
+
+class WrittenTwin(NamedTuple):
+    label: str
+    argv: tuple[str, ...]
+    python: str = ""
+    env: dict[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the plan asks for."""
+
+    command: tuple[str, ...]
+    updates: int
+    resume: tuple[str, ...] = ()
+    """Empty unless a resume with the user's own command is to be tried."""
+    reseeded: tuple[str, ...] = ()
+    """The command with another seed, if it takes one."""
+    twins: Mapping[str, WrittenTwin] = field(default_factory=dict)
+    """By the names of their runs."""
+
+
+class Ending(NamedTuple):
+    history: Observed
+    problem: Finding | None = None
+    """Why the run cannot be relied on. A run that has not been made has such a problem too."""
+    command_line: str = ""
+    log: str = ""
+    """Its place in the bundle."""
+
+
+@dataclass
+class Evidence:
+    """The runs that have been made so far. Each is read once, so a later run needs a new `Evidence`."""
+
+    request: Request
+    read_setup: Callable[[], Setup]
+    read_ending: Callable[[str, bool], Ending]
+    _endings: dict[tuple[str, bool], Ending] = field(default_factory=dict)
+
+    def ending(self, run: str, may_idle: bool = False) -> Ending:
+        """With `may_idle`, a run that did no update has no problem for that reason."""
+        if (run, may_idle) not in self._endings:
+            self._endings[run, may_idle] = self.read_ending(run, may_idle)
+        return self._endings[run, may_idle]
+
+    @property
+    def history(self) -> Observed:
+        """That of the first run, which is the command unchanged."""
+        return self.ending(CONTINUOUS).history
+
+    @functools.cached_property
+    def setup(self) -> Setup:
+        return self.read_setup()
 
 
 @dataclass(frozen=True)
@@ -13,7 +77,27 @@ class Result:
     findings: Sequence[Finding] = ()
     not_shown: Sequence[str] = ()
     """Each with what would enable it. These may be published, so they hold no text of the subject's."""
+    grids: Sequence[Grid] = ()
 
 
 def skipped(reason: str) -> Result:
     return Result(not_shown=[reason])
+
+
+def no_runs(_: Evidence) -> Iterable[Run]:
+    return ()
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    """Its row in the table of results."""
+    rules: tuple[Rule, ...]
+    judge: Callable[[Evidence], Result]
+    """Pure. It is called only if some process of the first run trained."""
+    runs: Callable[[Evidence], Iterable[Run]] = no_runs
+    """All that it wants besides the first. It is asked again after those are made, and may then want more."""
+    needs_sound_run: bool = False
+    """It is left out if the first run crashed or was cut short."""
+    needs_repeatable_run: bool = False
+    """Its runs are made only once a second run has equalled the first."""

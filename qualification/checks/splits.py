@@ -31,7 +31,7 @@ def saves(run: Observed) -> list[int]:
 def _epoch_ends(run: Observed) -> list[int]:
     """A loader is read ahead, so an epoch is known to have ended by the start of the next."""
     epochs = run.ranks[0].training_epochs
-    return [own.batches[0].update for own in epochs[1:] if own.batches[0].update and own.size == epochs[0].size]
+    return [epoch.batches[0].update for epoch in epochs[1:] if epoch.batches[0].update and epoch.size == epochs[0].size]
 
 
 def kind_of(run: Observed, update: int) -> str:
@@ -59,10 +59,19 @@ def derived(run: Observed) -> list[Chain]:
 def _among(saved: Sequence[int], run: Observed, asked: Sequence[Chain]) -> list[Chain]:
     if not saved:
         return []
-    chains = [tuple(sorted({next((s for s in saved if s >= split), saved[-1]) for split in chain})) for chain in asked]
-    for kind in () if asked else KINDS[:3]:
+    if asked:
+        moved = ({next((save for save in saved if save >= stop), saved[-1]) for stop in stops} for stops in asked)
+        return list(dict.fromkeys(tuple(sorted(stops)) for stops in moved))
+    chosen: list[Chain] = []
+    for kind in (IN_FIRST, AT_END, IN_LATER):
+        candidates = [save for save in saved if kind_of(run, save) == kind]
+        if not candidates:
+            continue
         # After one update there is little state to lose, and some losses take two updates to show.
-        if own := sorted((s for s in saved if kind_of(run, s) == kind), key=lambda s: not 1 < s < run.done - 1):
-            later = sorted((s for s in saved if s > own[0]), key=lambda s: not own[0] + 1 < s < run.done - 1)
-            chains.append((own[0], *([] if chains else later[:1])))
-    return list(dict.fromkeys(chains))
+        first = min(candidates, key=lambda save: not 1 < save < run.done - 1)
+        later = [save for save in saved if save > first]
+        if later and not chosen:  # One of the runs is resumed twice.
+            chosen.append((first, min(later, key=lambda save: not first + 1 < save < run.done - 1)))
+        else:
+            chosen.append((first,))
+    return chosen

@@ -1,4 +1,4 @@
-"""Every finding comes from a rule, which is declared once, in a `rules` module, with its meaning and next step."""
+"""Every finding comes from a rule, which is declared once, with its meaning and next step."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -29,8 +29,11 @@ class Rule:
         return dataclasses.replace(self, id=self.id.replace("*", stage))
 
 
-def declared_in(module: object) -> tuple[Rule, ...]:
-    return tuple(value for value in vars(module).values() if isinstance(value, Rule))
+def declared_in(source: object) -> tuple[Rule, ...]:
+    """Those of a module, or those that a function lists."""
+    if callable(source) and not isinstance(source, type):
+        return tuple(source())
+    return tuple(value for value in vars(source).values() if isinstance(value, Rule))
 
 
 def find(rules: Iterable[Rule], identity: str) -> Rule | None:

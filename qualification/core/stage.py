@@ -83,7 +83,7 @@ class Stage(Generic[C]):
     describe: Callable[[C, Subject], Sequence[str]]
     """What `collect` would do, for --dry-run."""
     rules: object
-    """The module, or any other namespace, that declares them."""
+    """The module or other namespace that declares them, or a function that lists them."""
     check_inputs: Callable[[C, Path], None] = lambda config, base: None
     """Refuses bad input files before anything runs."""
     single: bool = False

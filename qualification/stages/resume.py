@@ -6,7 +6,7 @@ from qualification.core.facts import OBJECTIVE, RESUMED, Entries, EntryResult
 from qualification.core.sections import NOT_RUN, Column, Section
 from qualification.core.stage import Stage
 from qualification.reference.trainable import SYNCHRONOUS
-from qualification.resume import between, collect, facts, judge, rules
+from qualification.resume import collect, comparing, facts, judge, rules
 from qualification.resume.config import DEFAULTS, Config
 
 
@@ -36,5 +36,5 @@ STAGE = Stage(
     public=facts.PUBLIC,
     report=_report,
     limits=_limits,
-    trained=between.trained,
+    trained=comparing.trained,
 )

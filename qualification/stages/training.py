@@ -1,7 +1,9 @@
 """Watches a trainer that nobody changed."""
 
+from qualification.checks import registry
+from qualification.core.catalogue import declared_in
 from qualification.core.stage import Stage
-from qualification.training import between, collect, facts, judge, rules
+from qualification.training import collect, comparing, facts, judge, rules
 from qualification.training.config import Config
 
 STAGE = Stage(
@@ -9,11 +11,11 @@ STAGE = Stage(
     collect.collect,
     judge.judge,
     collect.describe,
-    rules,
+    lambda: (*registry.rules(), *declared_in(rules)),
     collect.check_inputs,
     concurrent=True,
     narrates=True,
     public=facts.PUBLIC,
     report=facts.report,
-    trained=between.trained,
+    trained=comparing.trained,
 )

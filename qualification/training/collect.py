@@ -4,7 +4,7 @@ import shlex
 from functools import partial
 from pathlib import Path
 
-from qualification.checks import layout, splits
+from qualification.checks import layout, repeatable, splits
 from qualification.checks.layout import CONTINUOUS, CONTROL, DERIVED, NUDGED, TWIN_BASE, Derivation, Setup
 from qualification.core import reference
 from qualification.core.command import Exit
@@ -19,7 +19,7 @@ from qualification.training import deriving, leftovers, phases, workspace
 from qualification.training.arms import FIRST_HASHES, Arms, Task
 from qualification.training.config import Config, with_another_seed
 from qualification.training.endings import ending
-from qualification.training.judge import control
+from qualification.training.evidence import evidence_of
 from qualification.training.workspace import Workspace
 
 # With fewer further runs than this, importing once for all of them saves nothing.
@@ -69,7 +69,7 @@ def _first_run(arms: Arms, first: Workspace) -> tuple[Observed, Journals]:
 def _repeats(arms: Arms, truth: Observed) -> bool:
     """The first run was cold, so a warm control that equals it shows that a warm start changes nothing."""
     arms.unbroken(CONTROL, timeout=arms.patience if arms.understudies else None)
-    differs = control(arms.out.folder, truth)[0].findings
+    differs = not repeatable.repeats(evidence_of(arms.config, arms.out.folder))
     if differs and arms.understudies:
         arms.session.say("a warm start did not repeat the first run; starting each run cold")
         arms.understudies = None

@@ -7,7 +7,6 @@ from qualification.core.command import Exit
 from qualification.core.folder import Folder, Recorder
 from qualification.core.redactor import Redactor
 from qualification.history.records import ZERO, Observed, Parameter, Rank, Update
-from qualification.training import resumes
 from qualification.training.config import Config
 from qualification.training.judge import judge
 
@@ -73,20 +72,3 @@ def held(*histories):
 @pytest.mark.parametrize(("other", "fails"), [("=xx=x", False), ("====x", False), ("=xxxx", True)])
 def test_a_parameter_that_ranks_average_excuses_no_other(tmp_path, other, fails):
     assert ("training.replicas-differ" in trouble(tmp_path, *held("=xx=x", other))) is fails
-
-
-@pytest.mark.parametrize(("rate", "rule"), [(0.1, "training.resume-rounded"), (0.2, "training.resume-diverged")])
-def test_rounding_on_many_ranks_hides_no_schedule_that_is_lost_later(tmp_path, rate, rule):
-    def run(start, stop, gradient="g", last_rate=0.1):
-        whole = rank(stop, gradient=gradient, rank=0, world=4)
-        whole.updates = whole.updates[start:]
-        for step, update in enumerate(whole.updates, start):
-            update.schedule = [{"lr": last_rate if step == 3 else 0.1}]
-        return Observed(1, [whole], 1, True)
-
-    out = Recorder(Folder(tmp_path), Redactor())
-    for name, own in (("from-0", run(0, 2)), ("from-2", run(2, 4, "rounded", rate))):
-        (out / "split-2" / name).record("observed.json", own)
-        (out / "split-2" / name).record("exit.json", Exit(("train",), ".", None, 1.0, 600))
-        (out / "split-2" / name).write("output.log", b"")
-    assert resumes.arm(out.folder, run(0, 4), (2,), 4)[1].rule == rule

@@ -1,44 +1,44 @@
-"""From one run: ranks that should hold the same weights."""
+"""Ranks that should hold the same weights."""
 
 from collections.abc import Iterator
 
-from qualification.checks.check import Result, skipped
-from qualification.core.findings import Finding
-from qualification.history.records import ZERO, Observed, Rank, gap
+from qualification.checks import peers
+from qualification.checks.check import Check, Evidence, Result, skipped
+from qualification.core.catalogue import Rule
+from qualification.core.findings import FAIL, Finding
+from qualification.history.records import ZERO, Rank, gap
 from qualification.io.messages import count, some
-from qualification.training import rules
 
-
-def peers(run: Observed) -> list[list[Rank]]:
-    """The groups of ranks that may be data-parallel."""
-    groups: dict[object, dict[int, Rank]] = {}
-    for rank in run.ranks:
-        if rank.rank is not None and (rank.part is not None or not rank.pipelined):
-            names = frozenset(parameter.name for parameter in rank.parameters)
-            groups.setdefault((rank.part, names), {}).setdefault(rank.rank, rank)
-    return [list(group.values()) for group in groups.values() if len(group) > 1]
+REPLICAS_DIFFER = Rule(
+    "training.replicas-differ",
+    (FAIL,),
+    "Ranks that should hold the same weights do not.",
+    "Check that gradients are averaged before each step, and that the ranks start from the same weights.",
+)
 
 
 def _agreement(one: Rank, other: Rank) -> dict[str, list[bool]]:
     """By whole parameter, whether the two held the same value before each update."""
-    shapes = {own.name: own.shape for own in other.parameters if not own.sharded}
+    shapes = {parameter.name: parameter.shape for parameter in other.parameters if not parameter.sharded}
     agreed: dict[str, list[bool]] = {p.name: [] for p in one.parameters if shapes.get(p.name) == p.shape}
     for ours, theirs in zip(one.updates, other.updates, strict=False):
         weights = other.weights(theirs)
         for name, digest in one.weights(ours).items():
             if name in agreed and name in weights:
                 agreed[name].append(digest == weights[name])
-    return {name: history for name, history in agreed.items() if history}
+    return {name: equal for name, equal in agreed.items() if equal}
 
 
 def _differences(one: Rank, other: Rank, agreed: dict[str, list[bool]]) -> Iterator[Finding]:
     ranks = f"ranks {one.rank} and {other.rank}"
     trained = {name for update in one.updates for name in one.named(update.after)}
     # Shards of a layer that was split by hand may start equal too, if they are all zeros or ones.
-    telling = {own.name for own in one.parameters if not own.uniform or one.part is not None}
+    telling = {parameter.name for parameter in one.parameters if not parameter.uniform or one.part is not None}
     # Ranks that average their weights from time to time come together again.
-    parted = [name for name, own in agreed.items() if own[0] and not own[-1] and own == sorted(own, reverse=True)]
-    reunions = [at for own in agreed.values() for at in range(1, len(own)) if own[at] and not own[at - 1]]
+    parted = [
+        name for name, equal in agreed.items() if equal[0] and not equal[-1] and equal == sorted(equal, reverse=True)
+    ]
+    reunions = [at for equal in agreed.values() for at in range(1, len(equal)) if equal[at] and not equal[at - 1]]
     parted = [name for name in parted if not reunions or agreed[name].index(False) <= max(reunions)]
     if telling.intersection(parted):
         update = min(agreed[name].index(False) for name in parted)
@@ -48,27 +48,31 @@ def _differences(one: Rank, other: Rank, agreed: dict[str, list[bool]]) -> Itera
         if any(a[0] != b[0] for a, b in pairs):
             cause = f"their gradients differ, by {gap(pairs):.2g} of their size"
         message = f"{ranks} start equal and part at update {update}, in {some(parted, 3)}. Cause, as measured: {cause}."
-        yield rules.REPLICAS_DIFFER(parted[0], message, also=tuple(parted[1:]))
-    elif apart := [name for name, own in agreed.items() if not any(own) and name in trained]:
+        yield REPLICAS_DIFFER(parted[0], message, also=tuple(parted[1:]))
+    elif apart := [name for name, equal in agreed.items() if not any(equal) and name in trained]:
         ours, theirs = (rank.named(rank.updates[0].gradient) for rank in (one, other))
         averaged = [name for name in apart if name in ours and ours[name] == theirs.get(name) and ours[name][0] != ZERO]
-        unconnected = len(one.updates) > 1 and not any(own[-1] for name, own in agreed.items() if name in trained)
+        unconnected = len(one.updates) > 1 and not any(equal[-1] for name, equal in agreed.items() if name in trained)
         data_parallel = one.part is not None or one.updates[0].batch != other.updates[0].batch
         if names := averaged or (apart if unconnected and data_parallel else []):
             sharing = "they share gradients" if averaged else "they share no gradient either"
             message = f"{ranks} start from different values of {some(names, 3)} and never agree; {sharing}"
-            yield rules.REPLICAS_DIFFER(names[0], message, also=tuple(names[1:]))
+            yield REPLICAS_DIFFER(names[0], message, also=tuple(names[1:]))
 
 
-def check(run: Observed) -> Result:
+def judge(evidence: Evidence) -> Result:
+    run = evidence.history
     if len(run.ranks) < 2:
         return skipped(
             "Replicas were not compared. That takes a command on two ranks, as with `torchrun --nproc-per-node 2`."
         )
-    pairs = [(one, other, _agreement(one, other)) for one, *others in peers(run) for other in others]
+    pairs = [(one, other, _agreement(one, other)) for one, *others in peers.possible(run) for other in others]
     findings = [finding for pair in pairs for finding in _differences(*pair)][:1]
-    tensors = {name for _, _, agreed in pairs for name, own in agreed.items() if any(own) or findings}
+    tensors = {name for _, _, agreed in pairs for name, equal in agreed.items() if any(equal) or findings}
     if not findings and (not tensors or run.done < 2):
         return skipped("No replicas were compared. That takes two updates, and two ranks that hold a tensor whole.")
-    ranks = count(sum(map(len, peers(run))), "rank")
+    ranks = count(sum(map(len, peers.possible(run))), "rank")
     return Result(f"{count(len(tensors), 'tensor')} on {ranks}, before each of {count(run.done, 'update')}", findings)
+
+
+CHECK = Check("replicas agree", (REPLICAS_DIFFER,), judge)

@@ -1,4 +1,4 @@
-"""Judges twins: runs that must train as the command does, up to rounding.
+"""Finds where a twin parts from the command by more than rounding.
 
 How much rounding can do is measured, by a run in which every layer's output is changed in its last place.
 """
@@ -8,15 +8,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from qualification.checks import splits
-from qualification.checks.check import Result
-from qualification.checks.layout import NUDGED, TWIN_BASE
-from qualification.core.findings import Finding, Verdict
-from qualification.core.folder import Folder
+from qualification.core.catalogue import Rule
+from qualification.core.findings import FAIL, WARN, Finding, Verdict
 from qualification.history.records import Measure, Observed, Rank, gap, values_of
 from qualification.io.messages import count, some
-from qualification.training import rules
-from qualification.training.config import Config
-from qualification.training.endings import ending
+
+NOT_SAME = Rule(
+    "training.not-same",
+    (FAIL, WARN),
+    "A twin's raw gradient, learning rate or weights part from the command's by more than rounding. It is a warning where "
+    "a framework's mean of losses scales a summed loss, or an epoch's short last window.",
+    "See that both take the same rows in each update, and how each scales and averages its loss.",
+)
 
 MARGIN = 5
 """Times the measured sensitivity, and times the type's machine epsilon."""
@@ -48,13 +51,12 @@ class Parted:
     def finding(self, label: str, more: str = "", verdict: Verdict | None = None) -> Finding:
         what = {"gradient": "raw gradient", "schedule": "learning rate", "after": "new weights"}[self.link]
         message = f"the twin `{label}` parts at update {self.update}, in the {what} of {some(self.names, 3)}"
-        message += f": {shape}" if (shape := "; ".join(filter(None, [self.shape, more]))) else ""
+        if shape := "; ".join(filter(None, [self.shape, more])):
+            message += f": {shape}"
         sizes = {"expected": f"a relative gap under {self.bound:.2g}", "actual": f"about {self.gap:.2g}"}
         # A waiver goes by the place, and one for this twin must not excuse another.
         first, *others = (f"{label}: {name}" for name in self.names)
-        return rules.NOT_SAME(
-            first, message, verdict, _SCALE_ADVICE if self.factor else "", also=tuple(others), **sizes
-        )
+        return NOT_SAME(first, message, verdict, _SCALE_ADVICE if self.factor else "", also=tuple(others), **sizes)
 
 
 @dataclass(frozen=True)
@@ -79,10 +81,14 @@ def _rank_pairs(one: Observed, other: Observed) -> list[tuple[Rank, Rank]]:
 
 def _pairs(one: Rank, other: Rank, index: int, link: str) -> Pairs:
     """Shards can be compared only where both runs cut the tensor alike."""
-    own = {parameter.name: parameter for parameter in other.parameters}
+    counterparts = {parameter.name: parameter for parameter in other.parameters}
     ours, theirs = (rank.named(getattr(rank.updates[index], link)) for rank in (one, other))
     pairs = {}
-    for a, b in ((a, own[a.name]) for a in one.parameters if a.name in own and (a.name in ours or a.name in theirs)):
+    for a, b in (
+        (a, counterparts[a.name])
+        for a in one.parameters
+        if a.name in counterparts and (a.name in ours or a.name in theirs)
+    ):
         whole = a.whole_gradient and b.whole_gradient if link == "gradient" else not (a.sharded or b.sharded)
         if a.shape == b.shape and (whole or (a.sharded, one.rank, one.world) == (b.sharded, other.rank, other.world)):
             pairs[a.name] = (ours.get(a.name, _NONE), theirs.get(a.name, _NONE))
@@ -114,7 +120,7 @@ def _times(factor: float, base: Observed, twin: Observed, bound: float) -> str:
         "the accumulation count": [run.ranks[0].updates[0].backwards for run in (base, twin)],
         "the number of ranks": [run.ranks[0].world for run in (base, twin)],
     }
-    names = [name for name, own in counts.items() if math.isclose(times, max(own) / (min(own) or 1), rel_tol=bound)]
+    names = [name for name, pair in counts.items() if math.isclose(times, max(pair) / (min(pair) or 1), rel_tol=bound)]
     whose = "the twin's" if factor > 1 else "the command's"
     return f"{whose} is exactly {times:.3g} times as large" + "".join(f", {name}" for name in names[:1])
 
@@ -127,7 +133,9 @@ def _bounds(base: Observed, nudged: Observed, twin: Observed, link: str) -> Iter
         moved = [_pairs(one, other, index, link) for one, other in _rank_pairs(base, nudged)]
         bound = max(bound, *(MARGIN * gap(pairs.values()) for pairs in moved))
         yield bound, {
-            name: ONE_TENSOR * max(bound, MARGIN * own) for pairs in moved for name, own in _gaps(pairs).items()
+            name: ONE_TENSOR * max(bound, MARGIN * moved_by)
+            for pairs in moved
+            for name, moved_by in _gaps(pairs).items()
         }
 
 
@@ -146,9 +154,12 @@ def _parting(
         return None
     rank, pairs, names, whole = beyond[0]
     factor = _factor(pairs, names, bound) if link == "gradient" else 0.0
-    compared = sum(bool(own) for _, _, own in sides)
-    shape = [_times(factor, base, twin, bound)] if factor else []
-    shape += [f"only{rank.label}"] if len(beyond) == 1 < compared else []
+    compared = sum(bool(shared) for _, _, shared in sides)
+    shape = []
+    if factor:
+        shape.append(_times(factor, base, twin, bound))
+    if len(beyond) == 1 < compared:
+        shape.append(f"only{rank.label}")
     if last := bool(index) and splits.AT_END in (splits.kind_of(run, index + 1) for run in (base, twin)):
         shape.append(f"only in the epoch's last window, after {count(index, 'equal update')}")
     everywhere = len(beyond) == compared and link == "gradient" and _factor(pairs, list(pairs), bound)
@@ -172,11 +183,11 @@ def excuse(base: Observed, twin: Observed, parted: Parted) -> str:
     ours, theirs = (run.ranks[0].updates[: parted.update] for run in (base, twin))
     regrouped = len(base.ranks) != len(twin.ranks) or any(a.batch != b.batch for a, b in zip(ours, theirs, strict=True))
     redrawn = any(a.rng.get(name) != b.rng.get(name) for a, b in zip(ours, theirs, strict=True) for name in a.drawn)
-    if any(own.noisy for own in (*ours, *theirs)) and (regrouped or redrawn):
+    if any(update.noisy for update in (*ours, *theirs)) and (regrouped or redrawn):
         return "they draw random numbers, other than dropout's, for other batches or from other states"
-    if not any(own.precision for own in ours) and parted.gap < MARGIN * COARSEST:
+    if not any(update.precision for update in ours) and parted.gap < MARGIN * COARSEST:
         return "the type that its layers compute in was not seen, and bfloat16 rounds by as much"
-    normalises = any(own.batch_statistics for own in ours)
+    normalises = any(update.batch_statistics for update in ours)
     return "the model normalises over each batch, and their batches differ" if regrouped and normalises else ""
 
 
@@ -196,31 +207,4 @@ def compare(base: Observed, nudged: Observed, twin: Observed) -> Comparison:
 
 
 def other_count(label: str, done: int, due: int) -> Finding:
-    return rules.NOT_SAME(f"updates of {label}", f"the twin `{label}` does {count(done, 'update')}, not {due}")
-
-
-def _judge(label: str, base: Observed, nudged: Observed, twin: Observed) -> tuple[str, Finding | None]:
-    found = compare(base, nudged, twin)
-    if found.unfit:
-        return "", rules.TWIN_UNFIT(label, f"the twin `{label}` cannot be compared: {found.unfit}")
-    if parted := found.parted:
-        finding = parted.finding(label)
-        if reason := parted.link == "gradient" and excuse(base, twin, parted):
-            return "", rules.TWIN_UNFIT(label, f"{finding.message}. That may be right, since {reason}.")
-        return found.covered(label), finding
-    return found.covered(label), other_count(label, twin.done, base.done) if twin.done != base.done else None
-
-
-def check(config: Config, folder: Folder) -> Result:
-    if not config.same:
-        return Result()
-    (base, unusable), (nudged, unmeasured) = ending(folder, TWIN_BASE), ending(folder, NUDGED)
-    if problem := unusable or unmeasured:
-        return Result("", [problem])
-    covered, findings = [], []
-    for name, own in config.twins.items():
-        twin, problem = ending(folder, name)
-        text, finding = ("", problem) if problem else _judge(own.name or name, base, nudged, twin)
-        covered += [text] if text else []
-        findings += [finding] if finding else []
-    return Result("; ".join(covered) + "; all with dropout off" if covered else "", findings)
+    return NOT_SAME(f"updates of {label}", f"the twin `{label}` does {count(done, 'update')}, not {due}")

@@ -3,11 +3,39 @@
 import itertools
 from collections.abc import Iterator
 
-from qualification.checks.check import Result, skipped
+from qualification.checks import peers
+from qualification.checks.check import Check, Result, skipped
+from qualification.checks.shared_data import SAME_DATA
+from qualification.core.catalogue import Rule
 from qualification.core.findings import FAIL, WARN, Finding
 from qualification.history.records import Observed, Rank, Scored
 from qualification.io.messages import count
-from qualification.training import data, rules
+
+LOGPROB_GAP = Rule(
+    "training.logprob-gap",
+    (FAIL, WARN),
+    "The trainer scores sampled tokens otherwise than the sampler did, at the same weights. A cut such as top-p that "
+    "changes log-probabilities by less than 0.2 is a warning.",
+    "Score with the sampler's temperature, mask and positions, without dropout, and sample without top-k or top-p.",
+)
+NOT_SAMPLED = Rule(
+    "training.not-sampled",
+    (FAIL,),
+    "The loss has tokens that the sampler did not draw at that place.",
+    "Train on the sampled ids, not on their text encoded again, and keep prompts and tool results out of the mask.",
+)
+AFTER_STOP = Rule(
+    "training.after-stop",
+    (FAIL, WARN),
+    "Tokens after a stop id are in the loss. It is a warning if the model declares that id and the sampler goes past it.",
+    "Give the sampler and the loss's mask the same stop ids, and all of the model's.",
+)
+STALE_SAMPLER = Rule(
+    "training.stale-sampler",
+    (FAIL,),
+    "The sampler's copy of the model does not hold the trainer's newest weights.",
+    "Copy the weights after each step and before each rollout. If the lag is meant, waive this.",
+)
 
 MARGIN, LEAST_BOUND, OTHER_TEMPERATURE, SMALL_CUT = 8, 1e-4, 1.03, 0.2
 # A copy whose first scores are further than this from the trainer's is taken for another model, such as a teacher.
@@ -57,25 +85,19 @@ def _gap(step: Step, reinforces: bool) -> Iterator[Finding]:
         cause = "the two models' scores differ, before any temperature"
         cause += f"; the sampler's weights are {count(lag, 'step')} old" if (lag := _lag(*step)) else ""
         actual = f"{own.raw_gap:.2g}"
-        yield rules.LOGPROB_GAP("scores", f"{start}. Cause, as measured: {cause}.", expected=expected, actual=actual)
+        yield LOGPROB_GAP("scores", f"{start}. Cause, as measured: {cause}.", expected=expected, actual=actual)
     elif reinforces and own.gap > bound:
         cause = "the model's scores are equal, and the sampler changes them, as a repetition penalty does"
         actual = f"{own.gap:.2g}, and at most {own.largest_gap:.2g}"
-        yield rules.LOGPROB_GAP(
-            "processing", f"{start}. Cause, as measured: {cause}.", expected=expected, actual=actual
-        )
+        yield LOGPROB_GAP("processing", f"{start}. Cause, as measured: {cause}.", expected=expected, actual=actual)
     if reinforces and temperatures[0] and temperatures[1] > OTHER_TEMPERATURE * temperatures[0]:
         cause = f"it samples at temperature {own.sampler_temperature:.2f} and scores at {own.trainer_temperature:.2f}"
         actual = f"{own.temperature_gap:.2g}"
-        yield rules.LOGPROB_GAP(
-            "temperature", f"{start}. Cause, as measured: {cause}.", expected=expected, actual=actual
-        )
+        yield LOGPROB_GAP("temperature", f"{start}. Cause, as measured: {cause}.", expected=expected, actual=actual)
     if reinforces and own.cut > max(bound, 0.01):
         cause = "the sampler leaves out unlikely tokens, as top-k or top-p does, and the trainer does not"
         verdict, actual = FAIL if own.cut > SMALL_CUT else WARN, f"{own.cut:.2g}"
-        yield rules.LOGPROB_GAP(
-            "cut", f"{start}. Cause, as measured: {cause}.", verdict, expected=expected, actual=actual
-        )
+        yield LOGPROB_GAP("cut", f"{start}. Cause, as measured: {cause}.", verdict, expected=expected, actual=actual)
 
 
 def _firsts(findings: Iterator[Finding]) -> list[Finding]:
@@ -107,15 +129,15 @@ def _tokens(step: Step, reinforces: bool) -> Iterator[Finding]:
     when = f"at update {number}{rank.label}"
     if own.after_seen_stop:
         message = f"{when}, {count(own.after_seen_stop, 'token')} in the loss came after the sampler had stopped"
-        yield rules.AFTER_STOP("stopped", message)
+        yield AFTER_STOP("stopped", message)
     if own.after_declared_stop:
         message = (
             f"{when}, {count(own.after_declared_stop, 'token')} in the loss came after one of the model's stop ids"
         )
-        yield rules.AFTER_STOP("declared", f"{message}, at which the sampler does not stop", WARN)
+        yield AFTER_STOP("declared", f"{message}, at which the sampler does not stop", WARN)
     if own.foreign and reinforces:
         total = own.foreign + own.matched
-        yield rules.NOT_SAMPLED("tokens", f"{when}, {own.foreign:,} of {total:,} trained tokens were not sampled there")
+        yield NOT_SAMPLED("tokens", f"{when}, {own.foreign:,} of {total:,} trained tokens were not sampled there")
 
 
 def tokens(run: Observed) -> Result:
@@ -147,13 +169,13 @@ def weights(run: Observed) -> Result:
         own = [(number, scored.sampler_weights) for each, number, scored in copies if each is rank]
         if own[2:] and all(held == own[0][1] for _, held in own) and all(rank.updates[n - 1].moves for n, _ in own[1:]):
             messages.append(f"the sampler's weights{rank.label} are the same in all {len(own)} rollouts")
-    findings = [rules.STALE_SAMPLER("weights", message) for message in messages[:1]]
+    findings = [STALE_SAMPLER("weights", message) for message in messages[:1]]
     how = "against the trainer's" if lags else "for whether they change"
     return Result(f"the weights of {count(len(copies), 'rollout')}, {how}", findings)
 
 
 def alike(run: Observed) -> Result:
-    pairs = [pair for group in data.data_parallel(run) for pair in itertools.combinations(group, 2)]
+    pairs = [pair for group in peers.data_parallel(run) for pair in itertools.combinations(group, 2)]
     findings, compared = [], 0
     for one, other in pairs:
         both = [
@@ -164,6 +186,14 @@ def alike(run: Observed) -> Result:
         if alike := [a.digest == b.digest for a, b in both if a.stream and a.stream == b.stream]:
             message = ranks + (", and get the same tokens" if any(alike) else ", for other prompts")
             hint = "Add the rank to the seed before sampling."
-            findings.append(rules.SAME_DATA("samplers", message, FAIL if any(alike) else WARN, hint))
+            findings.append(SAME_DATA("samplers", message, FAIL if any(alike) else WARN, hint))
     findings.sort(key=lambda finding: finding.verdict is not FAIL)
     return Result(f"the generators of {count(compared, 'pair')} of rollouts" if compared else "", findings[:1])
+
+
+CHECKS = (
+    Check("sampler's scores", (LOGPROB_GAP,), lambda evidence: scores(evidence.history)),
+    Check("sampled tokens", (NOT_SAMPLED, AFTER_STOP), lambda evidence: tokens(evidence.history)),
+    Check("sampler's weights", (STALE_SAMPLER,), lambda evidence: weights(evidence.history)),
+    Check("ranks sample apart", (SAME_DATA,), lambda evidence: alike(evidence.history)),
+)

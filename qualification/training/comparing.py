@@ -18,6 +18,7 @@ def trained(_: Config, first: Folder, second: Folder) -> Trained | None:
     if parting := chain.parting(list(chain.compare(one.ranks, other.ranks))):
         summary = f"{parting.cause}{parting.rank.label}; {parting.sizes.splitlines()[0]}"
         return Trained(summary, parting.update, parting.link)
-    if (shorter := min(one, other, key=lambda run: run.done)).done < max(one.done, other.done) and not shorter.stopped:
+    shorter = min(one, other, key=lambda run: run.done)
+    if one.done != other.done and not shorter.stopped:
         return Trained(f"it does {count(other.done, 'update')}, not {one.done}", shorter.done + 1, "updates")
     return Trained(f"the same bit for bit for {count(shorter.done, 'update')}")

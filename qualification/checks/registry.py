@@ -1,0 +1,102 @@
+"""Every check of training, in the order in which results list them."""
+
+from collections.abc import Callable
+
+from qualification.checks import (
+    derived_twins,
+    epoch_order,
+    epoch_rows,
+    finite,
+    learning,
+    padding,
+    processes,
+    repeatable,
+    replicas,
+    resume,
+    rollouts,
+    seed,
+    shared_data,
+    stale_gradients,
+    twins,
+)
+from qualification.checks.check import Check, Evidence, Result
+from qualification.checks.layout import CONTINUOUS
+from qualification.core import rules as common
+from qualification.core.catalogue import Rule
+from qualification.io.messages import InputError
+from qualification.runs.run import Run
+
+CHECKS: list[Check] = [
+    processes.CHECK,
+    finite.CHECK,
+    learning.CHECK,
+    stale_gradients.CHECK,
+    replicas.CHECK,
+    shared_data.CHECK,
+    epoch_order.CHECK,
+    epoch_rows.CHECK,
+    *rollouts.CHECKS,
+    repeatable.CHECK,
+    seed.CHECK,
+    resume.CHECK,
+    twins.CHECK,
+    derived_twins.CHECK,
+    padding.CHECK,
+]
+
+
+def rules() -> list[Rule]:
+    return list(dict.fromkeys(rule for check in CHECKS for rule in check.rules))
+
+
+def unreadable(name: str, error: InputError) -> Result:
+    return Result(findings=[common.HARNESS_UNREADABLE(name, f"could not judge `{name}`: {error}")])
+
+
+def contained(name: str, judge: Callable[[], Result]) -> Result:
+    """A check that breaks costs its own result and no other, and the subject is not blamed."""
+    try:
+        return judge()
+    except MemoryError:  # It says something of the machine that judges, and nothing of the check.
+        raise
+    except InputError as error:
+        return unreadable(name, error)
+    except Exception as error:
+        message = f"the check `{name}` broke: {type(error).__name__}: {error}"
+        return Result(findings=[common.HARNESS_ERROR(name, message)])
+
+
+def _repeats(evidence: Evidence) -> bool:
+    return not contained(repeatable.CHECK.name, lambda: repeatable.judge(evidence)).findings
+
+
+def runs(evidence: Evidence, assuming_repeats: bool = False) -> list[Run]:
+    """All that the checks want, given the runs so far. A run's parent comes before it."""
+    if evidence.ending(CONTINUOUS).problem:
+        return []
+    repeats = assuming_repeats or _repeats(evidence)
+    wanted: dict[str, Run] = {}
+    for check in CHECKS:
+        if check.needs_repeatable_run and not repeats:
+            continue
+        try:
+            wanted |= {run.name: run for run in check.runs(evidence)}
+        except Exception:  # `results` asks again, and reports it.
+            continue
+    return list(wanted.values())
+
+
+def results(evidence: Evidence) -> dict[str, Result]:
+    """By name. A check that has nothing to say of such a run is left out."""
+    is_sound = not evidence.ending(CONTINUOUS).problem
+
+    def result_of(check: Check) -> Result:
+        def judge() -> Result:
+            if is_sound:
+                list(check.runs(evidence))  # If this breaks, its runs were never made.
+            return check.judge(evidence)
+
+        return contained(check.name, judge)
+
+    found = {check.name: result_of(check) for check in CHECKS if is_sound or not check.needs_sound_run}
+    return {name: result for name, result in found.items() if result != Result()}

@@ -1,0 +1,190 @@
+"""Runs that are ended after a save and resumed, and how they compare with the unbroken run."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from qualification.checks import grids, splits
+from qualification.checks.check import STAGE, Evidence, Result
+from qualification.checks.layout import DERIVED, phase_name
+from qualification.checks.repeatable import not_repeatable
+from qualification.core import rules as common
+from qualification.core import stakes
+from qualification.core.catalogue import Rule
+from qualification.core.chains import Chain, arm_name
+from qualification.core.findings import FAIL, WARN, Finding
+from qualification.history import chain
+from qualification.history.chain import NEW_WEIGHTS, Compared
+from qualification.history.records import Observed
+from qualification.io.messages import count, some
+from qualification.probes.observer.settings import Variation
+from qualification.runs.run import FIRST_HASHES, Run
+
+RESUME_DIVERGED = Rule(
+    "training.resume-diverged",
+    (FAIL, WARN),
+    "A resumed run does not continue as the unbroken one did. `where` starts with the first link that differs. A derived "
+    "resume only warns of a link that its framework is not meant to save.",
+    "Save that state with the checkpoint, and restore it last.",
+)
+RESUME_ROUNDED = Rule(
+    "training.resume-rounded",
+    (WARN,),
+    "On more than two ranks, a resumed run's gradient differs by rounding alone, with all of its state equal.",
+    "A new process may sum over the ranks in another order. Check the resume on two ranks to compare it bit for bit.",
+)
+OLDER_CHECKPOINT = Rule(
+    "training.older-checkpoint",
+    (WARN,),
+    "The resume continued exactly, but from an earlier update than the last one that was saved.",
+    "Check how the latest checkpoint is chosen. As text, 9 sorts after 10.",
+)
+RULES = (RESUME_DIVERGED, RESUME_ROUNDED, OLDER_CHECKPOINT)
+
+FLOAT32_ROUNDING, GROWN_ROUNDING = 1e-5, 0.05
+_ADVICE = {
+    "weights": "Save every parameter in full precision, and load them after anything that initialises the model.",
+    "buffers": "Save the model's whole state_dict, which has its buffers too.",
+    "optimizer": "Save the optimizer's state_dict, and load it into the optimizer that takes the steps.",
+    "schedule": "Save the scheduler's state, and load it once, after the scheduler is made.",
+    "batch": "Save all that decides the data's order: the position, the epoch and the sampler's generator.",
+    "rng": "Save each rank's generators, and restore them after anything else that draws from them.",
+    "gradient": "Look for state outside the model and the optimizer, such as a running baseline or a loss scale.",
+    NEW_WEIGHTS: "Look for state that the optimizer keeps outside its `state` and `param_groups`.",
+}
+
+
+class Resume(NamedTuple):
+    compared: list[Compared]
+    finding: Finding | None
+
+
+def runs(
+    stops: Chain,
+    updates: int,
+    command: tuple[str, ...],
+    resume: tuple[str, ...],
+    vary: Variation | None = None,
+    replays: bool = False,
+) -> Iterator[Run]:
+    """One up to each stop, and one from the last stop to the end. With `vary`, the framework saves and loads."""
+    parent = None
+    for start, stop in zip((0, *stops), (*stops, updates), strict=True):
+        name, varied = phase_name(stops, start, DERIVED if vary else ""), None
+        if vary:
+            varied = dataclasses.replace(vary, resume_after=start, save_after=stop if stop in stops else 0)
+        if parent is None:
+            run = Run(name, command, stop, vary=varied, hash_seed=FIRST_HASHES)
+        else:
+            run = Run(name, resume, stop - start, parent, vary=varied)
+            if not replays:  # State that was not saved must show, so the new process has other seeds.
+                run = dataclasses.replace(run, seed=f"after {start}")
+        yield run
+        parent = run
+
+
+def _is_rounding(parting: Compared) -> bool:
+    return parting.link == "gradient" and parting.rank.world > 2 and parting.gap_of("gradient") < FLOAT32_ROUNDING
+
+
+def _beyond_rounding(compared: Sequence[Compared]) -> Compared | None:
+    """Once rounding has parted the weights, only the links that do not depend on them are still exact."""
+    for step in compared:
+        far = step.gap_of("gradient") > GROWN_ROUNDING
+        links = [link for link in step.differs if link == "schedule" or (far and link in ("batch", "rng", "gradient"))]
+        if links:
+            return dataclasses.replace(step, differs={link: step.differs[link] for link in links}, seen=frozenset())
+    return None
+
+
+def _diverged(parting: Compared, context: str, restarted: bool, repeat: str) -> Finding:
+    link = "optimizer" if parting.link == NEW_WEIGHTS else parting.link
+    part = parting.differs[parting.link][0].partition(" ")[0]
+    when = f"{context}, update {parting.update}{parting.rank.label} is the first to differ."
+    cause = "the resumed run starts from the initial weights" if restarted else parting.cause
+    return RESUME_DIVERGED(
+        f"{link}: {part}" if part else link,
+        f"{when} Cause, as measured: {cause}.",
+        actual=parting.sizes,
+        hint="See that the resume command finds the checkpoint." if restarted else _ADVICE[parting.link],
+        repeat=(repeat,),
+        **stakes.of_losing("weights" if restarted else link),
+    )
+
+
+def _context(unbroken: Observed, stops: Chain, start: int) -> str:
+    context = f"resumed after update {start}, {splits.kind_of(unbroken, start)}"
+    if splits.is_inside_rollout(unbroken, start):
+        context += " and between two updates that share a rollout"
+    if start != stops[0]:
+        context += f" (a second resume; the one after update {stops[0]} was exact)"
+    return context
+
+
+def _other_length(context: str, run: Observed, due: int, unbroken: Observed) -> Finding:
+    message = f"{context}, it did {count(run.done, 'update')} on {count(len(run.ranks), 'rank')}"
+    message += f", where the unbroken run did {due} more on {len(unbroken.ranks)}"
+    hint = "Restore the count of updates and the position in the data."
+    return RESUME_DIVERGED("batch" if run.done < due else "schedule", message, hint=hint)
+
+
+def compare(evidence: Evidence, unbroken: Observed, stops: Chain, updates: int, prefix: str = "") -> Resume:
+    saving = evidence.ending(phase_name(stops, 0, prefix))
+    if saving.problem:
+        return Resume([], saving.problem)
+    if parting := chain.parting(list(chain.compare(unbroken.ranks, saving.history.ranks))):
+        return Resume([], not_repeatable(parting, f"before any resume, {arm_name(stops)}"))
+    compared: list[Compared] = []
+    rounded = None
+    for start, stop in zip(stops, (*stops[1:], updates), strict=True):
+        resumed = evidence.ending(phase_name(stops, start, prefix), may_idle=True)
+        if resumed.problem:
+            return Resume(compared, resumed.problem)
+        run, context = resumed.history, _context(unbroken, stops, start)
+        position = chain.position(unbroken.ranks, run.ranks, start) if run.ranks else start
+        steps = list(chain.compare(unbroken.ranks, run.ranks, position or start))
+        compared += steps
+        parting = chain.parting(steps)
+        if parting and not rounded and _is_rounding(parting):
+            message = f"{context}, update {parting.update}{parting.rank.label} is the first to differ."
+            rounded = RESUME_ROUNDED(
+                "gradient", f"{message} Only its gradient does, by rounding.", actual=parting.sizes
+            )
+        if rounded:
+            parting = _beyond_rounding(steps)
+        if parting:
+            finding = _diverged(parting, context, position == 0, resumed.command_line)
+            if parting.link == "batch" and parting.update == start + 1 and splits.is_inside_rollout(unbroken, start):
+                finding = replace(finding, hint="Save the rollout too, or save only after its last update.")
+            return Resume(compared, finding)
+        if position and position != start:
+            message = f"ended after its save of update {start}, the trainer resumed from update {position}"
+            return Resume(compared, OLDER_CHECKPOINT(arm_name(stops), message, repeat=(resumed.command_line,)))
+        due = min(stop, unbroken.done) - start
+        if run.done != due or len(run.ranks) != len(unbroken.ranks):
+            return Resume(compared, _other_length(context, run, due, unbroken))
+    if not any(update.moves for rank in unbroken.ranks for update in rank.updates[stops[-1] :]):
+        message = f"no update after {stops[-1]} moved a weight, so a lost state would not have shown"
+        return Resume(compared, common.EXAMINED_NOTHING.of(STAGE)(arm_name(stops), message, hint="Raise `updates`."))
+    return Resume(compared, rounded)
+
+
+def summary(unbroken: Observed, resumes: Mapping[Chain, Resume]) -> Result:
+    findings: dict[tuple[str, str], Finding] = {}
+    drawn: list[grids.Grid] = []
+    kinds = set()
+    for stops, (compared, finding) in resumes.items():
+        drawn += grids.draw(f"resumed after {' and '.join(map(str, stops))}", compared, stops)
+        kinds |= {splits.kind_of(unbroken, stop) for stop in stops}
+        if len(stops) > 1:
+            kinds.add(splits.TWICE)
+        if finding:
+            findings.setdefault((finding.rule, finding.where), finding)
+    limits = []
+    if untried := ", or ".join(kind for kind in splits.KINDS if kind not in kinds):
+        limits.append(f"No resume was tried {untried}. That takes `splits` there, with saves and `updates` to match.")
+    where = some((f"after {' then '.join(map(str, stops))}" for stops in resumes), 8)
+    covered = f"resumed {where}, and compared bit for bit up to update {unbroken.done}"
+    return Result(covered, list(findings.values()), limits, drawn)

@@ -1,0 +1,32 @@
+"""Gradients that are not cleared between updates."""
+
+from qualification.checks.check import Check, Evidence, Result, skipped
+from qualification.core.catalogue import Rule
+from qualification.core.findings import FAIL
+from qualification.io.messages import count, some
+
+STALE_GRADIENT = Rule(
+    "training.stale-gradient",
+    (FAIL,),
+    "An update starts on the gradient of the one before it.",
+    "Clear the gradients of every optimizer between a step and the next backward pass.",
+)
+
+
+def judge(evidence: Evidence) -> Result:
+    run = evidence.history
+    if run.done < 2:
+        return skipped("Stale gradients were not looked for. That takes two updates.")
+    covered = f"what the gradients held before {count(run.done - 1, 'update')}"
+    stale = [
+        (number, rank, update) for rank in run.ranks for number, update in enumerate(rank.updates, 1) if update.stale
+    ]
+    if not stale:
+        return Result(covered)
+    number, rank, update = min(stale, key=lambda found: found[0])
+    names = [rank.parameters[place].name for place in sorted(update.stale)]
+    message = f"update {number}{rank.label} adds to the gradient that an earlier step used, in {some(names, 3)}"
+    return Result(covered, [STALE_GRADIENT(names[0], message, also=tuple(names[1:]))])
+
+
+CHECK = Check("gradients cleared", (STALE_GRADIENT,), judge)
