@@ -9,6 +9,7 @@ from qualification.checks.grids import Grid
 from qualification.checks.layout import CONTINUOUS, Setup
 from qualification.core.catalogue import Rule
 from qualification.core.findings import Finding
+from qualification.history.ledger import Ledger, of_observed
 from qualification.history.records import Observed
 from qualification.runs.run import Run
 
@@ -64,6 +65,11 @@ class Evidence:
     def history(self) -> Observed:
         """That of the first run, which is the command unchanged."""
         return self.ending(CONTINUOUS).history
+
+    @functools.cached_property
+    def ledger(self) -> Ledger:
+        """The first run's draws, joined to its training."""
+        return of_observed(self.history)
 
     @functools.cached_property
     def setup(self) -> Setup:

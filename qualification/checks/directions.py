@@ -20,7 +20,7 @@ class Rows:
 
 def _marks(run: Observed, index: int) -> list[Mark]:
     """Data-parallel ranks average their gradients after these were taken."""
-    ranks = [rank for rank in run.ranks if rank.part == run.ranks[0].part]
+    ranks = [rank for rank in run.ranks if (rank.team, rank.part) == (run.ranks[0].team, run.ranks[0].part)]
     values = [value for rank in ranks for value in values_of(rank.updates[index].directions)]
     marks = [(tuple(values[at : at + 8]), values[at + 8] / len(ranks)) for at in range(0, len(values), _FIELDS)]
     return sorted((mark for mark in marks if math.isfinite(sum(mark[0]) + mark[1])), reverse=True)

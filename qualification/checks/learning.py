@@ -55,7 +55,7 @@ def _lives(run: Observed) -> list[_Life]:
     lives: dict[tuple[object, str], _Life] = {}
     for place, rank in enumerate(run.ranks):
         is_replica = rank.rank is not None and not rank.pipelined
-        holder = rank.part if is_replica or rank.part else place
+        holder = (rank.team, rank.part if is_replica or rank.part else place)
         initial: dict[int, str] = {}
         for when, update in enumerate(rank.updates):
             lists = (update.frozen, update.unheld, update.called, update.first, update.anew)

@@ -13,7 +13,6 @@ from qualification.checks import (
     repeatable,
     replicas,
     resume,
-    rollouts,
     seed,
     shared_data,
     stale_gradients,
@@ -21,6 +20,7 @@ from qualification.checks import (
 )
 from qualification.checks.check import Check, Evidence, Result
 from qualification.checks.layout import CONTINUOUS
+from qualification.checks.rollouts import apart, scores, tokens, weights
 from qualification.core import rules as common
 from qualification.core.catalogue import Rule
 from qualification.io.messages import InputError
@@ -35,7 +35,10 @@ CHECKS: list[Check] = [
     shared_data.CHECK,
     epoch_order.CHECK,
     epoch_rows.CHECK,
-    *rollouts.CHECKS,
+    scores.CHECK,
+    tokens.CHECK,
+    weights.CHECK,
+    apart.CHECK,
     repeatable.CHECK,
     seed.CHECK,
     resume.CHECK,

@@ -6,7 +6,7 @@ from qualification.checks import peers
 from qualification.checks.check import Check, Evidence, Result, skipped
 from qualification.core.catalogue import Rule
 from qualification.core.findings import FAIL, Finding
-from qualification.history.records import ZERO, Rank, gap
+from qualification.history.records import ZERO, Process, gap
 from qualification.io.messages import count, some
 
 REPLICAS_DIFFER = Rule(
@@ -17,7 +17,7 @@ REPLICAS_DIFFER = Rule(
 )
 
 
-def _agreement(one: Rank, other: Rank) -> dict[str, list[bool]]:
+def _agreement(one: Process, other: Process) -> dict[str, list[bool]]:
     """By whole parameter, whether the two held the same value before each update."""
     shapes = {parameter.name: parameter.shape for parameter in other.parameters if not parameter.sharded}
     agreed: dict[str, list[bool]] = {p.name: [] for p in one.parameters if shapes.get(p.name) == p.shape}
@@ -29,8 +29,8 @@ def _agreement(one: Rank, other: Rank) -> dict[str, list[bool]]:
     return {name: equal for name, equal in agreed.items() if equal}
 
 
-def _differences(one: Rank, other: Rank, agreed: dict[str, list[bool]]) -> Iterator[Finding]:
-    ranks = f"ranks {one.rank} and {other.rank}"
+def _differences(one: Process, other: Process, agreed: dict[str, list[bool]]) -> Iterator[Finding]:
+    ranks = peers.named(one, other)
     trained = {name for update in one.updates for name in one.named(update.after)}
     # Shards of a layer that was split by hand may start equal too, if they are all zeros or ones.
     telling = {parameter.name for parameter in one.parameters if not parameter.uniform or one.part is not None}

@@ -7,7 +7,7 @@ from qualification.checks import peers
 from qualification.checks.check import Check, Evidence, Result, skipped
 from qualification.core.catalogue import Rule
 from qualification.core.findings import FAIL, WARN, Finding
-from qualification.history.records import Epoch, Rank
+from qualification.history.records import Epoch, Process
 from qualification.io.messages import count
 
 SAME_DATA = Rule(
@@ -35,15 +35,15 @@ def _same_but_augmented(ours: Epoch, theirs: Epoch) -> bool:
     return any(len(set(column)) > 2 and all(a == b for a, b in column) for column in columns)
 
 
-def _may_share(group: list[Rank]) -> bool:
+def _may_share(group: list[Process]) -> bool:
     first, second = (next(iter(rank.training_epochs), None) for rank in group[:2])
     if not (first and second) or first.share[1:] > [1] or first.size != second.size:
         return False
     return len(set(first.indices) & set(second.indices)) >= TELLING_ROWS
 
 
-def _between_ranks(one: Rank, other: Rank) -> Iterator[Finding]:
-    ranks = f"ranks {one.rank} and {other.rank}"
+def _between_ranks(one: Process, other: Process) -> Iterator[Finding]:
+    ranks = peers.named(one, other)
     inputs = [(a.batch, b.batch) for a, b in zip(one.updates, other.updates, strict=False) if a.batch]
     if inputs and all(a == b for a, b in inputs):
         yield SAME_DATA("ranks", f"{ranks} give the model the same inputs in all {count(len(inputs), 'update')}")
@@ -68,7 +68,7 @@ def _between_ranks(one: Rank, other: Rank) -> Iterator[Finding]:
             yield SAME_DATA("ranks", message, FAIL if lossy else WARN)
 
 
-def _between_workers(rank: Rank) -> Iterator[Finding]:
+def _between_workers(rank: Process) -> Iterator[Finding]:
     for one, other in itertools.combinations(rank.workers, 2):
         same = [name for name, states in one.drawn.items() if other.drawn.get(name) == states]
         if same and one.worker != other.worker:

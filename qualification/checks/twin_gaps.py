@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from qualification.checks import splits
 from qualification.core.catalogue import Rule
 from qualification.core.findings import FAIL, WARN, Finding, Verdict
-from qualification.history.records import Measure, Observed, Rank, gap, values_of
+from qualification.history.records import Measure, Observed, Process, gap, values_of
 from qualification.io.messages import count, some
 
 NOT_SAME = Rule(
@@ -73,13 +73,13 @@ class Comparison:
         return f"`{label}` within {self.bound:.2g} for {count(self.equal, 'update')}"
 
 
-def _rank_pairs(one: Observed, other: Observed) -> list[tuple[Rank, Rank]]:
+def _rank_pairs(one: Observed, other: Observed) -> list[tuple[Process, Process]]:
     if [rank.part for rank in one.ranks] == [rank.part for rank in other.ranks]:
         return list(zip(one.ranks, other.ranks, strict=True))
-    return [(ours, theirs) for ours in one.ranks for theirs in other.ranks]
+    return [(ours, theirs) for ours in one.ranks for theirs in other.ranks if ours.team == theirs.team]
 
 
-def _pairs(one: Rank, other: Rank, index: int, link: str) -> Pairs:
+def _pairs(one: Process, other: Process, index: int, link: str) -> Pairs:
     """Shards can be compared only where both runs cut the tensor alike."""
     counterparts = {parameter.name: parameter for parameter in other.parameters}
     ours, theirs = (rank.named(getattr(rank.updates[index], link)) for rank in (one, other))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from qualification.history.records import ZERO, Rank, Update, gap
+from qualification.history.records import ZERO, Process, Update, gap
 from qualification.io.messages import some
 
 NEW_WEIGHTS = "new weights"
@@ -25,13 +25,13 @@ MEANINGS = {
 class Compared:
     """One update on one rank."""
 
-    rank: Rank
+    rank: Process
     update: int
     differs: dict[str, list[str]]
     """By link, in the chain's order, the names of the parts that differ."""
     seen: frozenset[str]
     matters: bool
-    other: Rank
+    other: Process
     updates: tuple[Update, Update]
 
     def gap_of(self, link: Literal["gradient", "after"]) -> float:
@@ -45,11 +45,12 @@ class Compared:
 
     @property
     def cause(self) -> str:
-        parts = some(filter(None, self.differs[self.link]), 3)
-        equal = [link for link in LINKS[: LINKS.index(self.link)] if link in self.seen]
-        return (
-            MEANINGS[self.link] + (f" ({parts})" if parts else "") + (f", with equal {some(equal, 8)}" if equal else "")
-        )
+        cause = MEANINGS[self.link]
+        if parts := some(filter(None, self.differs[self.link]), 3):
+            cause += f" ({parts})"
+        if equal := [link for link in LINKS[: LINKS.index(self.link)] if link in self.seen]:
+            cause += f", with equal {some(equal, 8)}"
+        return cause
 
     @property
     def sizes(self) -> str:
@@ -58,7 +59,7 @@ class Compared:
         return f"{gaps}\nlinks that differ: {', '.join(self.differs)}"
 
 
-def _links(rank: Rank, update: Update) -> dict[str, Mapping[str, Any]]:
+def _links(rank: Process, update: Update) -> dict[str, Mapping[str, Any]]:
     def name(key: str) -> str:
         return rank.parameters[int(key)].name if key.isdigit() else key
 
@@ -74,10 +75,10 @@ def _links(rank: Rank, update: Update) -> dict[str, Mapping[str, Any]]:
     }
 
 
-def _constants(rank: Rank) -> set[str]:
+def _constants(rank: Process) -> set[str]:
     """The parameters that are frozen, and that nothing moves either, as it moves an average."""
     first, *later = rank.updates or [Update()]
-    still = (n for n in first.frozen if all(own.weights.get(n) == first.weights.get(n) for own in later))
+    still = (n for n in first.frozen if all(update.weights.get(n) == first.weights.get(n) for update in later))
     return {rank.parameters[number].name for number in still} if later else set()
 
 
@@ -90,7 +91,7 @@ def _without_effect(differs: Mapping[str, list[str]], weights: Mapping[str, str]
 
 
 def _compare(
-    one: Rank, other: Rank, updates: tuple[Update, Update], number: int, first: bool, constants: set[str]
+    one: Process, other: Process, updates: tuple[Update, Update], number: int, first: bool, constants: set[str]
 ) -> Compared:
     ours, theirs = updates
     left, right = _links(one, ours), _links(other, theirs)
@@ -116,7 +117,7 @@ def _compare(
     return Compared(one, number, differs, seen, matters, other, updates)
 
 
-def compare(truth: Sequence[Rank], other: Sequence[Rank], start: int = 0) -> Iterator[Compared]:
+def compare(truth: Sequence[Process], other: Sequence[Process], start: int = 0) -> Iterator[Compared]:
     """In the order of updates. `other` took over after `start` of the truth's."""
     constants = list(map(_constants, truth))
     for offset in range(max((rank.done for rank in other), default=0)):
@@ -128,17 +129,17 @@ def compare(truth: Sequence[Rank], other: Sequence[Rank], start: int = 0) -> Ite
 
 def parting(compared: Sequence[Compared]) -> Compared | None:
     """One rank's lost batch shows on the others as a gradient, so the earliest link of any rank counts."""
-    update = next((own.update for own in compared if own.matters), None)
-    causes = [own for own in compared if own.update == update and own.differs]
-    return min(causes, key=lambda own: (LINKS.index(own.link), not own.matters), default=None)
+    update = next((step.update for step in compared if step.matters), None)
+    causes = [step for step in compared if step.update == update and step.differs]
+    return min(causes, key=lambda step: (LINKS.index(step.link), not step.matters), default=None)
 
 
-def position(truth: Sequence[Rank], other: Sequence[Rank], expected: int) -> int | None:
+def position(truth: Sequence[Process], other: Sequence[Process], expected: int) -> int | None:
     """After how many of the truth's updates its weights were those that `other` starts with."""
 
     def fits(done: int) -> bool:
-        return not any("weights" in own.differs for own in compare(truth, firsts, done))
+        return not any("weights" in step.differs for step in compare(truth, firsts, done))
 
-    firsts = [Rank(parameters=rank.parameters, updates=rank.updates[:1]) for rank in other]
+    firsts = [Process(parameters=rank.parameters, updates=rank.updates[:1]) for rank in other]
     length = min(rank.done for rank in truth)
     return next(filter(fits, sorted(range(length), key=lambda done: abs(done - expected))), None)

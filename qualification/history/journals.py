@@ -1,4 +1,4 @@
-"""Reads the files of events that observed processes are writing, as they grow."""
+"""Reads the files of events that observed processes are writing, as they grow, and makes one history of them."""
 
 import json
 from dataclasses import dataclass, field
@@ -7,24 +7,34 @@ from typing import Any
 
 import msgspec
 
+from qualification.history import roles
 from qualification.history.records import (
     Batch,
     Epoch,
     Loop,
+    MissingHook,
     Observed,
     Padding,
     Parameter,
-    Rank,
+    Process,
     Update,
     Worker,
     Write,
 )
+from qualification.history.token_events import Anonymiser, Drew, RolloutBegan, TokenEvents, Trained
+
+_OF_A_STEP = {"event", "joins", "process", *Update.__struct_fields__}
 
 
 @dataclass
-class _Process:
-    read: int = 0
-    rank: Rank = field(default_factory=Rank)
+class _Journal:
+    """The file of one process."""
+
+    pid: int
+    parent_pid: int | None = None
+    bytes_read: int = 0
+    process: Process = field(default_factory=Process)
+    tokens: TokenEvents = field(default_factory=TokenEvents)
     epochs: dict[int, Epoch] = field(default_factory=dict)
     parked: bool = False
 
@@ -52,12 +62,74 @@ def _join(update: Update, more: Update) -> None:
     update.stale += more.stale
 
 
+def _add(values: list[Any], value: Any) -> None:
+    if value not in values:
+        values.append(value)
+
+
+def _take_step(process: Process, event: dict[str, Any]) -> None:
+    update = msgspec.convert(event, Update, str_keys=True)
+    update.more = {key: value for key, value in event.items() if key not in _OF_A_STEP}
+    if event["joins"]:
+        _join(process.updates[-1], update)
+    else:
+        process.updates.append(update)
+    for name, value in event["process"].items():
+        setattr(process, name, value)
+
+
+def _take_work(journal: _Journal, event: dict[str, Any]) -> bool:
+    """Whether it is an event of the process's own work."""
+    process = journal.process
+    match event["event"]:
+        case "parameters":
+            process.parameters += [Parameter(**fields) for fields in event["parameters"]]
+        case "step":
+            _take_step(process, event)
+        case "loader":
+            journal.epochs[event["number"]] = epoch = msgspec.convert(event, Epoch)
+            process.epochs.append(epoch)
+        case "batch":
+            if event["number"] in journal.epochs:  # A forked child goes on with a loader that its parent started.
+                journal.epochs[event["number"]].batches.append(Batch(*(event[key] for key in Batch.__struct_fields__)))
+        case "epoch":
+            if event["number"] in journal.epochs:
+                journal.epochs[event["number"]].ended = event["update"]
+        case "loop":
+            process.loop = msgspec.convert(event, Loop)
+        case "padding":
+            process.padding.append(msgspec.convert(event, Padding))
+        case "unseen":
+            _add(process.unseen, event["what"])
+        case "ran":
+            process.ran_model = True
+        case "backward":
+            process.backward = True
+        case "rollout":
+            journal.tokens.begin(msgspec.convert(event, RolloutBegan))
+            _add(process.drawn_widths, event["width"])
+        case "drew":
+            journal.tokens.draw(msgspec.convert(event, Drew))
+        case "discarded":
+            journal.tokens.discard(event["rows"])
+        case "stray_draw":
+            _add(process.stray_widths, event["width"])
+        case "scored_tokens":
+            _add(process.scored_widths, event["width"])
+        case "trained_tokens":
+            journal.tokens.batches.append((len(process.updates) + 1, msgspec.convert(event, Trained)))
+        case _:
+            return False
+    return True
+
+
 class Journals:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._processes: dict[str, _Process] = {}
+        self._journals: dict[str, _Journal] = {}
         self._workers: list[tuple[int, Worker]] = []
-        self._seen = Observed(1)
+        self._versions: dict[str, str] = {}
+        self._run = Observed()
         # These paths guide the run, and are not evidence.
         self.written: dict[int, list[str]] = {}
         self.loaded: list[str] = []
@@ -75,88 +147,95 @@ class Journals:
         """Whether there was anything new."""
         news = False
         for path in sorted(self._folder.glob("*.jsonl")):
-            process = self._processes.setdefault(path.stem, _Process())
-            if path.stat().st_size > process.read:
+            if path.stem not in self._journals:
+                self._journals[path.stem] = _Journal(int(path.stem.rpartition("-")[2]))
+            journal = self._journals[path.stem]
+            if path.stat().st_size > journal.bytes_read:
                 with path.open("rb") as file:
-                    file.seek(process.read)
+                    file.seek(journal.bytes_read)
                     for line in (line for line in file if line.endswith(b"\n")):
-                        process.read += len(line)
-                        self._take(process, json.loads(line))
+                        journal.bytes_read += len(line)
+                        self._take(journal, json.loads(line))
                         news = True
         return news
 
-    def _take(self, process: _Process, event: dict[str, Any]) -> None:
-        rank, seen = process.rank, self._seen
+    def _take(self, journal: _Journal, event: dict[str, Any]) -> None:
+        if _take_work(journal, event):
+            return
+        process, run = journal.process, self._run
         match event["event"]:
-            case "parameters":
-                rank.parameters += [Parameter(**fields) for fields in event["parameters"]]
-            case "step":
-                update = msgspec.convert(event, Update, str_keys=True)
-                _join(rank.updates[-1], update) if event["joins"] else rank.updates.append(update)
-                process.rank = msgspec.structs.replace(rank, **event["process"])
-            case "loader":
-                process.epochs[event["number"]] = epoch = msgspec.convert(event, Epoch)
-                rank.epochs.append(epoch)
-            case "batch" if event["number"] in process.epochs:
-                process.epochs[event["number"]].batches.append(Batch(*map(event.__getitem__, Batch.__struct_fields__)))
-            case "epoch" if event["number"] in process.epochs:
-                process.epochs[event["number"]].ended = event["update"]
+            case "process":
+                journal.parent_pid, process.rank = event.get("parent"), event.get("rank")
+                self.warm |= event["warm"]
             case "wrote":
-                rank.writes.append(msgspec.convert(event, Write))
+                process.writes.append(msgspec.convert(event, Write))
                 self.written.setdefault(event["update"], []).extend(event["files"])
             case "worker":
+                process.loads_for_parent = True
                 self._workers.append((event["parent"], msgspec.convert(event, Worker)))
             case "loss":
-                seen.bad_losses = sorted({*seen.bad_losses, event["update"]})
+                run.bad_losses = sorted({*run.bad_losses, event["update"]})
             case "loaded" | "outputs":
                 getattr(self, event["event"]).append(event["path"])
             case "blocked" | "withheld" | "broken":
-                getattr(seen, event["event"]).append(event["what"])
-            case "loop":
-                rank.loop = msgspec.convert(event, Loop)
-            case "padding":
-                rank.padding.append(msgspec.convert(event, Padding))
+                getattr(run, event["event"]).append(event["what"])
+            case "library":
+                self._versions[event["library"]] = event["version"]
+            case "missing_hook":
+                version = self._versions.get(event["library"], "")
+                _add(run.missing_hooks, MissingHook(event["library"], version, event["hook"], event["needed_by"]))
             case "miniature":
-                seen.miniatures = list(dict.fromkeys([*seen.miniatures, event["what"]]))
+                _add(run.miniatures, event["what"])
             case "witness":
-                seen.witnesses.append(event["worker"])
+                run.witnesses.append(event["worker"])
             case "trains":
                 self.trainers.append(msgspec.convert(event, Program))
             case "imports":
                 self.importers.add(event["program"])
             case "cold":
                 self.cold_for.update(event["variables"])
-            case "process":
-                self.warm |= event["warm"]
             case "restores":
                 self.restores = True
             case "parked":
-                process.parked = True
+                journal.parked = True
+            case kind:
+                process.more.setdefault(kind, []).append({key: event[key] for key in event if key != "event"})
 
     @property
     def is_stuck(self) -> bool:
-        return bool(self._seen.blocked or self._seen.broken)
+        return bool(self._run.blocked or self._run.broken)
 
     @property
     def parked(self) -> int:
-        return sum(process.parked for process in self._processes.values())
+        return sum(journal.parked for journal in self._journals.values())
 
     @property
     def all_parked(self) -> bool:
-        ranks = [process.rank for process in self._processes.values() if process.rank.updates]
-        return self.parked >= max([1, len(ranks), *(rank.world for rank in ranks)])
+        trainers = [journal.process for journal in self._journals.values() if journal.process.updates]
+        return self.parked >= max([1, len(trainers), *(process.world for process in trainers)])
 
     @property
     def done(self) -> int:
-        return max((len(process.rank.updates) for process in self._processes.values()), default=0)
+        return max((len(journal.process.updates) for journal in self._journals.values()), default=0)
 
     def observed(self) -> Observed:
         self.read()
-        ranks = []
-        for name, process in sorted(self._processes.items()):
-            if process.rank.updates:
-                workers = [worker for parent, worker in self._workers if name.endswith(f"-{parent}")]
-                epochs = process.rank.training_epochs
-                ranks.append(msgspec.structs.replace(process.rank, workers=workers, epochs=epochs))
-        ranks.sort(key=lambda rank: rank.rank or 0)
-        return msgspec.structs.replace(self._seen, ranks=ranks, processes=len(self._processes))
+        journals = [journal for _, journal in sorted(self._journals.items())]
+        anonymiser = Anonymiser([journal.tokens for journal in journals], self.done)
+        processes: list[Process] = []
+        places: dict[int | None, int] = {}
+        for journal in journals:  # In order of their start, so a parent comes before its children.
+            process = msgspec.structs.replace(journal.process, parent=places.get(journal.parent_pid))
+            process.workers = [worker for parent, worker in self._workers if parent == journal.pid]
+            process.rollouts, process.sampler_weights = anonymiser.rollouts(journal.tokens)
+            process.batches = anonymiser.batches(journal.tokens)
+            process.loaded_batches = sum(len(epoch.batches) for epoch in process.epochs)
+            process.epochs = process.training_epochs
+            places[journal.pid] = len(processes)
+            processes.append(process)
+        run = msgspec.structs.replace(
+            self._run, processes=processes, stride=anonymiser.stride, echoes=anonymiser.echoes()
+        )
+        roles.measure(run)
+        roles.form_teams([process for process in processes if process.updates])
+        return run

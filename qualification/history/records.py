@@ -4,10 +4,15 @@ import base64
 import math
 import struct
 from collections.abc import Iterable
-from typing import Any, Literal
+from enum import StrEnum
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
+from qualification.history.samples import Echoes, Rollout, Sampled, Scored, Slopes, TrainedBatch
+
+T = TypeVar("T")
+FORMAT = 2
 OBSERVED_FILE = "observed.json"
 ZERO = "0"
 """The digest of a tensor of zeros. That of a tensor which could not be read is empty."""
@@ -29,45 +34,8 @@ class Parameter(msgspec.Struct, frozen=True, array_like=True):
     whole_gradient: bool
 
 
-class Sampled(msgspec.Struct, frozen=True):
-    """The rows of tokens that were sampled since the last update."""
-
-    rows: int
-    digest: str
-    stream: str
-    """The state of the generator before the first draw."""
-
-
-class Scored(msgspec.Struct, frozen=True, omit_defaults=True):
-    """How the trainer scored sampled tokens. Counts are of tokens that got a gradient, and gaps of log-probabilities."""
-
-    precision: float
-    matched: int = 0
-    unmatched: int = 0
-    """In sequences that start with no prompt that was sampled from."""
-    foreign: int = 0
-    after_seen_stop: int = 0
-    after_declared_stop: int = 0
-    discouraged: int = 0
-    """Made less likely, which plain fine-tuning on samples never does."""
-    compared: int = 0
-    """Sampled since the model's last step."""
-    gap: float = 0.0
-    """The mean, at the sampler's temperature and without its cut."""
-    largest_gap: float = 0.0
-    raw_gap: float = 0.0
-    cut: float = 0.0
-    sampler_temperature: float = 0.0
-    trainer_temperature: float = 0.0
-    """Zero if the gradient does not show it."""
-    temperature_gap: float = 0.0
-    by_copy: bool = False
-    sampler_weights: list[str] = []
-    """The digests of that copy's parameters, if it has sampled since the model's last step."""
-
-
 class Update(msgspec.Struct, omit_defaults=True):
-    """Parameters are known by their places in `Rank.parameters`."""
+    """Parameters are known by their places in `Process.parameters`."""
 
     weights: dict[int, str] = {}
     buffers: dict[str, str] = {}
@@ -99,7 +67,11 @@ class Update(msgspec.Struct, omit_defaults=True):
     directions: str = ""
     """For some rows or tokens, eight projections of their gradient's direction at an early layer, and its size."""
     sampled: Sampled | None = None
+    slopes: Slopes | None = None
     scored: Scored | None = None
+    """Only in a history that was stored in format 1, whose observer joined draws to training itself."""
+    more: dict[str, Any] = {}
+    """What further recorders add to a step."""
 
     @property
     def moves(self) -> bool:
@@ -193,9 +165,41 @@ class Padding(msgspec.Struct, frozen=True):
     precision: float
 
 
-class Rank(msgspec.Struct, omit_defaults=True):
-    """A process that trained."""
+class Role(StrEnum):
+    ACTOR = "actor"
+    """It trains on tokens that were drawn in the run."""
+    CRITIC = "critic"
+    """It trains a model that gives one number for a token, in a run that draws tokens."""
+    TRAINER = "trainer"
+    """It trains in any other way."""
+    SAMPLER = "sampler"
+    GRADIENTS = "gradient worker"
+    """It computes gradients and takes no step."""
+    REFERENCE = "reference"
+    """It scores tokens over a sampler's vocabulary, and neither trains nor draws."""
+    SCORER = "scorer"
+    """It only runs some other model, as a reward model's or an evaluator's process does."""
+    LOADER = "loader worker"
+    DRIVER = "driver"
+    """It does none of these, and started a process that does."""
+    OTHER = "other"
 
+
+class MissingHook(msgspec.Struct, frozen=True):
+    library: str
+    version: str
+    hook: str
+    needed_by: str
+
+
+class Process(msgspec.Struct, omit_defaults=True):
+    """One that the observer got into, whatever it did."""
+
+    roles: list[Role] = []
+    parent: int | None = None
+    """Its place among the run's processes."""
+    team: str = ""
+    """Names the ranks that train together, if the run has several such groups."""
     rank: int | None = None
     world: int = 1
     part: str | None = None
@@ -213,6 +217,25 @@ class Rank(msgspec.Struct, omit_defaults=True):
     workers: list[Worker] = []
     loop: Loop | None = None
     padding: list[Padding] = []
+    rollouts: list[Rollout] = []
+    sampler_weights: list[list[str]] = []
+    """The digests of the parameters, for each state that one of its samplers was in."""
+    batches: list[TrainedBatch] = []
+    drawn_widths: list[int] = []
+    """The sizes of the vocabularies that it drew from."""
+    stray_widths: list[int] = []
+    """The same for draws that followed no pass of a model over tokens, as far as the observer saw."""
+    scored_widths: list[int] = []
+    """The same for passes without gradients."""
+    loaded_batches: int = 0
+    ran_model: bool = False
+    backward: bool = False
+    loads_for_parent: bool = False
+    more: dict[str, list[dict[str, Any]]] = {}
+    """By kind, the events of further recorders."""
+
+    def events(self, kind: str, shape: type[T]) -> list[T]:
+        return [msgspec.convert(event, shape) for event in self.more.get(kind, ())]
 
     @property
     def done(self) -> int:
@@ -220,7 +243,10 @@ class Rank(msgspec.Struct, omit_defaults=True):
 
     @property
     def label(self) -> str:
-        return f" on rank {self.rank}" if self.world > 1 else ""
+        """Says in a message whose update it is, where that is not plain."""
+        if self.world > 1:
+            return f" on rank {self.rank}" + (f" of {self.team}" if self.team else "")
+        return f" in {self.team}" if self.team else ""
 
     @property
     def training_epochs(self) -> list[Epoch]:
@@ -233,26 +259,56 @@ class Rank(msgspec.Struct, omit_defaults=True):
         return {self.parameters[number].name: digest for number, digest in update.weights.items()}
 
 
-class Observed(msgspec.Struct):
-    format: Literal[1]
-    ranks: list[Rank] = []
-    processes: int = 0
-    """The Python processes that the observer got into."""
+class Observed(msgspec.Struct, kw_only=True):
+    """The history of one run."""
+
+    format: Literal[2] = 2
+    processes: list[Process] = []
+    """In the order of their start."""
     stopped: bool = False
     """It had done the updates that were asked for, and was ended."""
     bad_losses: list[int] = []
     blocked: list[str] = []
     withheld: list[str] = []
     broken: list[str] = []
+    missing_hooks: list[MissingHook] = []
     miniatures: list[str] = []
+    stride: Annotated[int, msgspec.Meta(ge=1)] = 1
+    """Log-probabilities are stored for one token in so many."""
+    echoes: Echoes = Echoes()
     frameworks: list[str] | None = None
     """The top-level modules of known frameworks that its trainers had imported."""
     witnesses: list[dict[str, Any]] = []
     """In a campaign, where each process that trained was."""
 
     @property
+    def ranks(self) -> list[Process]:
+        """The processes that trained, in an order that is the same in each run of a command."""
+        trainers = [process for process in self.processes if process.updates]
+        return sorted(trainers, key=lambda process: (process.team.removeprefix("the "), process.rank or 0))
+
+    @property
     def done(self) -> int:
         return min((rank.done for rank in self.ranks), default=0)
+
+    @property
+    def has_samples(self) -> bool:
+        return any(process.rollouts or any(update.sampled for update in process.updates) for process in self.processes)
+
+    def drop_samples(self) -> None:
+        """For a run whose draws no check reads."""
+        for process in self.processes:
+            process.rollouts, process.sampler_weights, process.batches = [], [], []
+
+    def keep_last_update(self) -> None:
+        """For a run that is only there to save."""
+        for rank in self.ranks:
+            rank.left_out, rank.updates, rank.epochs = len(rank.updates) - 1, rank.updates[-1:], []
+
+
+def pack(values: Iterable[float]) -> str:
+    numbers = list(values)
+    return base64.b64encode(struct.pack(f"<{len(numbers)}f", *numbers)).decode()
 
 
 def values_of(sketch: str) -> tuple[float, ...]:

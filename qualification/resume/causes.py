@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from qualification.core.diagnosis import Basis, Cause
 from qualification.frameworks import FRAMEWORKS
 from qualification.frameworks.framework import Split
-from qualification.history import chain
-from qualification.history.records import OBSERVED_FILE, Observed
-from qualification.resume import rollouts, sensitivity
+from qualification.history import chain, stored
+from qualification.resume import sensitivity, traced
 from qualification.resume.arm_policy import ArmPolicy
 from qualification.resume.compare import Difference
 from qualification.resume.records import DYE, OBSERVED, OBSERVED_UNBROKEN, Arm, Phase
@@ -53,7 +52,7 @@ def _unread(divergence: Divergence) -> Iterator[Cause]:
 
 
 def _in_the_trace(divergence: Divergence) -> Iterator[Cause]:
-    if rollouts.altered_on_load(divergence.arm) and not divergence.policy.tolerances:
+    if traced.ledger_of(divergence.arm).altered and not divergence.policy.tolerances:
         advice = "Compare them before the save and after the load."
         yield Cause(Basis.MEASURED, "the weights are changed by the save or the load", advice, "weights")
     elif any(d.traced and d.group == "cursor" for d in divergence.first):
@@ -62,9 +61,9 @@ def _in_the_trace(divergence: Divergence) -> Iterator[Cause]:
 
 def _parting(divergence: Divergence) -> chain.Compared | None:
     folders = [divergence.phase.variant(name).folder for name in (OBSERVED_UNBROKEN, OBSERVED)]
-    if not all(folder.has(OBSERVED_FILE) for folder in folders) or divergence.policy.tolerances:
+    if not all(map(stored.exists, folders)) or divergence.policy.tolerances:
         return None
-    unbroken, resumed = (folder.read(OBSERVED_FILE, Observed) for folder in folders)
+    unbroken, resumed = map(stored.read, folders)
     if not resumed.ranks or len(resumed.ranks) != len(unbroken.ranks):
         return None
     expected = max(unbroken.done - resumed.done, 0)

@@ -12,10 +12,10 @@ from typing import Any
 
 from qualification.checkpoints.gaps import Gap
 from qualification.checkpoints.groups import STATE_GROUPS, Role
+from qualification.history.trace import Publication
 from qualification.resume.arm_policy import UNCOMPARED, ArmPolicy
 from qualification.resume.config import GROUPS
 from qualification.resume.records import Arm, Gaps, Phase
-from qualification.resume.trace import Publication
 
 ABSENT = "absent"
 _TRACE_GROUPS = {

@@ -9,11 +9,11 @@ from qualification.core.facts import OBJECTIVE, UPDATES, Entries, Fact
 from qualification.core.findings import Facts
 from qualification.core.sections import Section
 from qualification.frameworks import FRAMEWORKS
-from qualification.resume import rollouts
+from qualification.history.trace import Update
+from qualification.resume import traced
 from qualification.resume.compare import Comparison
 from qualification.resume.config import GROUPS
 from qualification.resume.records import Arm
-from qualification.resume.trace import Update
 
 Curves = dict[str, dict[str, float]]
 """By metric and update."""
@@ -49,7 +49,7 @@ def curves(arm: Arm) -> Curves:
     """From the trace or else from a log that the checkpoint holds."""
     points = [
         (name, update.update, value)
-        for update in rollouts.events(arm, Update)
+        for update in traced.events(arm, Update)
         for name, value in (("loss", update.loss), ("reward", update.mean_reward), ("grad_norm", update.grad_norm))
     ]
     values = arm.snapshots[arm.phases[-1].stop].values

@@ -12,6 +12,7 @@ import msgspec
 from qualification import frameworks
 from qualification.checkpoints import layouts
 from qualification.checkpoints.policy import IGNORED
+from qualification.checks.rollouts import prompts, scores
 from qualification.core import exits, reference
 from qualification.core import rules as common
 from qualification.core.chains import arm_name
@@ -27,12 +28,11 @@ from qualification.resume import (
     facts,
     finite,
     kill_judge,
-    prompts,
     records,
-    rollouts,
     rules,
     saving,
     sensitivity,
+    traced,
 )
 from qualification.resume.arm_policy import LAUNCH, ArmPolicy
 from qualification.resume.compare import Comparison, Difference, compare, with_control
@@ -66,8 +66,7 @@ def judge(config: Config, folder: Folder) -> Outcome:
         message = "never seeded, and not compared: two equal runs saved different generators, and nothing else differed"
         findings.append(rules.UNSEEDED(idle[0], message, actual=some(idle), also=tuple(idle[1:])))
     if config.trace or config.reference:
-        findings += _once(finding for arm in arms for finding in rollouts.check(config, arm))
-        findings += _once(finding for arm in arms for finding in prompts.check(config, arm))
+        findings += _once(finding for arm in arms for finding in traced.check(config, arm))
     noise = comparisons.pop(control, None)
     scenarios: list[str] = []
     if noise and noise.decisive:
@@ -81,7 +80,7 @@ def judge(config: Config, folder: Folder) -> Outcome:
         findings += _sight(config, policy, truth, seen, named)
     findings += _circumstances(start, truth, known)
     known |= facts.SEEN(seen) | facts.NAMED(named) | facts.NOT_SEEN([g for g in GROUPS if g not in (*seen, *named)])
-    known |= facts.BRANCHES(rollouts.branches(truth)) | facts.of_splits(truth, comparisons)
+    known |= facts.BRANCHES(traced.branches(truth)) | facts.of_splits(truth, comparisons)
     known |= facts.LAYOUTS([own.name for own in policy.layouts if own.is_in(truth.snapshots[config.updates].values)])
     unused = frameworks.ruled_out(facts.LAYOUTS.of(known) or ())
     known |= UNUSED(unused) if unused else {}
@@ -188,7 +187,7 @@ def _sight(config: Config, policy: ArmPolicy, truth: Arm, seen: list[str], named
     if final.opaque:
         message = f"of unknown format, compared by their bytes: {some(final.opaque)}"
         yield rules.COMPARED_AS_BYTES(final.opaque[0], message)
-    if idle := [name for name, taken in rollouts.branches(truth).items() if not taken]:
+    if idle := [name for name, taken in traced.branches(truth).items() if not taken]:
         yield rules.BRANCH_UNREACHED("trace", f"never acted in this run, so not exercised: {', '.join(idle)}")
 
 
@@ -250,8 +249,9 @@ def _coverage(
             own for own in fact.of(known) or () if fact is not facts.NOT_SEEN or samples or own not in _OF_RL
         ]:
             parts.append(f"{label}: {', '.join(NAMES.get(group, group) for group in groups)}")
-    if gaps := rollouts.logprob_gaps(truth):
+    ledger = traced.ledger_of(truth)
+    if gaps := scores.extent(ledger):
         parts.append(f"log-probability gap at most {gaps[0]:.2g}, mean {gaps[1]:.2g}")
-    if trained := prompts.updates_by_prompt(truth):
+    if trained := prompts.updates_by_prompt(ledger):
         parts.append(f"{count(len(trained), 'prompt')} accounted for")
     return "; ".join(parts)

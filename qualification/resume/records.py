@@ -14,7 +14,7 @@ from qualification.core.chains import Chain
 from qualification.core.command import Exit
 from qualification.core.folder import Folder
 from qualification.core.session import EXIT_FILE
-from qualification.resume import trace
+from qualification.history import trace
 
 CONTINUOUS, CONTROL, UNSAVED = "continuous", "control", "unsaved"
 START_FILE, PHASE_FILE, GAPS_FILE, TRACE_FILE = "start.json", "phase.json", "gaps.json", "trace.jsonl"

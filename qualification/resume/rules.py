@@ -145,65 +145,11 @@ TRACE_GAP = Rule(
     "The trace does not cover the updates that a phase was asked for.",
     "Write the events of every update, counted from the start of the run.",
 )
-ALTERED_WEIGHTS = Rule(
-    "resume.altered-weights",
-    (FAIL,),
-    "The weights that a resume loaded are not those that were saved.",
-    "Look for tying, a cast, a fused layout or a new initialisation in the save or the load.",
-)
-STALE_PUBLICATION = Rule(
-    "resume.stale-publication",
-    (FAIL,),
-    "The engine was given weights that the trainer no longer held.",
-    "Publish after loading a checkpoint and after every update, from the live weights.",
-)
-WRONG_POLICY = Rule(
-    "resume.wrong-policy",
-    (FAIL,),
-    "A rollout claims a policy version that the engine did not hold.",
-    "Check that the engine applies each publication before it samples.",
-)
-STALE_ROLLOUT = Rule(
-    "resume.stale-rollout",
-    (FAIL,),
-    "A rollout used older weights than `max_policy_lag` allows.",
-    "If the trainer is asynchronous by design, state its `max_policy_lag`.",
-)
-NO_PUBLICATION = Rule(
-    "resume.no-publication",
-    (WARN, INCOMPLETE),
-    "Samples claim policy versions, and the trace has no publication to hold them to.",
-    "Write a `publication` event whenever the engine gets weights. See docs/trace.md.",
-)
-LOGPROB_GAP = Rule(
-    "resume.logprob-gap",
-    (FAIL,),
-    "The engine and the trainer disagree on the log-probabilities of sampled tokens.",
-    "Look for stale weights in the engine, another temperature, top-p or top-k, dropout, or low precision.",
-)
 BRANCH_UNREACHED = Rule(
     "resume.branch-unreached",
     (WARN, PASS),
     "A clip or a gate never acted in this run.",
     "Take more steps per rollout, or a higher learning rate.",
-)
-PROMPT_REPEATED = Rule(
-    "resume.prompt-repeated",
-    (FAIL,),
-    "A prompt was drawn or trained on twice within an epoch.",
-    "Look for a cursor that goes back, ranks that share a shard, or a buffer that keeps what it gave.",
-)
-PROMPT_LOST = Rule(
-    "resume.prompt-lost",
-    (FAIL,),
-    "Prompts were neither trained on, dropped nor pending.",
-    "Look for a cursor that skips, or a buffer that is not saved.",
-)
-NO_EPOCH = Rule(
-    "resume.no-epoch",
-    (INCOMPLETE,),
-    "The plan sets `epoch_size`, and no epoch is seen to end.",
-    "Give samples their `epoch` and `prompt_id`, and use a dataset that the run gets through.",
 )
 IGNORED = Rule(
     "resume.ignored", (PASS,), "Keys were not compared, as the plan says.", "Check that none of them is training state."

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from qualification.core import exits
 from qualification.core.findings import INCOMPLETE, PASS, Finding
-from qualification.resume import rollouts, rules
+from qualification.history.trace import Update
+from qualification.resume import rules, traced
 from qualification.resume.arm_policy import ArmPolicy
 from qualification.resume.arms import DYE_FILE
 from qualification.resume.config import Config
 from qualification.resume.records import DYE, Arm, DyeRecord, Gaps, Phase, Snapshot
-from qualification.resume.trace import Update
 
 _FIRST_MOMENT = re.compile(r"(?:^|[/.])exp_avg(?:$|[/.])")
 
@@ -38,7 +38,7 @@ def learning(policy: ArmPolicy, arm: Arm, phase: Phase) -> Iterator[Finding]:
     after = min(step for step in arm.snapshots if step > phase.start)
     before, now = arm.snapshots[phase.start], arm.snapshots[after]
     moments = [s for key, s in policy.weights(now.values, "optimizer").items() if _FIRST_MOMENT.search(key)]
-    norms = [update.grad_norm for update in rollouts.events(arm, Update) if update.update == phase.start + 1]
+    norms = [update.grad_norm for update in traced.events(arm, Update) if update.update == phase.start + 1]
     dye = phase.variant(DYE).folder
     if _digests(policy, now) <= _digests(policy, before):
         reason = "did not move the weights"

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from qualification.checks.rollouts import traces
+from qualification.core.catalogue import declared_in
 from qualification.core.facts import OBJECTIVE, RESUMED, Entries, EntryResult
 from qualification.core.sections import NOT_RUN, Column, Section
 from qualification.core.stage import Stage
@@ -28,7 +30,7 @@ STAGE = Stage(
     collect.collect,
     judge.judge,
     collect.describe,
-    rules,
+    lambda: (*declared_in(rules), *traces.RULES),
     concurrent=True,
     defaults=DEFAULTS,
     without_plan=True,

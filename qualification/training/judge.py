@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from qualification import frameworks
-from qualification.checks import finite, registry, resume
+from qualification.checks import finite, processes, registry, resume
 from qualification.checks.check import Result
 from qualification.checks.layout import CONTINUOUS
 from qualification.core.facts import CHECKS, NOT_SHOWN, OBJECTIVE, RESUMED, UNUSED, UPDATES, Check
@@ -31,7 +31,7 @@ def _logs(folder: Folder) -> dict[str, str]:
 
 
 def _blind_spots(run: Observed) -> Iterator[str]:
-    yield from sorted({f"The observer could not see {what}." for rank in run.ranks for what in rank.unseen})
+    yield from sorted({f"The observer could not see {what}." for process in run.processes for what in process.unseen})
     if not all(any(update.batch for update in rank.updates) for rank in run.ranks):
         yield "The model's inputs were not seen, as when it is compiled whole or its `forward` is called directly."
     if run.miniatures:
@@ -66,8 +66,8 @@ def judge(config: Config, folder: Folder) -> Outcome:
     if problem:
         findings.append(endings.of_reference(problem) if config.reference else problem)
     known = facts.LOGS(_logs(folder)) | OBJECTIVE(config.reference)
-    if not run.ranks:  # A loss that is not finite may be why no step was taken.
-        return Outcome([*findings, *finite.judge(evidence).findings], facts=known)
+    if not run.ranks:  # Either of these may be why no step was seen.
+        return Outcome([*findings, *processes.missing_hooks(run), *finite.judge(evidence).findings], facts=known)
 
     results = registry.results(evidence)
     if not problem:

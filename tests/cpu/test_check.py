@@ -38,7 +38,7 @@ def test_a_loop_full_of_healthy_oddities_passes_and_is_unchanged_by_watching(pro
     # A forger makes the control's last gradient another, and the judge must see it.
     path = project.bundle / "stages/training/training/control/observed.json"
     record = json.loads(path.read_text())
-    next(iter(record["ranks"][0]["updates"][-1]["gradient"].values()))[0] = "other"
+    next(iter(record["processes"][0]["updates"][-1]["gradient"].values()))[0] = "other"
     path.write_text(json.dumps(record))
     reseal(project.bundle)
     assert project.verify().status == 4

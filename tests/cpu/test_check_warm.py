@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from qualification.core.folder import Folder
+from qualification.history import stored
 from support.observed import TRAINERS, check, checks
 from support.project import table
 
@@ -51,7 +53,7 @@ def test_cold_starts_give_the_same_records(project):
         assert check(project, "single.py", "odd", "{out}", options=[*RESUMING, *more]).status == 0
         assert any(starts(project).values()) is not bool(more)
         paths = sorted(project.bundle.rglob("observed.json"))
-        records.append([[rank["updates"] for rank in json.loads(path.read_text())["ranks"]] for path in paths])
+        records.append([[rank.updates for rank in stored.read(Folder(path.parent)).ranks] for path in paths])
     assert records[0] == records[1]
 
 

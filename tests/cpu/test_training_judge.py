@@ -6,7 +6,7 @@ from qualification.checks.layout import Setup
 from qualification.core.command import Exit
 from qualification.core.folder import Folder, Recorder
 from qualification.core.redactor import Redactor
-from qualification.history.records import ZERO, Observed, Parameter, Rank, Update
+from qualification.history.records import ZERO, Observed, Parameter, Process, Update
 from qualification.training.config import Config
 from qualification.training.judge import judge
 
@@ -18,14 +18,14 @@ def rank(updates=4, moves=True, gradient="g", rate=lambda step: 0.1, masters=Fal
         return Update(**links, batch=[f"{step} {identity}"], rates={0: rate(step)}, masters=masters)
 
     weight = Parameter("weight", 0, [2], "float32", 8, "", False, False, True)
-    return Rank(device="cpu", parameters=[weight], updates=[update(step) for step in range(updates)], **identity)
+    return Process(device="cpu", parameters=[weight], updates=[update(step) for step in range(updates)], **identity)
 
 
 def trouble(folder, *ranks, stopped=True):
     out = Recorder(Folder(folder), Redactor())
     out.record("setup.json", Setup(layered=True))
     for arm in (out / "continuous", out / "control"):
-        arm.record("observed.json", Observed(1, list(ranks), len(ranks), stopped))
+        arm.record("observed.json", Observed(processes=list(ranks), stopped=stopped))
         arm.record("exit.json", Exit(("train",), ".", None if stopped else 0, 1.0, 600))
         arm.write("output.log", b"")
     return {finding.rule: finding.verdict for finding in judge(Config(command=("train",)), out.folder).findings}
@@ -66,7 +66,10 @@ def held(*histories):
         )
 
     steps = range(len(histories[0]))
-    return [Rank(own, 2, "", parameters=parameters, updates=[update(step, own) for step in steps]) for own in (0, 1)]
+    return [
+        Process(rank=own, world=2, part="", parameters=parameters, updates=[update(step, own) for step in steps])
+        for own in (0, 1)
+    ]
 
 
 @pytest.mark.parametrize(("other", "fails"), [("=xx=x", False), ("====x", False), ("=xxxx", True)])

@@ -6,7 +6,7 @@ import struct
 from qualification.checks.check import Ending, Evidence, Request
 from qualification.checks.layout import Setup
 from qualification.core import rules
-from qualification.history.records import Batch, Epoch, Observed, Parameter, Rank, Update
+from qualification.history.records import Batch, Epoch, Observed, Parameter, Process, Role, Update
 
 
 def measure(*values):
@@ -38,7 +38,7 @@ def trainer(stop=4, start=0, names=("body", "head"), **identity):
         )
 
     updates = [update(step) for step in range(start, stop)]
-    return Rank(device="cpu", parameters=list(map(parameter, names)), updates=updates, **identity)
+    return Process([Role.TRAINER], device="cpu", parameters=list(map(parameter, names)), updates=updates, **identity)
 
 
 def epoch(indices, size, start=0, batch=4):
@@ -49,7 +49,7 @@ def epoch(indices, size, start=0, batch=4):
 
 
 def history(*processes, stopped=True, **more):
-    return Observed(1, list(processes), len(processes), stopped, **more)
+    return Observed(processes=list(processes), stopped=stopped, **more)
 
 
 def evidence(first, others=(), setup=None, **request):

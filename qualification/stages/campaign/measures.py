@@ -9,9 +9,9 @@ import msgspec
 
 from qualification.core.facts import Measures
 from qualification.core.folder import to_json
-from qualification.resume import rollouts
+from qualification.history.trace import Sample
+from qualification.resume import traced
 from qualification.resume.records import Arm
-from qualification.resume.trace import Sample
 from qualification.stages.campaign.config import Config
 from qualification.stages.campaign.state import Node, Worker
 
@@ -40,7 +40,7 @@ def taken(
     on_gpus = [max((gpu.peak_bytes for worker in own for gpu in worker.gpus), default=0) for _, own in runs]
     on_host = [max([ended.peak_kib * 1024, *(worker.peak_bytes for worker in own)]) for ended, own in runs]
     settings = {key: value for key, value in msgspec.structs.asdict(config).items() if key not in _UNTIMED}
-    tokens = [list(sample.tokens) for sample in rollouts.events(arms[0], Sample) if sample.tokens]
+    tokens = [list(sample.tokens) for sample in traced.events(arms[0], Sample) if sample.tokens]
     used = Counter({gpu.uuid: gpu.name for worker in runs[0][1] for gpu in worker.gpus}.values())
     hardware = [
         *(f"{number} x {name}" for name, number in sorted(used.items())),

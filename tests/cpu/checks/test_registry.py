@@ -7,6 +7,7 @@ import pytest
 from qualification.checks import registry
 from qualification.checks.check import Check, Result
 from qualification.checks.layout import Setup
+from qualification.checks.rollouts import traces
 from qualification.core.catalogue import Rule
 from qualification.core.findings import WARN
 from qualification.engine.explain import explain
@@ -70,4 +71,4 @@ def test_resumes_are_asked_for_only_once_the_command_has_repeated_itself(repeats
 def test_every_rule_that_a_module_of_checks_declares_is_registered():
     modules = [module for name, module in sys.modules.items() if name.startswith("qualification.checks.")]
     declared = {value for module in modules for value in vars(module).values() if isinstance(value, Rule)}
-    assert declared == set(registry.rules())
+    assert declared == {*registry.rules(), *traces.RULES}

@@ -1,0 +1,31 @@
+"""What a ledger is held to."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from qualification.core.findings import Finding
+from qualification.history.ledger import Ledger
+
+
+@dataclass(frozen=True)
+class Stated:
+    """What a plan says of a trainer that writes a trace. An observed run's bounds are measured."""
+
+    arm: str
+    logprob_bound: float
+    allowed_lag: int
+    states_lag: bool
+    epoch_size: int | None
+
+
+def reinforces(ledger: Ledger) -> bool:
+    """Plain fine-tuning on samples may rightly score them at another temperature, or add tokens of its own."""
+    return any(entry.scored.discouraged for entry in ledger.entries)
+
+
+def firsts(findings: Iterable[Finding]) -> list[Finding]:
+    """One of each rule and place."""
+    found: dict[tuple[str, str], Finding] = {}
+    for finding in findings:
+        found.setdefault((finding.rule, finding.where), finding)
+    return list(found.values())

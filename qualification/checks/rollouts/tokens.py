@@ -1,0 +1,57 @@
+"""Whether the tokens in the loss are those that were drawn."""
+
+from collections.abc import Iterator
+
+from qualification.checks.check import Check, Evidence, Result, skipped
+from qualification.checks.rollouts.terms import firsts, reinforces
+from qualification.core.catalogue import Rule
+from qualification.core.findings import FAIL, WARN, Finding
+from qualification.history.ledger import Entry
+from qualification.io.messages import count
+
+NOT_SAMPLED = Rule(
+    "training.not-sampled",
+    (FAIL,),
+    "The loss has tokens that the sampler did not draw at that place.",
+    "Train on the sampled ids, not on their text encoded again, and keep prompts and tool results out of the mask.",
+)
+AFTER_STOP = Rule(
+    "training.after-stop",
+    (FAIL, WARN),
+    "Tokens after a stop id are in the loss. It is a warning if the model declares that id and the sampler goes past it.",
+    "Give the sampler and the loss's mask the same stop ids, and all of the model's.",
+)
+
+
+def _faults(entry: Entry, is_reinforced: bool) -> Iterator[Finding]:
+    scored, when = entry.scored, f"at update {entry.update}{entry.label}"
+    if scored.after_seen_stop:
+        tokens = count(scored.after_seen_stop, "token")
+        yield AFTER_STOP("stopped", f"{when}, {tokens} in the loss came after the sampler had stopped")
+    if scored.after_declared_stop:
+        message = (
+            f"{when}, {count(scored.after_declared_stop, 'token')} in the loss came after one of the model's stop ids"
+        )
+        yield AFTER_STOP("declared", f"{message}, at which the sampler does not stop", WARN)
+    if scored.foreign and is_reinforced:
+        total = scored.foreign + scored.matched
+        yield NOT_SAMPLED("tokens", f"{when}, {scored.foreign:,} of {total:,} trained tokens were not sampled there")
+
+
+def judge(evidence: Evidence) -> Result:
+    if not evidence.history.has_samples:
+        return Result()
+    entries, is_reinforced = evidence.ledger.entries, reinforces(evidence.ledger)
+    seen = sum(entry.scored.matched + entry.scored.foreign + entry.scored.after_seen_stop for entry in entries)
+    if not seen:
+        return skipped(
+            "The trained tokens were not compared: none that got a gradient follows a prompt of the sampler's."
+        )
+    findings = firsts(finding for entry in entries for finding in _faults(entry, is_reinforced))
+    limits = []
+    if any(entry.scored.unmatched for entry in entries):
+        limits.append("Some trained sequences start with no prompt that was seen to be sampled from.")
+    return Result(f"{count(seen, 'trained token')}, against the draws and the stop ids", findings, limits)
+
+
+CHECK = Check("sampled tokens", (NOT_SAMPLED, AFTER_STOP), judge)

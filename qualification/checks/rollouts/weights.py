@@ -1,0 +1,137 @@
+"""Whether the sampler holds the weights that it should."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from qualification.checks.check import Check, Evidence, Result
+from qualification.checks.rollouts.terms import Stated
+from qualification.core.catalogue import Rule
+from qualification.core.findings import FAIL, INCOMPLETE, WARN, Finding
+from qualification.history.ledger import Entry, Ledger
+from qualification.history.trace import Publication, Sample, Update
+from qualification.io.messages import count
+
+STALE_SAMPLER = Rule(
+    "training.stale-sampler",
+    (FAIL,),
+    "The sampler's copy of the model does not hold the trainer's newest weights.",
+    "Copy the weights after each step and before each rollout. If the lag is meant, waive this.",
+)
+ALTERED_WEIGHTS = Rule(
+    "resume.altered-weights",
+    (FAIL,),
+    "The weights that a resume loaded are not those that were saved.",
+    "Look for tying, a cast, a fused layout or a new initialisation in the save or the load.",
+)
+STALE_PUBLICATION = Rule(
+    "resume.stale-publication",
+    (FAIL,),
+    "The engine was given weights that the trainer no longer held.",
+    "Publish after loading a checkpoint and after every update, from the live weights.",
+)
+WRONG_POLICY = Rule(
+    "resume.wrong-policy",
+    (FAIL,),
+    "A rollout claims a policy version that the engine did not hold.",
+    "Check that the engine applies each publication before it samples.",
+)
+STALE_ROLLOUT = Rule(
+    "resume.stale-rollout",
+    (FAIL,),
+    "A rollout used older weights than `max_policy_lag` allows.",
+    "If the trainer is asynchronous by design, state its `max_policy_lag`.",
+)
+NO_PUBLICATION = Rule(
+    "resume.no-publication",
+    (WARN, INCOMPLETE),
+    "Samples claim policy versions, and the trace has no publication to hold them to.",
+    "Write a `publication` event whenever the engine gets weights. See docs/trace.md.",
+)
+TRACE_RULES = (ALTERED_WEIGHTS, STALE_PUBLICATION, WRONG_POLICY, STALE_ROLLOUT, NO_PUBLICATION)
+# A sampler that works ahead of the trainer may rightly draw its first rollouts from the initial weights.
+LEAST_ROLLOUTS, LEAST_OVERLAPPED_ROLLOUTS = 3, 6
+
+
+def _lagging(ledger: Ledger, allowed: int) -> Iterator[tuple[Entry, int]]:
+    for entry in ledger.entries:
+        if entry.lag is not None and not entry.overlapped and not 0 <= entry.lag <= allowed:
+            yield entry, entry.lag
+
+
+def _publications(ledger: Ledger, arm: str) -> Iterator[Finding]:
+    trained = {update.update: update.digest for update in ledger.claimed(Update) if update.digest}
+    versions: dict[int, str] = {}
+    for publication in ledger.claimed(Publication):
+        first_digest = versions.setdefault(publication.version, publication.digest)
+        expected, after = trained.get(publication.update) or first_digest, f"after update {publication.update}"
+        if publication.digest == expected:
+            continue
+        if publication is ledger.altered:
+            rule, message = ALTERED_WEIGHTS, f"the weights that the {arm} arm loaded are not those that it had {after}"
+        else:
+            rule, message = STALE_PUBLICATION, f"stale weights were published: version {publication.version}"
+            message += f" in the {arm} arm is not what the trainer held {after}"
+        place = f"trace/publication/{publication.version}/digest"
+        yield rule(place, message, expected=expected, actual=publication.digest)
+
+
+def _claimed_versions(ledger: Ledger, stated: Stated) -> Iterator[Finding]:
+    published = {publication.version: publication for publication in ledger.claimed(Publication)}
+    for sample in ledger.claimed(Sample):
+        if sample.version is None:
+            continue
+        if not published:
+            message = "samples claim policy versions, but the trace has no publication to hold them to"
+            yield NO_PUBLICATION("trace/publication", message, INCOMPLETE if stated.states_lag else WARN)
+            return
+        place, source = f"trace/sample/{sample.update}", published.get(sample.version)
+        claim = f"a rollout for update {sample.update} in the {stated.arm} arm claims version {sample.version}"
+        if source is None:
+            yield WRONG_POLICY(place, f"{claim}, which was never published")
+        elif sample.digest not in (None, source.digest):
+            message = f"{claim}, but the engine held other, stale weights"
+            yield WRONG_POLICY(place, message, expected=source.digest, actual=sample.digest)
+
+
+def against_plan(ledger: Ledger, stated: Stated) -> Iterator[Finding]:
+    yield from _publications(ledger, stated.arm)
+    yield from _claimed_versions(ledger, stated)
+    for entry, lag in _lagging(ledger, stated.allowed_lag):
+        message = f"a rollout for update {entry.update}{entry.label} used weights that were {count(lag, 'update')} old"
+        limit = f"at most {stated.allowed_lag}"
+        yield STALE_ROLLOUT(f"trace/sample/{entry.update}", message, expected=limit, actual=str(lag))
+
+
+def _unchanging(copies: list[Entry]) -> Iterator[str]:
+    """A copy in another type equals none of the trainer's states, but must still change."""
+    by_pair: dict[object, list[Entry]] = defaultdict(list)
+    for entry in copies:
+        by_pair[entry.pair].append(entry)
+    for first, *later in by_pair.values():
+        enough = 1 + len(later) >= (LEAST_OVERLAPPED_ROLLOUTS if first.overlapped else LEAST_ROLLOUTS)
+        if enough and all(
+            entry.moves and entry.scored.sampler_weights == first.scored.sampler_weights for entry in later
+        ):
+            yield f"the sampler's weights{first.label} are the same in all {1 + len(later)} rollouts"
+
+
+def judge(evidence: Evidence) -> Result:
+    ledger, limits = evidence.ledger, []
+    if any(entry.overlapped for entry in ledger.entries):
+        limits.append("The sampler draws while the trainer works, so the age of its weights was held to no bound.")
+    copies = [entry for entry in ledger.entries if entry.scored.sampler_weights]
+    if not copies:
+        is_shared = ledger.entries and not any(entry.scored.by_copy for entry in ledger.entries)
+        return Result("it samples from the very model that is trained" if is_shared else "", not_shown=limits)
+    messages = [
+        f"at update {entry.update}{entry.label}, the sampler's weights are {count(lag, 'step')} old"
+        for entry, lag in _lagging(ledger, allowed=0)
+    ]
+    messages += _unchanging(copies)
+    is_dated = any(entry.lag is not None and not entry.overlapped for entry in copies)
+    how = "against the trainer's" if is_dated else "for whether they change"
+    findings = [STALE_SAMPLER("weights", message) for message in messages[:1]]
+    return Result(f"the weights of {count(len(copies), 'rollout')}, {how}", findings, limits)
+
+
+CHECK = Check("sampler's weights", (STALE_SAMPLER,), judge)

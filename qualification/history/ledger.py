@@ -1,0 +1,106 @@
+"""The samples that each update trained on, in one form for both sources: the observer, and a hand-written trace."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from qualification.history import joining, trace
+from qualification.history.joining import Joined
+from qualification.history.records import Observed
+from qualification.history.samples import Scored
+
+T = TypeVar("T")
+# A copy whose first scores are further than this from the trainer's is taken for another model, such as a teacher.
+ANOTHER_MODEL = 0.1
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Samples of one sampler that one update trained on."""
+
+    update: int
+    scored: Scored
+    label: str = ""
+    """Says whose update it is, if there are several to choose from."""
+    lag: int | None = None
+    """How many updates the sampler's weights lacked, if that is known."""
+    pair: object = None
+    """Equal among the entries of one trainer and one sampler."""
+    moves: bool = True
+    """The update changed a weight."""
+    overlapped: bool = False
+    """The sampler was seen to draw while the trainer worked, so some lag is meant."""
+
+
+@dataclass(frozen=True)
+class Ledger:
+    entries: list[Entry]
+    claims: list[trace.Typed] = field(default_factory=list)
+    """What the trainer itself says that it did."""
+    altered: trace.Publication | None = None
+    """A resume's first publication, if its weights are none that the run ever had."""
+
+    def claimed(self, kind: type[T]) -> list[T]:
+        return [claim for claim in self.claims if isinstance(claim, kind)]
+
+
+def _lag(joined: Joined) -> int | None:
+    """None if the sampler's copy equals none of the states that the trained model has had."""
+    updates, held = joined.trainer.updates[: joined.update], set(joined.scored.sampler_weights)
+    trained, lag = updates[-1].after.keys(), 0
+    for update in reversed(updates) if held else ():
+        if update is not updates[-1] and trained & update.after.keys() and update.moves:
+            lag += 1
+        digests = [update.weights[place] for place in trained if place in update.weights]
+        if digests and held.issuperset(digests):
+            return lag
+    return None
+
+
+def _entry(joined: Joined) -> Entry:
+    update = joined.trainer.updates[joined.update - 1]
+    scored = replace(joined.scored, precision=max(joined.scored.precision, update.precision))
+    pair = (id(joined.trainer), joined.sampler)
+    return Entry(joined.update, scored, joined.trainer.label, _lag(joined), pair, update.moves, joined.overlapped)
+
+
+def of_observed(run: Observed) -> Ledger:
+    """Without the samples of other models than the one that is trained."""
+    entries = list(map(_entry, joining.join(run)))
+    firsts = {entry.pair: entry for entry in reversed(entries) if entry.scored.compared}
+    teachers = {
+        pair
+        for pair, entry in firsts.items()
+        if entry.scored.by_copy and entry.scored.raw_gap > ANOTHER_MODEL and entry.lag is None
+    }
+    return Ledger([entry for entry in entries if entry.pair not in teachers])
+
+
+def _altered(phases: Sequence[tuple[int, Sequence[trace.Event]]]) -> trace.Publication | None:
+    known: set[str | None] = set()
+    for start, events in phases:
+        states = [event.typed for event in events if isinstance(event.typed, trace.Publication | trace.Update)]
+        first = states[0] if states and known else None
+        if isinstance(first, trace.Publication) and first.update == start and first.digest not in known:
+            return first
+        known |= {state.digest for state in states if state.digest}
+    return None
+
+
+def of_trace(phases: Sequence[tuple[int, Sequence[trace.Event]]], label: str) -> Ledger:
+    """From the events of each process in turn, with the number of updates that had been done at its start."""
+    events = [event for _, events in phases for event in events]
+    claims = [event.typed for event in events if event.typed]
+    published = {claim.version: claim for claim in claims if isinstance(claim, trace.Publication)}
+    entries = []
+    for event in events:
+        if isinstance(sample := event.typed, trace.Sample):
+            largest, total, tokens = event.logprob_gaps
+            scored = Scored(0.0, compared=tokens, gap=total / (tokens or 1), largest_gap=largest)
+            source, lag = None if sample.version is None else published.get(sample.version), None
+            if source and sample.digest in (None, source.digest):
+                lag = sample.update - 1 - source.update
+            entries.append(Entry(sample.update, scored, label, lag))
+    return Ledger(entries, claims, _altered(phases))
