@@ -6,19 +6,12 @@ This works for any process of a command, however it was started. The first run t
 from __future__ import annotations
 
 import contextlib
-import functools
 import json
 import os
 import signal
 import socket
 import sys
 from typing import Any
-
-from . import journal
-
-_INSTALLED = ("site-packages", "dist-packages")
-_at_start: dict[str, str] = {}
-_at_import: dict[str, str] = {}
 
 
 def arguments() -> list[str]:
@@ -34,47 +27,25 @@ def program() -> str:
     return f"{sys.prefix}:{name}" if name else ""
 
 
-def note_start() -> None:
-    _at_start.update(os.environ)
-
-
-def attach(_: Any) -> None:
-    _at_import.update(os.environ)
-    journal.write("imports", program=program())
-
-
-@functools.cache
-def tell_imports() -> None:
-    """Only of installed packages, since importing the user's own code may do anything."""
-    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
-    modules = [name for name, file in files.items() if isinstance(file, str) and any(p in file for p in _INSTALLED)]
-    modules = [name for name in modules if not name.startswith("__") and not name.endswith("__main__")]
-    environments = {"started": _at_start, "imported": _at_import}
-    tops = [name for name in files if "." not in name]
-    journal.write("trains", program=program(), python=sys.executable, modules=modules, tops=tops, **environments)
-
-
-def _fits(offer: dict[str, Any], trains: bool) -> bool:
+def _unexpected_variables(offer: dict[str, Any], trains: bool) -> list[str]:
     """The imports must have seen what they would see here. A launcher lacks what it will set for its trainer."""
     native = (name for name in (*os.environ, *offer["started"]) if name.startswith(tuple(offer["native"])))
     names = [name for name in (*offer["read"], *native) if trains or name in os.environ]
     usual = (offer["started"], offer["started"] | offer["set"])
-    others = sorted({name for name in names if all(os.environ.get(name) != own.get(name) for own in usual)})
-    if others:
-        journal.write("cold", variables=others)
-    return not others
+    return sorted({name for name in names if all(os.environ.get(name) != own.get(name) for own in usual)})
 
 
-def try_to() -> None:
-    """Returns only if the program is to run here after all."""
-    warm = journal.settings()["warm"]
-    if not warm or program() not in warm["programs"]:
-        return
+def hand_over(address: str, programs: dict[str, bool]) -> list[str]:
+    """Returns only if the program is to run here after all, with the variables that are the reason, if any are."""
+    if program() not in programs:
+        return []
     with contextlib.suppress(OSError, ValueError), socket.socket(socket.AF_UNIX) as line:
-        line.connect(warm["address"])
+        line.connect(address)
         with line.makefile("rb") as answers:
-            if _fits(json.loads(answers.readline()), warm["programs"][program()]):
-                _wait(line, answers)
+            if variables := _unexpected_variables(json.loads(answers.readline()), programs[program()]):
+                return variables
+            _wait(line, answers)
+    return []
 
 
 def _wait(line: socket.socket, answers: Any) -> None:

@@ -7,15 +7,43 @@ import re
 import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
-from . import forward, journal, parallel, pretrained, tensors
+from . import tensors
+from .events import Event
+from .integrations.base import Shard
+from .listener import Listener
+from .patching import Hook, before
+
+if TYPE_CHECKING:
+    from .observer import Observer
 
 _WRAPPERS = re.compile(r"(?:^|(?<=\.))(?:module|_orig_mod|_forward_module|_\w+_wrapped_module)\.")
-optimizers: list[weakref.ref[Any]] = []
-"""In the order in which they were made."""
+_SHARD_MARKS = ("tensor_model_parallel", "_is_flat_param", "_fsdp_flattened")
+
+
+@dataclass
+class Parameter:
+    name: str
+    model: int
+    shape: list[int]
+    dtype: str
+    bytes: int
+    kin: str
+    sharded: bool
+    whole_gradient: bool
+    """Whether the gradient that is recorded for a twin is that of all the shards together."""
+    uniform: bool
+
+
+@dataclass
+class Parameters(Event):
+    """Those that were just found. They are numbered in the order in which they are written."""
+
+    event = "parameters"
+    parameters: list[Parameter]
 
 
 @dataclass
@@ -29,7 +57,6 @@ class Slot:
     """Empty for a tensor that is in no module, which is then its own owner."""
     kin: str = ""
     """Shared by parameters at the same place in the members of one list of modules, such as experts."""
-    frozen_at: tuple[Any, ...] = ()
 
     @property
     def tensor(self) -> Any:
@@ -39,114 +66,148 @@ class Slot:
         # A scripted module's tables are not dictionaries.
         return owner._parameters[self.attribute] if self.attribute in owner._parameters else None  # noqa: SIM401
 
-    def digest(self) -> str:
-        """A frozen tensor is read again only when torch has seen it change."""
-        tensor = self.tensor
-        if tensor.requires_grad or hasattr(tensor, "ds_tensor"):
-            return tensors.digest(tensor)
-        if self.frozen_at[:2] != (stamp := (id(tensor), tensor._version)):
-            self.frozen_at = (*stamp, tensors.digest(tensor))
-        return str(self.frozen_at[2])
 
-
-slots: list[Slot] = []
-roots: list[tuple[str, weakref.ref[Any]]] = []
-
-
-def optimised() -> Iterator[Any]:
-    live = (reference() for reference in optimizers)
-    return (own for optimizer in live for group in getattr(optimizer, "param_groups", ()) for own in group["params"])
-
-
-def live() -> dict[int, Slot]:
-    return {number: slot for number, slot in enumerate(slots) if slot.tensor is not None}
-
-
-def _outermost() -> list[Any]:
+def _outermost_modules() -> list[Any]:
     """By a search of the heap, since a model may be made, copied or unpickled, and then never called as a whole."""
-    found = [own for own in gc.get_objects() if issubclass(type(own), torch.nn.Module) and "_modules" in vars(own)]
-    inner = {id(child) for own in found for child in own._modules.values()}
-    return [own for own in found if id(own) not in inner]
+    found = [item for item in gc.get_objects() if issubclass(type(item), torch.nn.Module) and "_modules" in vars(item)]
+    inner = {id(child) for module in found for child in module._modules.values()}
+    return [module for module in found if id(module) not in inner]
 
 
-def _add_model(root: Any, known: set[int]) -> None:
-    core = root
-    while len(core._modules) == 1 and _WRAPPERS.fullmatch(next(core.named_children(), ("",))[0] + "."):
-        (core,) = core._modules.values()
-    kind = type(core).__name__
-    twins = sum(label.partition("#")[0] == kind for label, _ in roots)
-    label = f"{kind}#{twins + 1}" if twins else kind
-    prefix, lists = f"{label}/" if roots else "", (torch.nn.ModuleList, torch.nn.ModuleDict)
-    members = {
-        f"{path}.{name}".lstrip("."): path
-        for path, own in root.named_modules()
-        if isinstance(own, lists)
-        for name, _ in own.named_children()
-    }
-    for path, owner in root.named_modules():
-        member = max((own for own in members if f"{path}.".startswith(own + ".")), key=len, default=None)
-        for attribute, parameter in owner._parameters.items():
-            if parameter is not None and id(parameter) not in known:
-                known.add(id(parameter))
-                name = f"{path}.{attribute}".lstrip(".")
-                kin = "" if member is None else f"{prefix}{members[member]}.*{name[len(member):]}"
-                slots.append(Slot(prefix + _WRAPPERS.sub("", name), len(roots), weakref.ref(owner), attribute, kin))
-    roots.append((label, weakref.ref(root)))
+def _unwrapped(model: Any) -> Any:
+    while len(model._modules) == 1 and _WRAPPERS.fullmatch(next(model.named_children(), ("",))[0] + "."):
+        (model,) = model._modules.values()
+    return model
 
 
-def discover(trained: Iterable[Any]) -> None:
-    known, trained = {id(slot.tensor) for slot in slots}, list(trained)
-    if all(id(own) in known for own in trained):
-        return
-    start, candidates = len(slots), _outermost()
-    held = [{id(parameter) for parameter in own.parameters()} for own in candidates]
-    for parameter in (*optimised(), *trained):
-        holders = [number for number, own in enumerate(held) if id(parameter) in own and id(parameter) not in known]
-        if holders:
-            _add_model(candidates[max(holders, key=lambda number: len(held[number]))], known)
-    # Beside float32 masters there is a model that computes, and that no optimizer holds.
-    for own in candidates:
-        if id(own) in forward.window.called and any(
-            p.grad is not None and id(p) not in known for p in own.parameters()
-        ):
-            _add_model(own, known)
-    for parameter in trained:
-        if id(parameter) not in known:
-            known.add(id(parameter))
-            slots.append(Slot(f"tensor {sum(not slot.attribute for slot in slots)}", -1, weakref.ref(parameter)))
-    journal.write("parameters", parameters=[_describe(slot) for slot in slots[start:]])
-
-
-def _describe(slot: Slot) -> dict[str, Any]:
-    tensor = slot.tensor
-    flat = tensors.local(tensor)
+def _list_members(root: Any) -> dict[str, str]:
+    """By the path of each member of a list of modules, the path of that list."""
     return {
-        "name": slot.name,
-        "model": slot.model,
-        "shape": list(getattr(tensor, "ds_shape", tensor.shape)),
-        "dtype": str(tensor.dtype).removeprefix("torch."),
-        "bytes": 0 if flat is None else flat.numel() * flat.element_size(),
-        "kin": slot.kin,
-        "sharded": parallel.is_sharded(tensor),
-        "whole_gradient": parallel.has_whole_gradient(tensor),
-        "uniform": flat is None or not flat.numel() or bool(flat[:4096].eq(flat[0]).all()),
+        f"{path}.{name}".lstrip("."): path
+        for path, module in root.named_modules()
+        if isinstance(module, (torch.nn.ModuleList, torch.nn.ModuleDict))
+        for name, _ in module.named_children()
     }
 
 
-def made_anew() -> list[int]:
-    """Those that `from_pretrained` made, and that take part in the loss."""
-    owners = {number: slot.owner() for number, slot in live().items()}
-    return [n for n, own in owners.items() if id(own) in pretrained.used and pretrained.owners.get(id(own)) is own]
+class Models(Listener):
+    def __init__(self, observer: Observer) -> None:
+        super().__init__(observer, "torch")
+        self.slots: list[Slot] = []
+        self._roots: list[tuple[str, weakref.ref[Any]]] = []
+        self._optimizers: list[weakref.ref[Any]] = []
+        """In the order in which they were made."""
 
+    def hooks(self) -> Iterator[Hook]:
+        yield Hook("torch.optim:Optimizer.__init__", before(self._note_optimizer))
 
-def buffers(at_call: dict[tuple[int, str], str]) -> dict[str, str]:
-    """As they were before the forward pass. One that is left out of a state dict has a `~` before its name."""
-    found = {}
-    for number, (label, reference) in enumerate(roots):
-        root = reference()
-        for path, owner in root.named_modules() if root is not None else ():
-            for name, buffer in ((name, own) for name, own in owner._buffers.items() if own is not None):
-                key = (f"{label}/" if number else "") + _WRAPPERS.sub("", f"{path}.{name}".lstrip("."))
-                key = f"~{key}" if name in owner._non_persistent_buffers_set else key
-                found[key] = at_call.get((id(owner), name)) or tensors.digest(buffer)
-    return found
+    def _note_optimizer(self, optimizer: Any, /, *_: Any, **__: Any) -> None:
+        self._optimizers.append(weakref.ref(optimizer))
+
+    def optimised(self) -> Iterator[Any]:
+        """The parameters of every optimizer."""
+        for reference in self._optimizers:
+            for group in getattr(reference(), "param_groups", ()):
+                yield from group["params"]
+
+    def roots(self) -> list[Any]:
+        return [root for root in (reference() for _, reference in self._roots) if root is not None]
+
+    def live(self) -> dict[int, Slot]:
+        return {number: slot for number, slot in enumerate(self.slots) if slot.tensor is not None}
+
+    def slots_of(self, parameters: Iterable[Any]) -> dict[int, Slot]:
+        wanted = set(map(id, parameters))
+        return {number: slot for number, slot in enumerate(self.slots) if id(slot.tensor) in wanted}
+
+    def buffers(self) -> Iterator[tuple[str, Any, str]]:
+        """The name, module and attribute of each. One that is left out of a state dict has a `~` before its name."""
+        for number, (label, reference) in enumerate(self._roots):
+            if (root := reference()) is None:
+                continue
+            prefix = f"{label}/" if number else ""
+            for path, owner in root.named_modules():
+                for attribute, buffer in owner._buffers.items():
+                    if buffer is not None:
+                        mark = "~" if attribute in owner._non_persistent_buffers_set else ""
+                        yield mark + prefix + _WRAPPERS.sub("", f"{path}.{attribute}".lstrip(".")), owner, attribute
+
+    def shard_of(self, tensor: Any) -> Shard | None:
+        """Only for a parameter whose values a library keeps outside it."""
+        for integration in self.observer.integrations:
+            if shard := integration.shard_of(tensor):
+                return shard
+        return None
+
+    def is_sharded(self, tensor: Any) -> bool:
+        if self.shard_of(tensor) or any(getattr(tensor, mark, False) for mark in _SHARD_MARKS):
+            return True
+        return any(not placement.is_replicate() for placement in getattr(tensor, "placements", ()))
+
+    def values(self, tensor: Any) -> Any:
+        """The tensor that holds this process's values of it."""
+        shard = self.shard_of(tensor)
+        return shard.values if shard else tensor
+
+    def digest(self, tensor: Any) -> str:
+        """Empty if its values cannot be read."""
+        tensor = self.values(tensor)
+        digest = tensors.digest(tensor)
+        if not digest and tensors.is_opaque(tensor):
+            self.observer.cannot_see("the values of quantised or wrapped tensors")
+        return digest
+
+    def discover(self, trained: list[Any]) -> None:
+        """Gives a slot to each of these parameters, and to the others of the models that hold them."""
+        known = {id(slot.tensor) for slot in self.slots}
+        if all(id(parameter) in known for parameter in trained):
+            return
+        start, candidates = len(self.slots), _outermost_modules()
+        held = [set(map(id, model.parameters())) for model in candidates]
+        for parameter in (*self.optimised(), *trained):
+            if id(parameter) not in known:
+                holders = [number for number, ids in enumerate(held) if id(parameter) in ids]
+                if holders:
+                    self._add_model(candidates[max(holders, key=lambda number: len(held[number]))], known)
+        # Beside float32 masters there is a model that computes, and that no optimizer holds.
+        for model in candidates:
+            unknown = (parameter for parameter in model.parameters() if id(parameter) not in known)
+            if id(model) in self.observer.passes.window.called and any(new.grad is not None for new in unknown):
+                self._add_model(model, known)
+        for parameter in trained:
+            if id(parameter) not in known:
+                known.add(id(parameter))
+                loose = sum(not slot.attribute for slot in self.slots)
+                self.slots.append(Slot(f"tensor {loose}", -1, weakref.ref(parameter)))
+        self.observer.journal.write(Parameters([self._describe(slot) for slot in self.slots[start:]]))
+
+    def _add_model(self, root: Any, known: set[int]) -> None:
+        kind = type(_unwrapped(root)).__name__
+        alike = sum(label.partition("#")[0] == kind for label, _ in self._roots)
+        label = f"{kind}#{alike + 1}" if alike else kind
+        prefix, members = f"{label}/" if self._roots else "", _list_members(root)
+        for path, owner in root.named_modules():
+            member = max((outer for outer in members if f"{path}.".startswith(outer + ".")), key=len, default=None)
+            for attribute, parameter in owner._parameters.items():
+                if parameter is not None and id(parameter) not in known:
+                    known.add(id(parameter))
+                    name = f"{path}.{attribute}".lstrip(".")
+                    kin = "" if member is None else f"{prefix}{members[member]}.*{name[len(member):]}"
+                    name = prefix + _WRAPPERS.sub("", name)
+                    self.slots.append(Slot(name, len(self._roots), weakref.ref(owner), attribute, kin))
+        self._roots.append((label, weakref.ref(root)))
+
+    def _describe(self, slot: Slot) -> Parameter:
+        tensor = slot.tensor
+        shard, sharded, flat = self.shard_of(tensor), self.is_sharded(tensor), tensors.local(self.values(tensor))
+        return Parameter(
+            name=slot.name,
+            model=slot.model,
+            shape=list(shard.whole_shape if shard else tensor.shape),
+            dtype=str(tensor.dtype).removeprefix("torch."),
+            bytes=0 if flat is None else flat.numel() * flat.element_size(),
+            kin=slot.kin,
+            sharded=sharded,
+            whole_gradient=not sharded or shard is not None or hasattr(tensor, "full_tensor"),
+            uniform=flat is None or not flat.numel() or bool(flat[:4096].eq(flat[0]).all()),
+        )

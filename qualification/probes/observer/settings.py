@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import os
 from dataclasses import dataclass
 
 VARIABLE = "QUALIFY_OBSERVER"
@@ -70,8 +72,20 @@ class Settings:
     vary: Variation = Variation()
     learn: bool = False
     """A process that trains tells what it has imported."""
+    hub_allowed: bool = False
+    """The plan lets the command reach the Hugging Face Hub, so its uploads are not skipped."""
     warm: Warm | None = None
     site: str = ""
     """The folder that brings the observer into a process, if it is on that process's path."""
     deadline: float = 0.0
     """When a process that waits to be ended leaves by itself, in seconds since the epoch."""
+
+
+def read(folder: str) -> Settings:
+    with open(os.path.join(folder, SETTINGS_FILE), encoding="utf-8") as file:
+        values = json.load(file)
+    values.update({name: tuple(value) for name, value in values.items() if isinstance(value, list)})
+    values["vary"] = Variation(**values["vary"])
+    if values["warm"]:
+        values["warm"] = Warm(**values["warm"])
+    return Settings(**values)

@@ -7,13 +7,13 @@ import ctypes
 import functools
 import hashlib
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from . import journal
+from .journal import text_digest
 
 ZERO = "0"
 """The digest of a tensor of zeros."""
@@ -24,17 +24,35 @@ _HASHED_WHOLE = 1 << 16
 _BLOCK_ROWS = 1024
 
 
-def local(tensor: Any) -> Any:
-    """The plain, flat tensor that this process holds of it, or None if its values cannot be read."""
-    tensor = getattr(tensor, "ds_tensor", tensor)
+def gradient_of(parameter: Any) -> Any:
+    """Libraries that accumulate in float32 keep the gradient in `main_grad`, beside `.grad`."""
+    main = getattr(parameter, "main_grad", None)
+    return parameter.grad if main is None else main
+
+
+def _stored_values(tensor: Any) -> Any:
     tensor = getattr(tensor, "_local_tensor", tensor).detach()
     if tensor.is_sparse:
         tensor = tensor.coalesce().values()
     if tensor.is_nested and hasattr(tensor, "_values"):
         tensor = tensor.values()
-    wraps = type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
-    if wraps or tensor.is_meta or tensor.is_quantized or tensor.is_nested or tensor.layout != torch.strided:
-        journal.unseen.add("the values of quantised or wrapped tensors")
+    return tensor
+
+
+def _is_opaque(values: Any) -> bool:
+    wraps = type(values).__torch_dispatch__ is not Tensor.__torch_dispatch__
+    return bool(wraps or values.is_meta or values.is_quantized or values.is_nested or values.layout != torch.strided)
+
+
+def is_opaque(tensor: Any) -> bool:
+    """It is quantised or wrapped, so its values can never be read."""
+    return _is_opaque(_stored_values(tensor))
+
+
+def local(tensor: Any) -> Any:
+    """The plain, flat tensor that this process holds of it, or None if its values cannot be read."""
+    tensor = _stored_values(tensor)
+    if _is_opaque(tensor):
         return None
     if torch._C._functorch.is_functorch_wrapped_tensor(tensor) or (tensor.numel() and not tensor.data_ptr()):
         return None
@@ -58,7 +76,7 @@ def digest(tensor: Any) -> str:
         octets = (flat.clone() if flat.storage_offset() * flat.element_size() % 8 else flat).view(torch.uint8)
         whole = len(octets) - len(octets) % (8 * _ROW)
         data = raw(octets[:whole].view(torch.int64).view(-1, _ROW).sum(1)) + raw(octets[whole:])
-    return journal.text_digest(data + str(flat.dtype).encode()) if data.strip(b"\0") else ZERO
+    return text_digest(data + str(flat.dtype).encode()) if data.strip(b"\0") else ZERO
 
 
 @functools.cache
@@ -92,23 +110,25 @@ def within(value: Any, depth: int = 0) -> Iterator[Any]:
         yield value
     elif depth < 4 and isinstance(value, (Mapping, list, tuple)):
         items = list(value.values() if isinstance(value, Mapping) else value[:4096])
-        for item in items if len(items) < 64 or not isinstance(items[0], (int, float, str)) else ():
+        if len(items) >= 64 and isinstance(items[0], (int, float, str)):
+            return
+        for item in items:
             yield from within(item, depth + 1)
     elif depth < 4 and hasattr(type(value), "__dataclass_fields__") and hasattr(value, "__dict__"):
         yield from within(vars(value), depth + 1)
 
 
-def plain(value: Any, depth: int = 0) -> Any:
+def plain(value: Any, digest: Callable[[Any], str], depth: int = 0) -> Any:
     """State as something whose repr is equal when the state is. A step count is one value, as a tensor or a number."""
     numpy = sys.modules.get("numpy")
     if isinstance(value, Tensor):
         return float(value) if not value.dim() and not value.is_complex() else digest(value)
     if numpy and isinstance(value, (numpy.ndarray, numpy.generic)):
-        return journal.text_digest(value.tobytes()) if value.ndim else plain(value.item())
+        return text_digest(value.tobytes()) if value.ndim else plain(value.item(), digest)
     if isinstance(value, (bool, int, float)):
         return float(value)
     if isinstance(value, Mapping) and depth < 4:
-        return sorted((key, plain(item, depth + 1)) for key, item in value.items() if isinstance(key, str))
+        return sorted((key, plain(item, digest, depth + 1)) for key, item in value.items() if isinstance(key, str))
     if isinstance(value, (list, tuple)) and depth < 4:
-        return [plain(item, depth + 1) for item in value]
+        return [plain(item, digest, depth + 1) for item in value]
     return value if isinstance(value, str) else None

@@ -9,14 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import journal, tensors
+from . import tensors
 
 _LAST_OUTPUTS, _OUTER_CALLS, _MOST_TYPES = 12, 4, 3
 
 
 def _is_one_run(mask: Tensor) -> bool:
-    """No row has a gap between its ones."""
-    return bool(((mask[:, 1:] & ~mask[:, :-1]).sum(1) + mask[:, 0]).le(1).all())
+    """Every row has ones, and no gap between them."""
+    return bool(((mask[:, 1:] & ~mask[:, :-1]).sum(1) + mask[:, 0]).eq(1).all())
 
 
 def _counts_up(ids: Tensor) -> bool:
@@ -34,7 +34,8 @@ class Pass:
         """By depth, the outer modules that hold the embedding, with their inputs."""
         self._inside = 0
 
-    def note(self, module: Any, inputs: Any, output: Any, depth: int) -> None:
+    def note(self, module: Any, inputs: Any, output: Any, depth: int, keep_trained: bool) -> None:
+        """After each module. An output that needs a gradient is kept only with `keep_trained`."""
         ids = inputs[0][0] if isinstance(module, torch.nn.Embedding) and inputs[0] else None
         if type(ids) is Tensor and ids.dim() == 2 and ids.numel() and tensors.local(ids) is not None:
             # The table of words is the first that is not one of positions or of a few types.
@@ -44,49 +45,59 @@ class Pass:
                 self.two_sided = True
         elif self.ids is not None and depth < self._inside:
             self._inside = depth
-            self.calls.update({depth: (module, inputs)} if depth < _OUTER_CALLS else {})
-        if self.ids is not None and type(output) is Tensor and (sampling_seen[0] or not output.requires_grad):
+            if depth < _OUTER_CALLS:
+                self.calls[depth] = (module, inputs)
+        if self.ids is not None and type(output) is Tensor and (keep_trained or not output.requires_grad):
             self.outputs.append((module, output))
+
+    def release_tensors(self) -> None:
+        """Keeps only the ids, the mask, and the type and width of each output, so that the program can free the rest."""
+        emptied = ((module, output.new_empty(0, *output.shape[-1:])) for module, output in self.outputs)
+        self.outputs = collections.deque(emptied)
+        _ = self.given_mask  # It is cached while the inputs are still here.
+        self.calls = {depth: (module, ()) for depth, (module, _) in self.calls.items()}
 
     @property
     def root(self) -> Any:
         return self.calls[0][0] if 0 in self.calls else self.embedding
 
     def _inputs(self) -> list[Tensor]:
-        found = (own for _, inputs in self.calls.values() for own in tensors.within(inputs) if type(own) is Tensor)
-        return [own.to(self.ids.device) for own in found if own.shape == self.ids.shape and not own.requires_grad]
+        """Those that have a value for each token."""
+        return [
+            given.to(self.ids.device)
+            for _, inputs in self.calls.values()
+            for given in tensors.within(inputs)
+            if type(given) is Tensor and given.shape == self.ids.shape and not given.requires_grad
+        ]
 
     @functools.cached_property
     def given_mask(self) -> Tensor | None:
         """The widest input of ones and zeros whose zeros lie at the rows' edges, and over one and the same token."""
-        flags = [own.bool() for own in self._inputs() if bool(((own == 0) | (own == 1)).all())]
-        masks = [own for own in flags if own.any(1).all() and _is_one_run(own) and len(self.ids[~own].unique()) < 2]
-        return min(masks, key=lambda own: (bool(own.all()), -int(own.sum())), default=None)
+        flags = [given.bool() for given in self._inputs() if bool(((given == 0) | (given == 1)).all())]
+        masks = [mask for mask in flags if _is_one_run(mask) and len(self.ids[~mask].unique()) < 2]
+        return min(masks, key=lambda mask: (bool(mask.all()), -int(mask.sum())), default=None)
 
     @functools.cached_property
     def mask(self) -> Tensor | None:
-        """Where there is padding. Without a mask, it is known by runs of the embedding's padding id."""
+        """None where there is no padding. Without a mask, that is known by runs of the embedding's padding id."""
         mask, pad = self.given_mask, self.embedding.padding_idx
         if mask is None and pad is not None:
-            own = self.ids != pad
-            mask = own if own.any(1).all() and _is_one_run(own) and int((~own).sum(1).ge(2).sum()) > 1 else None
+            words = self.ids != pad
+            if _is_one_run(words) and int((~words).sum(1).ge(2).sum()) > 1:
+                mask = words
         return None if mask is None or mask.all() else mask
 
     @functools.cached_property
     def starts(self) -> list[list[int]]:
         """For each row, where its sequences begin."""
-        for own in (own.long() for own in self._inputs() if not own.is_floating_point()):
-            rises = own[:, 1:] == own[:, :-1] + 1
-            if own.max() > 1 and not own[:, 0].any() and bool((rises | (own[:, 1:] == 0)).all()):
-                restarts = [row.nonzero()[:, 0].tolist() for row in rises & (own[:, :-1] == 0)]
+        for positions in (given.long() for given in self._inputs() if not given.is_floating_point()):
+            rises = positions[:, 1:] == positions[:, :-1] + 1
+            if positions.max() > 1 and not positions[:, 0].any() and bool((rises | (positions[:, 1:] == 0)).all()):
+                restarts = [row.nonzero()[:, 0].tolist() for row in rises & (positions[:, :-1] == 0)]
                 if any(row[1:] for row in restarts):
                     return restarts
         return [[0]] * len(self.ids) if self.given_mask is None else self.given_mask.int().argmax(1)[:, None].tolist()
 
     @property
-    def is_padded_or_packed(self) -> bool:
-        return journal.settings()["is_check"] and (self.mask is not None or any(r[1:] for r in self.starts))
-
-
-sampling_seen = [False]
-"""Until then, no output that needs a gradient is of interest."""
+    def is_packed(self) -> bool:
+        return any(starts[1:] for starts in self.starts)

@@ -1,0 +1,20 @@
+"""Experiments change what the program computes, each only in the runs that ask for it.
+
+ranks.py is not listed, since it acts before there is a program to listen to.
+"""
+
+from __future__ import annotations
+
+from ..listener import Entry
+
+REGISTRY = (
+    Entry("seeding:Seeding", package=""),
+    Entry("dropout:NoDropout"),
+    Entry("nudge:Nudge"),
+    Entry("constant_rate:ConstantRate"),
+    Entry("padding:Padding"),
+    Entry("rows:Rows"),
+    Entry("recomputing:Recomputing"),
+    Entry("replay:Replay"),
+    Entry("miniature:Miniature", package="transformers"),
+)

@@ -1,0 +1,34 @@
+"""Brings the observer into the workers of a Ray cluster that is already running, which inherit nothing from the command."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ..patching import Hook
+from .base import Integration
+
+
+class Ray(Integration):
+    name = "Ray"
+    versions = ("2.40", "2.61")
+
+    def hooks(self) -> Iterator[Hook]:
+        yield Hook("ray._private.worker:init", self._initialise, aliases=("ray",))
+        yield Hook("ray.dashboard.modules.job.sdk:JobSubmissionClient.submit_job", self._with_observer)
+
+    def _initialise(self, original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+        if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:  # A submitted job has it already, and Ray refuses it twice.
+            return original(*arguments, **named)
+        return self._with_observer(original, *arguments, **named)
+
+    def _with_observer(self, original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+        settings = self.observer.settings
+        runtime = dict(named.get("runtime_env") or {})
+        variables = dict(runtime.get("env_vars") or {})
+        # Ray fills in the placeholder on each node, with the path that its workers would have had there.
+        path = os.pathsep.join(filter(None, [settings.site, variables.get("PYTHONPATH", "${PYTHONPATH}")]))
+        forwarded = {name: os.environ[name] for name in settings.forward if name in os.environ}
+        runtime["env_vars"] = {**variables, **forwarded, "PYTHONPATH": path}
+        return original(*arguments, **{**named, "runtime_env": runtime})

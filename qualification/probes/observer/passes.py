@@ -1,0 +1,171 @@
+"""Follows forward and backward passes, and tells the listeners of them."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, cast
+
+import torch
+from torch._compile import _disable_dynamo
+from torch.nn.modules import module as modules
+
+from . import tensors, tokens
+from .listener import Listener, Method, guarded
+from .patching import Hook
+
+if TYPE_CHECKING:
+    from .observer import Observer
+
+
+def quietly(method: Method) -> Method:
+    """The method runs outside autograd and the compiler, and as our own fault if it breaks."""
+    return cast(Method, _disable_dynamo(guarded(torch.no_grad()(method))))
+
+
+def on_gradient(output: Any, action: Callable[[Any], None]) -> None:
+    """Calls `action` whenever a gradient reaches one of the tensors in `output`."""
+    for tensor in tensors.within(output):
+        if tensor.grad_fn is not None and not torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+            tensor.register_hook(action)
+
+
+@dataclass
+class Window:
+    """The passes from one update to the next."""
+
+    called: set[int] = field(default_factory=set)
+    """The ids of the modules that were called with gradients."""
+    backwards: int = 0
+
+
+class _Thread(threading.local):
+    depth = 0
+    trains = False
+    """The outermost call is one with gradients."""
+    hidden = False
+
+    def __init__(self) -> None:
+        self.seen = tokens.Pass()
+
+
+class Passes(Listener):
+    def __init__(self, observer: Observer) -> None:
+        super().__init__(observer, "torch")
+        self.window = Window()
+        self.in_backward = False
+        """Shared by all threads, since a GPU's backward pass has a thread to itself."""
+        self.keeps_trained_outputs = False
+        """Whether a pass over tokens also keeps outputs that need a gradient. That costs memory, so it has to be asked for."""
+        self._thread = _Thread()
+
+    def attach(self) -> None:
+        # The compiler traces hooks. To it these two do nothing, so it compiles what it would have without them.
+        def entering(module: Any, arguments: Any) -> None:
+            if not torch.compiler.is_compiling() and not torch._C._is_tracing() and not self._thread.hidden:
+                if not self._thread.depth and not self.in_backward:
+                    for listener in self.observer.hearing(Listener.before_pass):
+                        listener.before_pass()
+                self._enter(module, arguments)
+
+        def leaving(module: Any, *inputs_and_output: Any) -> Any:
+            if not torch.compiler.is_compiling() and not torch._C._is_tracing() and not self._thread.hidden:
+                return self._leave(module, inputs_and_output[:-1], inputs_and_output[-1])
+            return None
+
+        on_undo = self.observer.patches.on_undo
+        on_undo(modules.register_module_forward_pre_hook(entering).remove)
+        if hasattr(modules, "_global_forward_hooks_with_kwargs"):
+            on_undo(modules.register_module_forward_hook(leaving, with_kwargs=True, always_call=True).remove)
+            on_undo(modules._global_forward_hooks_with_kwargs.clear)
+        else:
+            self.observer.cannot_see("inputs that are passed by keyword, which this release of torch hides from hooks")
+            on_undo(modules.register_module_forward_hook(leaving, always_call=True).remove)
+
+    def hooks(self) -> Iterator[Hook]:
+        yield Hook("torch.autograd:backward", self._backward)
+
+    @contextlib.contextmanager
+    def hidden(self) -> Iterator[None]:
+        """For passes that the observer itself makes."""
+        self._thread.hidden = True
+        try:
+            yield
+        finally:
+            self._thread.hidden = False
+
+    @guarded
+    def _enter(self, module: Any, arguments: Any) -> None:
+        thread, hearing = self._thread, self.observer.hearing
+        depth = thread.depth
+        thread.depth += 1
+        for listener in hearing(Listener.module_entered):
+            listener.module_entered(module, arguments, depth)
+        if self.in_backward or not torch.is_grad_enabled():  # A recomputed block is not a model in its own right.
+            return
+        self.window.called.add(id(module))
+        if not depth:
+            thread.trains = True
+            for listener in hearing(Listener.training_pass_started):
+                listener.training_pass_started(module, arguments)
+
+    @guarded
+    def _leave(self, module: Any, inputs: Any, given: Any) -> Any:
+        thread, hearing = self._thread, self.observer.hearing
+        depth = thread.depth = max(thread.depth - 1, 0)
+        for listener in hearing(Listener.module_left):
+            listener.module_left(module, inputs, given, depth)
+        trained = not depth and thread.trains
+        if trained:
+            thread.trains = False
+            for listener in hearing(Listener.training_pass_ended):
+                listener.training_pass_ended(inputs, given)
+        output = given
+        if module._parameters and isinstance(output, torch.Tensor) and output.is_floating_point():
+            for listener in hearing(Listener.change_output):
+                output = listener.change_output(output)
+            for listener in hearing(Listener.layer_computed):
+                listener.layer_computed(module, output)
+        if not self.in_backward:
+            thread.seen.note(module, inputs, output, depth, self.keeps_trained_outputs)
+            if not depth:
+                self._end_pass(trained)
+        return None if output is given else output
+
+    def _end_pass(self, trained: bool) -> None:
+        seen, self._thread.seen = self._thread.seen, tokens.Pass()
+        if seen.ids is None:
+            return
+        if trained:
+            for listener in self.observer.hearing(Listener.tokens_trained):
+                listener.tokens_trained(seen)
+        else:
+            for listener in self.observer.hearing(Listener.tokens_scored):
+                listener.tokens_scored(seen)
+
+    def _backward(self, original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+        if self.in_backward:
+            return original(*arguments, **named)
+        self._start_backward(arguments[0] if arguments else named.get("tensors"))
+        if arguments and isinstance(arguments[0], torch.Tensor):
+            for listener in self.observer.hearing(Listener.change_loss):
+                arguments = (listener.change_loss(arguments[0]), *arguments[1:])
+        self.in_backward = True
+        try:
+            return original(*arguments, **named)
+        finally:
+            self.in_backward = False
+            self._end_backward()
+
+    @quietly
+    def _start_backward(self, losses: Any) -> None:
+        self.window.backwards += 1
+        for listener in self.observer.hearing(Listener.backward_started):
+            listener.backward_started(losses)
+
+    @quietly
+    def _end_backward(self) -> None:
+        for listener in self.observer.hearing(Listener.backward_ended):
+            listener.backward_ended()

@@ -1,0 +1,23 @@
+"""Recorders listen to the program and write events. They change nothing that it computes."""
+
+from __future__ import annotations
+
+from ..listener import Entry
+
+REGISTRY = (
+    Entry("imports:Imports", package=""),
+    Entry("activity:Activity"),
+    Entry("identity:Identity"),
+    Entry("inputs:Inputs"),
+    Entry("layers:Layers"),
+    Entry("weights:Weights"),
+    Entry("gradients:Gradients"),
+    Entry("leftovers:Leftovers"),
+    Entry("losses:Losses"),
+    Entry("directions:Directions"),
+    Entry("loaders:Loaders"),
+    Entry("loops:Loops"),
+    Entry("saves:Saves"),
+    Entry("sampling:Sampling"),
+    Entry("scoring:Scoring"),
+)

@@ -1,0 +1,74 @@
+"""The gradient of each step. Clipping hides a wrong scale, so it is measured before that."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .. import tensors
+from ..listener import Listener
+from ..passes import quietly
+from ..patching import Hook, before
+from ..settings import TWIN
+from ..updates import Step
+
+Measure = tuple[str, str]
+"""A digest and a sketch."""
+
+
+@dataclass
+class _Fields:
+    gradient: dict[int, Measure]
+
+
+class Gradients(Listener):
+    def attach(self) -> None:
+        self._unclipped: dict[int, Measure] = {}
+        """By the id of the parameter."""
+
+    def hooks(self) -> Iterator[Hook]:
+        aliases = ("torch.nn.utils.clip_grad",)
+        yield Hook("torch.nn.utils:clip_grad_norm_", self._clip, aliases)
+        yield Hook("torch.nn.utils:clip_grad_value_", self._clip, aliases)
+        yield Hook("torch.nn.utils:clip_grads_with_norm_", self._clip, aliases, optional=True)
+        yield Hook(
+            "torch.distributed.fsdp.fully_sharded_data_parallel:FullyShardedDataParallel.clip_grad_norm_",
+            before(lambda model, *_, **__: self._keep_unclipped(list(model.parameters()))),
+            optional=True,
+        )
+
+    def _clip(self, original: Callable[..., Any], /, parameters: Any, *arguments: Any, **named: Any) -> Any:
+        parameters = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
+        self._keep_unclipped(parameters)
+        return original(parameters, *arguments, **named)
+
+    @quietly
+    def _keep_unclipped(self, parameters: list[Any]) -> None:
+        if self.observer.updates.step:
+            return
+        for parameter in parameters:
+            if parameter.grad is not None and id(parameter) not in self._unclipped:
+                self._unclipped[id(parameter)] = self._measure(parameter.grad)
+
+    def _measure(self, gradient: Any) -> Measure:
+        if TWIN in self.observer.settings.experiments and hasattr(gradient, "full_tensor"):
+            gradient = gradient.full_tensor()  # Twins may shard it in other ways.
+        digest = self.observer.models.digest(gradient)
+        return digest, "" if digest == tensors.ZERO else tensors.sketch(gradient)
+
+    def backward_started(self, losses: Any) -> None:
+        self._unclipped.clear()
+
+    def describe_step(self, step: Step) -> _Fields:
+        measures = {}
+        for number, slot in step.described.items():
+            parameter, is_stepped = slot.tensor, number in step.stepped
+            if not parameter.requires_grad or (number in step.held and not is_stepped):  # Its own step will tell.
+                continue
+            gradient = step.stepper.gradient(parameter) if is_stepped else tensors.gradient_of(parameter)
+            if gradient is not None:
+                measures[number] = self._unclipped.get(id(parameter)) or self._measure(gradient)
+        return _Fields(measures)
