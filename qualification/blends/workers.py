@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from qualification.blends.placeholders import NeedsSource, Resolved
 from qualification.blends.questions import Table
 from qualification.io import datasets, rows
 from qualification.io.messages import InputError
+from qualification.probes import closed_ray
 
 CHUNK_BYTES = 1 << 20
 CHUNK_SECONDS = 1800
@@ -34,13 +34,13 @@ def starter(ray_address: str | None) -> Iterator[Start]:
     if ray_address is None:
         yield lambda chunk, place, tables: lambda: _attempt(chunk, place, tables)
         return
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    if ray_address == "local":
-        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Despite its name, this keeps Ray on loopback.
     ray = datasets.optional("ray", "ray")
+    options: dict[str, Any] = {}
+    if ray_address == "local":
+        closed_ray.close()
+        options["include_dashboard"] = False
     try:
-        own: dict[str, Any] = {"include_dashboard": False} if ray_address == "local" else {}
-        ray.init(ray_address, log_to_driver=False, logging_level="error", **own)
+        ray.init(ray_address, log_to_driver=False, logging_level="error", **options)
         task = ray.remote(_attempt)
 
         def start(chunk: Chunk, place: str, tables: Mapping[str, Table]) -> Callable[[], Resolved | str]:

@@ -9,10 +9,18 @@ from typing import Any
 
 # Ray notices a dead node some seconds after its workers do.
 NODE_DEATH_SECONDS = 20
+NODES = "QUALIFY_NODES"
+
+
+def _addresses(nodes: list[dict[str, Any]]) -> str:
+    """Those that a SLURM job has named, which include its services' nodes, and those of Ray's living nodes."""
+    known = os.environ.get(NODES, "").split(",")
+    living = [node["NodeManagerAddress"] for node in nodes if node["Alive"]]
+    return ",".join(dict.fromkeys(filter(None, [*known, *living])))
 
 
 def serve(request: dict[str, Any]) -> None:
-    """An embedded cluster, until this process is ended."""
+    """An embedded cluster, until this process is ended. closed_ray.py starts the process."""
     import ray
 
     context = ray.init("local", num_cpus=request["cpus"], include_dashboard=False, _temp_dir=request["folder"])
@@ -49,6 +57,7 @@ def observe(request: dict[str, Any]) -> Any:
     task = ray.remote(run).options(num_cpus=0, num_gpus=request["gpus"], max_retries=0)
     env = {name: os.environ[name] for name in request["secrets"] if name in os.environ}
     if "nodes" not in request:
+        env[NODES] = _addresses(ray.nodes())
         before = {node["NodeID"] for node in ray.nodes() if node["Alive"]}
         print(ray.get(task.remote(request["argv"], env))[1])
         deadline = time.monotonic() + NODE_DEATH_SECONDS

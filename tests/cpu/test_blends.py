@@ -162,8 +162,10 @@ def test_ray_writes_the_same_bytes(project, prep):
     assert prep(*SOURCES, first=many).status == 0
     alone = contents(project.root / "out")
     with clusters.network() as network:
+        network.trace()
         project.prefix, project.env["TMPDIR"] = network.prefix, str(network.folder)
         ran = prep(*SOURCES, "--force", "--ray")
+        assert {"127.0.0.1"} <= network.addresses_tried() <= {"127.0.0.1", "::1"}
     assert ran.json["cached"] == [] and contents(project.root / "out") == alone, ran
 
 

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from qualification.probes import closed_ray
 from qualification.reference.trainable import SYNCHRONOUS
+from support import clusters
 from support.observed import ENV, TORCHRUN, TRAINERS, assert_unchanged_by_watching, check, checks
 from support.project import table
 
@@ -93,8 +95,10 @@ def test_accelerate_launch_is_a_console_script_whose_interpreter_is_found(projec
 
 
 def test_a_ray_worker_is_observed(project):
-    project.env["TMPDIR"] = "/tmp"  # Ray's sockets need a short path.
-    ran = check(project, "with_libraries.py", "ray", "{out}", options=["--updates", "3"])
+    with clusters.network() as network:
+        project.prefix, project.env["TMPDIR"] = network.prefix, str(network.folder)  # Ray's sockets need a short path.
+        project.env |= closed_ray.VARIABLES
+        ran = check(project, "with_libraries.py", "ray", "{out}", options=["--updates", "3"])
     assert ran.trouble == {"training.stale-gradient": "fail"}, ran
 
 

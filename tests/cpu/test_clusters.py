@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from qualification.probes import closed_ray
 from support import clusters
 from support.campaigns import PHASES, Campaign, ancestor, is_gone
 from support.clusters import until
@@ -36,6 +37,7 @@ def network(project):
 def own_ray(project, network):
     """The network, for a Ray cluster that the test starts itself."""
     project.env["RAY_AUTH_TOKEN"] = network.env["RAY_AUTH_TOKEN"] = "7f3a9c1e" * 8
+    project.env |= closed_ray.VARIABLES
     return network
 
 
@@ -55,6 +57,7 @@ def test_two_ray_nodes_with_a_killed_worker_a_cancellation_and_a_continuation(pr
     with campaign.held("--python", frameworks) as (_, trainer, result):
         ancestor(trainer, "ray::").kill()
         ran = result()
+    assert campaign.environment["QUALIFY_NODES"] == clusters.ADDRESS
     assert ran.status == 0 and "3 tries (interrupted, lost)" in ran.only("campaign.retried")["message"], ran
     assert (
         campaign.calls == [*PHASES, *PHASES[-2:]]

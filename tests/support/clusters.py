@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import socket
 import subprocess
 import tempfile
@@ -9,6 +10,8 @@ import time
 from pathlib import Path
 
 import psutil
+
+from qualification.probes import closed_ray
 
 ADDRESS = "192.0.2.1"
 SLURM_SETTINGS = {
@@ -41,9 +44,8 @@ class Network:
         until(lambda: psutil.Process(holder.pid).name() == "sleep")
         self.prefix = ["nsenter", f"--net=/proc/{holder.pid}/ns/net"]
         self.call("ip", "link", "set", "lo", "up")
-        # Ray takes its address from the default route, which here leads back to the same place.
+        # For nodes that must have an address other than 127.0.0.1.
         self.call("ip", "address", "add", f"{ADDRESS}/32", "dev", "lo")
-        self.call("ip", "route", "add", "default", "dev", "lo", "src", ADDRESS)
 
     def call(self, *command):
         done = subprocess.run(
@@ -57,22 +59,40 @@ class Network:
         self.stack.callback(end, process)
         return process
 
+    def trace(self):
+        """From now on, every address that a program started here tries is noted."""
+        calls = "--trace=connect,sendto,sendmsg,sendmmsg"
+        # With --daemonize the program keeps its process id, and so its signals.
+        self.prefix += ["strace", "--daemonize", "--follow-forks", "--seccomp-bpf", calls, "--signal=none", "-s0"]
+        self.prefix += ["--output-append-mode", f"--output={self.folder}/calls"]
+
+    def addresses_tried(self):
+        found = re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', (self.folder / "calls").read_text())
+        return {address.removeprefix("::ffff:") for address in found}
+
     def ray_node(self, python, head):
-        own = (
+        role = (
             ["--head", "--port=6390", "--include-dashboard=false", f"--temp-dir={self.folder}/ray"]
             if head
             else ["--address=127.0.0.1:6390"]
         )
-        self.env["RAY_USAGE_STATS_ENABLED"] = "0"
+        self.env[closed_ray.NODES] = ADDRESS
         ports = ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
         process = self.start(
-            python.with_name("ray"), "start", "--block", "--num-cpus=1", "--object-store-memory=100000000", *ports, *own
+            python,
+            closed_ray.__file__,
+            "start",
+            "--block",
+            "--num-cpus=1",
+            "--object-store-memory=100000000",
+            *ports,
+            *role,
         )
         until(lambda: any(child.name() == "raylet" for child in descendants(process)) or process.poll(), 60)
         assert process.poll() is None, (self.folder / "daemons.log").read_text()
         return process
 
-    def slurm(self, nodes, gres=True, partition=""):
+    def slurm(self, nodes, gres=True, partition="", address="127.0.0.1"):
         folder, host = self.folder, socket.gethostname().partition(".")[0]
         (folder / "key").write_bytes(os.urandom(1024))
         (folder / "key").chmod(0o600)
@@ -89,7 +109,7 @@ class Network:
         }
         lines = [f"{key}={value}" for key, value in (SLURM_SETTINGS | places).items() if gres or key != "GresTypes"]
         lines += [
-            f"NodeName=n{n} NodeHostname={host} NodeAddr=127.0.0.1 Port={17000 + n} CPUs=2" + " Gres=gpu:1" * gres
+            f"NodeName=n{n} NodeHostname={host} NodeAddr={address} Port={17000 + n} CPUs=2" + " Gres=gpu:1" * gres
             for n in range(nodes)
         ]
         (folder / "slurm.conf").write_text(

@@ -15,6 +15,7 @@ from qualification.io import atomic
 from qualification.io.messages import count
 from qualification.launch import slurm
 from qualification.launch.slurm import Component, SlurmError
+from qualification.probes import closed_ray
 from qualification.stages.campaign import conductor, rules, services, state
 from qualification.stages.campaign.config import Config
 from qualification.stages.campaign.services import Instance
@@ -24,8 +25,9 @@ RAY_SECONDS = 600
 # SLURM ends the job at its limit, and may take this long over it.
 OVERTIME_SECONDS = 900
 DRIVER = "conductor"
-# An image has its own.
 RAY_TOKEN = ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH")
+RAY_AUTH_MODE = "RAY_AUTH_MODE"
+# An image has its own.
 _SYSTEM_PREFIXES = ("/", "/usr", "/usr/local")
 
 
@@ -63,7 +65,8 @@ def steps(job: Job, reservation: object, head: str, address: str, running: Seque
     """What runs inside the job, in order. Containers see the campaign's folders and both interpreters under their usual paths."""
     site, group = job.config.slurm, 0 if running else None
     masters = [f"SLURM_MASTER_NODE_HET_GROUP_{number}" for number in range(len(running) + 1)]
-    names = [*job.secrets, *job.env, *masters, *services.environment(running), *RAY_TOKEN]
+    names = [*job.secrets, *job.env, *masters, *services.environment(running)]
+    names += [*RAY_TOKEN, RAY_AUTH_MODE, *closed_ray.VARIABLES, closed_ray.NODES]
     model = Path(job.model)
     # A Hub snapshot's files are links into the folder two above it.
     weights = str(model.parents[1]) if model.parent.name == "snapshots" else job.model
@@ -73,7 +76,7 @@ def steps(job: Job, reservation: object, head: str, address: str, running: Seque
     ]
     folders += [str(path) for path in (*prefixes, PROBES.parent) if str(path) not in _SYSTEM_PREFIXES]
     mounts = [*(f"{folder}:{folder}" for folder in dict.fromkeys(folders) if folder), *site.mounts]
-    ray = [job.python, "-m", "ray.scripts.scripts", "start", "--block", "--disable-usage-stats"]
+    ray = [job.python, closed_ray.__file__, "start", "--block", "--disable-usage-stats"]
     ray += [f"--num-gpus={site.gpus_per_node if job.config.device == 'cuda' else 0}"]
     ray += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
 
@@ -176,13 +179,23 @@ def submit(job: Job, shell: Shell, say: Callable[[str], None], gres: bool) -> No
         raise Blocked(rules.LOST, f"job {identity}", "the job ended before the campaign did", hint, said)
 
 
-def _ray_token(job: Job) -> dict[str, str]:
+def ray_token(job: Job) -> dict[str, str]:
     """Ray's nodes know each other by a token. Unless the user has given one, the job gets its own, outside the evidence."""
+    # Before 2.61, Ray ignores a token unless the mode is set too.
+    mode = {RAY_AUTH_MODE: os.environ.get(RAY_AUTH_MODE) or "token"}
     if any(name in os.environ for name in RAY_TOKEN):
-        return {}
+        return mode
     (path := job.path / "ray-token").touch(0o600)
     path.write_text(secrets.token_hex(32))
-    return {"RAY_AUTH_TOKEN_PATH": str(path)}
+    return mode | {"RAY_AUTH_TOKEN_PATH": str(path)}
+
+
+def _numeric(address: str) -> str:
+    """SLURM may know a node by a name."""
+    try:
+        return socket.gethostbyname(address)
+    except OSError:
+        return address
 
 
 def allocation(job: Job, shell: Shell, reservation: int) -> None:
@@ -192,12 +205,12 @@ def allocation(job: Job, shell: Shell, reservation: int) -> None:
         env.get(f"SLURM_JOB_NODELIST_HET_GROUP_{n}") or env["SLURM_JOB_NODELIST"]
         for n in range(len(components(config, "")))
     ]
-    firsts = [next(iter(slurm.addresses(own, env).items())) for own in lists]
+    groups = [slurm.addresses(node_list, env) for node_list in lists]
+    firsts = [next(iter(group.items())) for group in groups]
     running, (head, address) = services.instances(config, lambda group: firsts[group][1]), firsts[0]
-    shared = {f"SLURM_MASTER_NODE_HET_GROUP_{n}": own for n, (_, own) in enumerate(firsts)} | services.environment(
-        running
-    )
-    shared |= _ray_token(job)
+    shared = {f"SLURM_MASTER_NODE_HET_GROUP_{number}": master for number, (_, master) in enumerate(firsts)}
+    shared |= services.environment(running) | ray_token(job) | closed_ray.VARIABLES
+    shared[closed_ray.NODES] = ",".join(dict.fromkeys(_numeric(node) for group in groups for node in group.values()))
     limit = 60 * slurm.minutes(config.slurm.time) + OVERTIME_SECONDS
 
     def listens() -> bool:
@@ -209,7 +222,7 @@ def allocation(job: Job, shell: Shell, reservation: int) -> None:
         for name, argv in steps(job, reservation, head, address, running).items():
             if name == DRIVER:
                 parts.wait_for_health(running)
-            parts.start(name, argv, limit, shared | conductor.RAY_ENV)
+            parts.start(name, argv, limit, shared)
             if name == "ray-head":
                 parts.wait(rules.NODE, name, listens, RAY_SECONDS)
         parts.wait_for_an_end()

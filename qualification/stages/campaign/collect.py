@@ -20,9 +20,10 @@ from qualification.core.subject import Interpreter, Subject
 from qualification.io import atomic, placeholders
 from qualification.io.hashing import cores
 from qualification.io.messages import some
+from qualification.probes import closed_ray
 from qualification.resume.contract import contract_for
 from qualification.stages.campaign import batch, commands, inputs, preflight, rules, services, state, step, survey
-from qualification.stages.campaign.conductor import RAY_ENV, Conductor
+from qualification.stages.campaign.conductor import Conductor
 from qualification.stages.campaign.config import Config
 from qualification.stages.campaign.services import Background
 from qualification.stages.campaign.state import Blocked, Job, Needs
@@ -160,7 +161,7 @@ def _conduct_here(job: Job, session: Session) -> None:
             parts.start(own.name, own.argv(job.python), BACKGROUND_SECONDS)
         address, env = config.ray.address, services.environment(running)
         if config.launcher == "ray" and not address:
-            env |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # Despite its name, this keeps Ray on loopback.
+            env |= closed_ray.VARIABLES | batch.ray_token(job)
             address = _embedded_ray(job, parts, Path(scratch), env)
         parts.wait_for_health(running)
         env |= {"RAY_ADDRESS": address} if address else {}
@@ -170,8 +171,9 @@ def _conduct_here(job: Job, session: Session) -> None:
 def _embedded_ray(job: Job, parts: Background, scratch: Path, env: dict[str, str]) -> str:
     request = {"address_file": str(scratch / "address"), "folder": str(scratch), "cpus": max(cores(), 2)}
     (scratch / "request.json").write_text(json.dumps(request))
-    argv = [job.python, "-B", str(PROBES / "call.py"), "on_ray", str(scratch / "request.json"), os.devnull]
-    parts.start("ray", argv, BACKGROUND_SECONDS, RAY_ENV | env)
+    argv = [job.python, "-B", closed_ray.__file__, str(PROBES / "call.py"), "on_ray"]
+    argv += [str(scratch / "request.json"), os.devnull]
+    parts.start("ray", argv, BACKGROUND_SECONDS, env | {closed_ray.NODES: ""})
     parts.wait(rules.NODE, "ray", (scratch / "address").exists, batch.RAY_SECONDS)
     return (scratch / "address").read_text()
 

@@ -21,7 +21,6 @@ NODES_SECONDS = 1800
 METER_SECONDS = 5
 # A step also copies and reads checkpoints, and the last may run more phases to find a cause.
 STEP_TIMEOUTS = 8
-RAY_ENV = {"RAY_USAGE_STATS_ENABLED": "0"}
 
 
 def remaining_hours(job: Job) -> float:
@@ -73,7 +72,7 @@ class Conductor:
 
     def on_ray(self, argv: list[str], timeout: float, out: Recorder, **more: Any) -> Any:
         request = {"address": self.address, "argv": argv, "gpus": 0, "secrets": [*self.job.secrets, *self.env], **more}
-        return self.shell.probe("on_ray", request, timeout, out, {**RAY_ENV, **self.env})
+        return self.shell.probe("on_ray", request, timeout, out, self.env)
 
     def look_around(self, expected: int) -> tuple[list[Node], Mapping[str, int]]:
         job = self.job
