@@ -58,8 +58,9 @@ class Plan:
 def _built_in(registry: Stages) -> str:
     lines = ["# No plan was given: audit the subject's environment and run the reference stack in it."]
     for name, stage in registry.items():
-        for entry in stage.defaults if stage.without_plan else ():
-            lines.append(f"[{name}]" if stage.single else f'[[{name}]]\nreference = "{entry.natural_name}"')
+        if stage.without_plan:
+            for entry in stage.defaults:
+                lines.append(f"[{name}]" if stage.single else f'[[{name}]]\nreference = "{entry.natural_name}"')
     return "\n".join(lines) + "\n"
 
 
@@ -88,6 +89,8 @@ def parse(text: str, source: str, registry: Stages) -> Plan:
             raise PlanError(f"{source}{_line(text, name)}: {limit}")
         values = []
         for index, row in enumerate(rows):
+            if name in registry and isinstance(row, dict):
+                row = registry[name].migrate(row)
             try:
                 values.append(tables.convert(row, kind))
             except tables.TableError as error:

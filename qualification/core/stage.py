@@ -86,6 +86,8 @@ class Stage(Generic[C]):
     """The module or other namespace that declares them, or a function that lists them."""
     check_inputs: Callable[[C, Path], None] = lambda config, base: None
     """Refuses bad input files before anything runs."""
+    migrate: Callable[[dict[str, Any]], dict[str, Any]] = lambda table: table
+    """Brings an entry's table, as a release took it, up to date before it is read."""
     single: bool = False
     """The plan has one `[table]`, not a list of `[[tables]]`."""
     concurrent: bool = False

@@ -1,5 +1,6 @@
 """A `[[resume]]` entry."""
 
+import re
 from typing import Annotated, Literal
 
 import msgspec
@@ -16,15 +17,15 @@ GROUPS = (
     *("cursor", "tokens", "rewards", "logprobs", "publication"),
 )
 NAMES = {"rng": "RNG", "cursor": "data cursor", "logprobs": "log-probabilities"}
-_ALIASES = {"data cursor": "cursor", "data": "cursor", "actor": "weights", "publications": "publication"}
 MAX_REFERENCE_RANKS = 4
 
 
 def group_named(word: str, *extra: str) -> str:
-    word = word.lower().replace("_", " ").replace("-", " ")
-    if (group := _ALIASES.get(word, word)) not in (*GROUPS, *extra):
-        raise ValueError(f"`{word}` is not a state group; {tables.suggestion(word, [*GROUPS, *extra])}")
-    return group
+    """By its key, or by the name that results give it."""
+    for group in (*GROUPS, *extra):
+        if re.sub("[_-]", " ", word.lower()) in (group, NAMES.get(group, "").lower().replace("-", " ")):
+            return group
+    raise ValueError(f"`{word}` is not a state group; {tables.suggestion(word.lower(), [*GROUPS, *extra])}")
 
 
 class Config(Entry, frozen=True, kw_only=True):

@@ -8,7 +8,7 @@ from qualification.core.facts import OBJECTIVE, RESUMED, Entries, EntryResult
 from qualification.core.sections import NOT_RUN, Column, Section
 from qualification.core.stage import Stage
 from qualification.reference.trainable import SYNCHRONOUS
-from qualification.resume import collect, comparing, facts, judge, rules
+from qualification.resume import collect, comparing, facts, judge, migration, rules
 from qualification.resume.config import DEFAULTS, Config
 
 
@@ -31,6 +31,7 @@ STAGE = Stage(
     judge.judge,
     collect.describe,
     lambda: (*declared_in(rules), *traces.RULES),
+    migrate=migration.with_listed_groups,
     concurrent=True,
     defaults=DEFAULTS,
     without_plan=True,

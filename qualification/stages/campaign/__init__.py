@@ -5,6 +5,7 @@ the nodes, which read the checkpoints there. Only their records come back.
 """
 
 from qualification.core.stage import Stage
+from qualification.resume import migration
 from qualification.stages.campaign import collect, facts, judge, preflight, rules
 from qualification.stages.campaign.config import Config
 
@@ -15,6 +16,7 @@ STAGE = Stage(
     collect.describe,
     rules,
     preflight.check_inputs,
+    migrate=migration.with_listed_groups,
     single=True,
     defaults=(Config(),),
     group="gpu",
