@@ -30,12 +30,12 @@ class EntryItem(pytest.Item):
         with mock.patch.dict(os.environ, {INSIDE: "1"}):
             manifest = runner.run(runner.prepare(replace(self.options, out=out)), Silent()).manifest
         # A waiver may be meant for another entry, and those have tests of their own.
-        own = [f for _, f in manifest.findings() if f.name not in self.others and f.rule != "waive.unused"]
+        findings = [f for _, f in manifest.findings() if f.name not in self.others and f.rule != "waive.unused"]
         self.user_properties.append(("evidence", str(out)))
-        if (verdict := overall((finding.verdict for finding in own), self.options.strict)) is not PASS:
+        if (verdict := overall((finding.verdict for finding in findings), self.options.strict)) is not PASS:
             lines = [
                 line
-                for finding in view.ranked(own)
+                for finding in view.ranked(findings)
                 for line in (
                     f"{view.label(finding)} {finding.rule}: {finding.message}",
                     *(f"  {k}: {v}" for k, v in view.details(finding)),
@@ -55,14 +55,17 @@ class PlanFile(pytest.File):
         for stage in prepared.stages:
             names = [entry.name for entry in prepared.plan.entries(stage)]
             for name in names:
-                own, label = replace(options, stages=[stage], only=name), stage if name == stage else f"{stage}[{name}]"
-                yield EntryItem.from_parent(self, name=label, options=own, others=set(names) - {name})
+                entry_options, label = replace(options, stages=[stage], only=name), (
+                    stage if name == stage else f"{stage}[{name}]"
+                )
+                yield EntryItem.from_parent(self, name=label, options=entry_options, others=set(names) - {name})
 
 
 def collect(session: pytest.Session) -> list[pytest.Item]:
     config = session.config
     nearest = next(
-        (own for own in (config.invocation_params.dir, config.rootpath) if (own / DEFAULT_FILE).exists()), Path()
+        (folder for folder in (config.invocation_params.dir, config.rootpath) if (folder / DEFAULT_FILE).exists()),
+        Path(),
     )
     path = Path(config.option.qualify_plan or nearest / DEFAULT_FILE).absolute()
     try:

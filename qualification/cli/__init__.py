@@ -77,7 +77,8 @@ def _explain(error: BaseException) -> tuple[str, int]:
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        arguments = sys.argv[1:]
     streams.set_up()
     # By default the collector walks every record that was parsed, again and again while more are parsed.
     gc.set_threshold(100_000)

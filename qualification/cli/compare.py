@@ -39,13 +39,13 @@ def compare(a: Path, b: Path, as_json: bool) -> int:
                 (topic, "A", "B"), ([c.name, c.a or "absent", c.b or "absent"] for c in changes[:MAX_ROWS])
             )
             output.say(f"and {len(changes) - MAX_ROWS} more; --json has them all\n" if len(changes) > MAX_ROWS else "")
-    for name, own in result.training.items():
+    for name, change in result.training.items():
         start = (
-            f"Training changed from update {own.update}, first in `{own.link}`"
-            if own.update
+            f"Training changed from update {change.update}, first in `{change.link}`"
+            if change.update
             else "Training is unchanged"
         )
-        output.say(f"{start} ({name}): {own.summary}")
+        output.say(f"{start} ({name}): {change.summary}")
     if not result.training:
         output.say("Training was not compared. That takes two full bundles in which the same entry trained.")
     output.say(

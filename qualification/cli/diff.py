@@ -46,7 +46,12 @@ def _tolerance(_: object, __: object, words: tuple[str, ...]) -> Tolerance | Non
 def diff(a: Path, b: Path, ignore: tuple[str, ...], tolerance: Tolerance | None, as_json: bool) -> int:
     """Compare two checkpoints by value: 0 equal, 1 different."""
     result = differ.diff(a, b, ignore, frameworks.layouts(), tolerance)
-    verdict = "fail" if not result.equal else "pass" if result.compared else "incomplete"
+    if not result.equal:
+        verdict = "fail"
+    elif result.compared:
+        verdict = "pass"
+    else:
+        verdict = "incomplete"
     if as_json:
         print(json.dumps({"verdict": verdict, **msgspec.to_builtins(result), "equal": verdict == "pass"}, indent=1))
     else:
@@ -81,5 +86,9 @@ def _lines(result: Diff) -> Iterator[str]:
         "of unknown format, compared as bytes": result.compared_as_bytes,
     }
     yield from (f"{label}: {some(items)}" for label, items in remarks.items() if items)
-    equal = "EQUAL within the tolerance" if result.tolerated else "EQUAL"
-    yield "DIFFERENT" if not result.equal else equal if result.compared else "INCOMPLETE: there was nothing to compare"
+    if not result.equal:
+        yield "DIFFERENT"
+    elif not result.compared:
+        yield "INCOMPLETE: there was nothing to compare"
+    else:
+        yield "EQUAL within the tolerance" if result.tolerated else "EQUAL"

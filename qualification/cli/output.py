@@ -33,7 +33,10 @@ def print_json(value: Any) -> None:
 
 def tell(as_json: bool, value: Any, *text: str | Text) -> None:
     """The same result in either form."""
-    print_json(value) if as_json else say(*text)
+    if as_json:
+        print_json(value)
+    else:
+        say(*text)
 
 
 def result_json(
@@ -42,7 +45,7 @@ def result_json(
     def stage_json(stage: StageResult | PublicStage) -> dict[str, Any]:
         extra: dict[str, Any] = {}
         if isinstance(stage, StageResult):
-            checks = {name: own for name, entry in stage.entries.items() if (own := view.checks(entry))}
+            checks = {name: ran for name, entry in stage.entries.items() if (ran := view.checks(entry))}
             extra = {"coverage": stage.coverage, "seconds": stage.seconds, **({"checks": checks} if checks else {})}
         return {"verdict": stage.verdict, "findings": stage.findings, **extra}
 
@@ -70,9 +73,8 @@ def print_findings(findings: Iterable[Finding]) -> None:
             # The bar keeps the subject's text off the start of a line, where a CI runner would obey it.
             for name, text in [("", finding.message), *view.details(finding)]:
                 lines = text.split("\n") if text else []
-                lines = (
-                    lines if name == "repeat" else [own for line in lines for own in wrapped(line, 14 if name else 4)]
-                )
+                if name != "repeat":
+                    lines = [piece for line in lines for piece in wrapped(line, 14 if name else 4)]
                 for number, line in enumerate(lines):
                     say(Text("  | " + (f"{name + ':' if not number else '':10}" if name else ""), "dim"), line)
             say()

@@ -20,9 +20,10 @@ def pin(plan: Path | None, python: str | None, as_json: bool) -> int:
     results = runner.pin(*load(plan, STAGES), python)
     if as_json:
         output.print_json({"pins": results})
-    for result in () if as_json else results:
-        changes = ", ".join(f"{len(names)} {kind}" for kind, names in (result.changes or {}).items() if names)
-        state = "new" if result.changes is None else changes or "unchanged"
-        commit = f" at {result.commit[:12]}{' with a patch' if result.patched else ''}" if result.commit else ""
-        output.say(f"{result.pin}: {count(result.files, 'file')} of {result.name}{commit} ({state})")
+    if not as_json:
+        for result in results:
+            changes = ", ".join(f"{len(names)} {kind}" for kind, names in (result.changes or {}).items() if names)
+            state = "new" if result.changes is None else changes or "unchanged"
+            commit = f" at {result.commit[:12]}{' with a patch' if result.patched else ''}" if result.commit else ""
+            output.say(f"{result.pin}: {count(result.files, 'file')} of {result.name}{commit} ({state})")
     return options.PASS

@@ -85,16 +85,17 @@ class Collection:
             stack.enter_context(beside := ThreadPoolExecutor(2 * self.launcher.jobs))
             shared = self._warm(stack, "beside")
             try:
-                early = [(stage, own) for stage in stages for own in self._entries(stage) if own.independent]
-                running = [beside.submit(self._entry, stage, own, shared) for stage, own in reversed(early)]
+                early = [(stage, entry) for stage in stages for entry in self._entries(stage) if entry.independent]
+                running = [beside.submit(self._entry, stage, entry, shared) for stage, entry in reversed(early)]
                 for number, stage in enumerate(stages):
-                    for future in running if STAGES[stage].waits or STAGES[stage].after else ():
-                        future.result()
+                    if STAGES[stage].waits or STAGES[stage].after:
+                        for future in running:
+                            future.result()
                     if doubted := self._doubted(stage, stages[:number]):
                         for entry in self._entries(stage):
                             (self.out / entry_folder(stage, entry)).record(WITHHELD_FILE, doubted)
                     else:
-                        self._stage(stage, [own for own in self._entries(stage) if not own.independent])
+                        self._stage(stage, [entry for entry in self._entries(stage) if not entry.independent])
                 for future in running:
                     future.result()
             except BaseException:
@@ -112,7 +113,11 @@ class Collection:
     def _doubted(self, stage: str, done: Iterable[str]) -> list[str]:
         """The stages that had to pass before this one, and did not."""
         needed = [name for name in done if STAGES[name].group in STAGES[stage].after]
-        return [own for own in needed if judge_stage(self.out.folder, self.plan, own, self.strict).verdict is not PASS]
+        return [
+            earlier
+            for earlier in needed
+            if judge_stage(self.out.folder, self.plan, earlier, self.strict).verdict is not PASS
+        ]
 
     def _stage(self, stage: str, entries: Sequence[Entry]) -> None:
         with contextlib.ExitStack() as stack:
@@ -136,12 +141,12 @@ class Collection:
             self.early.append((stage, entry, finding))
 
         work = session.work / place.removeprefix(f"{STAGES_FOLDER}/")
-        own = dataclasses.replace(session, work=work, say=say, found=found)
+        entry_session = dataclasses.replace(session, work=work, say=say, found=found)
         self.launcher.check()
         self.progress.started(label)
         self._spans.setdefault(stage, []).append(time.monotonic())
         try:
-            STAGES[stage].collect(entry, own, out)
+            STAGES[stage].collect(entry, entry_session, out)
         except Exception as error:
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise

@@ -51,7 +51,9 @@ class Drill(msgspec.Struct, frozen=True):
 
     @property
     def verdict(self) -> Verdict:
-        return FAIL if self.missed or self.false_alarms else INCOMPLETE if self.not_run else PASS
+        if self.missed or self.false_alarms:
+            return FAIL
+        return INCOMPLETE if self.not_run else PASS
 
 
 def catalogue() -> dict[str, Fault]:

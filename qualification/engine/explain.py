@@ -34,6 +34,6 @@ def page() -> str:
     lines += ["stands first. A rule whose id starts with `*` can come from any stage, under that stage's name."]
     for prefix in dict.fromkeys(rule.id.partition(".")[0] for rule in catalogue()):
         lines += ["", f"## `{prefix}`", "", "| Rule | Verdict | Meaning | Next step |", "|---|---|---|---|"]
-        own = (rule for rule in catalogue() if rule.id.startswith(f"{prefix}."))
-        lines += [f"| `{rule.id}` | {', '.join(rule.verdicts)} | {rule.meaning} | {rule.advice} |" for rule in own]
+        listed = (rule for rule in catalogue() if rule.id.startswith(f"{prefix}."))
+        lines += [f"| `{rule.id}` | {', '.join(rule.verdicts)} | {rule.meaning} | {rule.advice} |" for rule in listed]
     return "\n".join(lines)

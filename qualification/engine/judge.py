@@ -77,15 +77,15 @@ def judge_stage(bundle: Folder, plan: Plan, stage: str, strict: bool, seconds: f
     findings: list[Finding] = []
     entries = {}
     for name, outcome in _outcomes(bundle, plan, stage):
-        own = [_waived(_tidy(finding, name), waivers, used) for finding in outcome.findings]
-        if all(finding.verdict in (PASS, WARN) for finding in own):
+        of_entry = [_waived(_tidy(finding, name), waivers, used) for finding in outcome.findings]
+        if all(finding.verdict in (PASS, WARN) for finding in of_entry):
             closing = common.OK.of(stage)("", outcome.coverage)
             if not outcome.coverage:
                 closing = common.EXAMINED_NOTHING.of(stage)("", "nothing was examined, so nothing can pass")
-            own.insert(0, _tidy(closing, name))
-        verdict = overall((finding.verdict for finding in own), strict)
+            of_entry.insert(0, _tidy(closing, name))
+        verdict = overall((finding.verdict for finding in of_entry), strict)
         entries[name] = EntryResult(verdict, printable(outcome.coverage), outcome.facts)
-        findings += own
+        findings += of_entry
     for waiver in waivers:
         if waiver not in used:
             message = f"the waiver of {waiver.rule} excused nothing (its reason: {waiver.reason})"
@@ -104,8 +104,8 @@ def _outcomes(bundle: Folder, plan: Plan, stage: str) -> Iterator[tuple[str, Out
     for entry in plan.entries(stage):
         outcome = judge_entry(stage, entry, bundle / entry_folder(stage, entry))
         for name, part in outcome.parts.items() or [(entry.name, Outcome())]:
-            own = part if outcome.parts else outcome
-            yield name, msgspec.structs.replace(own, findings=[*outcome.findings, *part.findings])
+            source = part if outcome.parts else outcome
+            yield name, msgspec.structs.replace(source, findings=[*outcome.findings, *part.findings])
 
 
 def judge_entry(stage: str, entry: Entry, folder: Folder) -> Outcome:
@@ -118,9 +118,9 @@ def judge_entry(stage: str, entry: Entry, folder: Folder) -> Outcome:
     if folder.has(REDACTED_FILE):
         verdict = FAIL if folder.read(REDACTED_FILE, Verdict) is FAIL else INCOMPLETE
         message = "what was judged depends on a secret's value, which the evidence cannot hold"
-        return Outcome(
-            [common.HARNESS_REDACTED(folder.name, message + "; with it, the entry failed" * (verdict is FAIL), verdict)]
-        )
+        if verdict is FAIL:
+            message += "; with it, the entry failed"
+        return Outcome([common.HARNESS_REDACTED(folder.name, message, verdict)])
     crash = []
     if folder.has(HARNESS_ERROR_FILE):
         reason = folder.text(HARNESS_ERROR_FILE).strip().rpartition("\n")[2]

@@ -54,8 +54,8 @@ def copy(raw: Path, bundle: Path, plan: Plan, redact: Redactor) -> None:
         for stage in plan.stages
         for old, new in zip(plan.entries(stage), sealed.entries(stage), strict=True)
     }
-    for own in (bundle / STAGES_FOLDER).glob("*"):
-        shutil.rmtree(own)
+    for stale in (bundle / STAGES_FOLDER).glob("*"):
+        shutil.rmtree(stale)
     atomic.write(bundle / PLAN_FILE, text.encode())
     for name in seal.contents(raw).sizes:
         place = next((new + name.removeprefix(old) for old, new in moved.items() if name.startswith(old)), name)
@@ -74,7 +74,7 @@ def learn(raw: Path, redact: Redactor) -> None:
 def _results(folder: Path, plan: Plan, stages: list[str]) -> list[tuple[str, list[tuple[str, Any]]]]:
     """Each entry's folder, and the rules, counts and verdicts that it gets."""
     results = []
-    for stage, entry in ((name, own) for name in stages for own in plan.entries(name)):
+    for stage, entry in ((name, planned) for name in stages for planned in plan.entries(name)):
         whole = judge_entry(stage, entry, Folder(folder) / (place := entry_folder(stage, entry)))
         outcomes = [whole, *whole.parts.values()]
         found = [
@@ -115,8 +115,8 @@ def faithfully(raw: Path, bundle: Path, plan: Plan, stages: list[str], known: Re
 
 def digests(plan: Plan, sealed: Plan, salt: str) -> dict[str, str]:
     """Of the tables in which more was replaced than an auditor, who has the plan alone, would replace."""
-    own, public = (
+    written, public = (
         plan_secrets.parts(_parsed(plan_secrets.unnumbered(text)))
         for text in (plan_secrets.without_secrets(plan), sealed.text)
     )
-    return {place: plan_secrets.digest(part, salt) for place, part in own.items() if part != public[place]}
+    return {place: plan_secrets.digest(part, salt) for place, part in written.items() if part != public[place]}

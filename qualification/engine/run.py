@@ -121,19 +121,19 @@ def run(prepared: Prepared, progress: Progress, sealing: Callable[[], None] = la
     options = prepared.options
     if options.sign:
         sign.check_key(options.sign)
-    with work.folder(options.work) as own:
+    with work.folder(options.work) as work_folder:
         try:
-            folder, record = _collect(prepared, own.path, progress)
+            folder, record = _collect(prepared, work_folder.path, progress)
         finally:
-            shutil.rmtree(own.path / RAW_FOLDER, ignore_errors=True)
+            shutil.rmtree(work_folder.path / RAW_FOLDER, ignore_errors=True)
         manifest = _conclude(folder, record)
         sealing()
         identity = seal.seal(folder)
         if options.sign:
             sign.sign(folder, options.sign)
         doubted = [name for name, stage in manifest.stages.items() if stage.verdict is not PASS]
-        own.keep = any(STAGES[name].keeps_work(own.path) for name in doubted)
-        return Result(manifest, folder, identity, own.path if own.keep else None)
+        work_folder.keep = any(STAGES[name].keeps_work(work_folder.path) for name in doubted)
+        return Result(manifest, folder, identity, work_folder.path if work_folder.keep else None)
 
 
 def _collect(prepared: Prepared, work: Path, progress: Progress) -> tuple[Path, Run]:
@@ -147,7 +147,9 @@ def _collect(prepared: Prepared, work: Path, progress: Progress) -> tuple[Path, 
     raw.record(SUBJECT_FILE, interpreter)
     entries = [(STAGES[name], entry) for name in STAGES for entry in plan.entries(name)]
     imported = tuple(module for _, entry in entries for module in entry.imported_modules)
-    lent = {name: argv for own, entry in entries for name, argv in own.commands(entry, prepared.python, work).items()}
+    lent = {
+        name: argv for stage, entry in entries for name, argv in stage.commands(entry, prepared.python, work).items()
+    }
     session = Session(shell.subject, work, launcher, interpreter, prepared.base, work, None, imported, lent)
     collection = Collection(plan, session, raw, progress, launcher, options.cold, options.strict, options.only)
     try:
@@ -180,7 +182,7 @@ def _collect(prepared: Prepared, work: Path, progress: Progress) -> tuple[Path, 
 def _leave_unsealed(collection: Collection, folder: Path) -> list[Finding]:
     """Keeps the logs so far, and returns the faults that have been found."""
     raw, plan = collection.out, collection.plan
-    unfinished = (own for own in collection.early if own[:2] not in collection.finished)
+    unfinished = (early for early in collection.early if early[:2] not in collection.finished)
     findings = [presented(finding, entry.name, plan, raw.redact.text) for _, entry, finding in unfinished]
     with contextlib.suppress(OSError, InputError, MemoryError):
         stages = list(dict.fromkeys(stage for stage, _ in collection.finished))

@@ -13,8 +13,8 @@ from qualification.core import plan as plans
 from qualification.core.findings import FAIL, Finding, Verdict
 from qualification.core.folder import Folder, to_json
 from qualification.core.plan import Plan
+from qualification.engine.auditor_plan import weaker, with_unrun
 from qualification.engine.judge import judge, sealed_plan
-from qualification.engine.own_plan import weaker, with_unrun
 from qualification.engine.version import judges_digest
 from qualification.evidence import manifest as files
 from qualification.evidence import reports, rules, seal, sign, summary
@@ -68,7 +68,7 @@ def verify(folder: Path, demands: Demands = Demands()) -> Verification:
         raise InputError(f"{folder}: not a folder")
     if demands.commit is not None and not re.fullmatch(r"[0-9a-fA-F]{7,64}", demands.commit):
         raise PlanError(f"--commit takes at least 7 hex digits of a commit's id, not {demands.commit!r}")
-    own_plan = plans.load(demands.plan, STAGES)[0] if demands.plan else None
+    auditor_plan = plans.load(demands.plan, STAGES)[0] if demands.plan else None
     contents, result, bundle = seal.contents(folder), Verification(folder), Folder(folder)
     result.id, result.problems = seal.check(folder, contents)
     if demands.signers and not result.problems:
@@ -86,7 +86,7 @@ def verify(folder: Path, demands: Demands = Demands()) -> Verification:
         if public:
             _check_summary(bundle, contents, result)
         else:
-            _judge_again(bundle, claim, contents, result, own_plan, demands.strict)
+            _judge_again(bundle, claim, contents, result, auditor_plan, demands.strict)
     except (InputError, PlanError) as error:
         result.problems.append(rules.UNREADABLE(str(error).partition(":")[0], str(error)))
         return result
@@ -104,7 +104,7 @@ def _judge_again(
     claim: dict[str, Any],
     contents: seal.Contents,
     result: Verification,
-    own_plan: Plan | None,
+    auditor_plan: Plan | None,
     strict: bool,
 ) -> None:
     run, claimed = bundle.read(files.RUN_FILE, Run), bundle.read(files.MANIFEST_FILE, Manifest)
@@ -139,9 +139,9 @@ def _judge_again(
             result.reports_checked = True
     if strict and not run.strict:
         result.manifest = manifest = judge(bundle, plan, msgspec.structs.replace(run, strict=True), raw)
-    if own_plan:
-        result.problems += weaker(plan, own_plan, run)
-        result.manifest = with_unrun(manifest, own_plan)
+    if auditor_plan:
+        result.problems += weaker(plan, auditor_plan, run)
+        result.manifest = with_unrun(manifest, auditor_plan)
 
 
 def _overclaimed(claimed: Manifest, found: Manifest) -> Iterator[str]:
@@ -189,7 +189,8 @@ def _check_against_private(result: Verification, demands: Demands) -> None:
         if demands.plan:
             raise PlanError("a public summary has no plan to hold against --plan; give its evidence with --private")
         result.notes.append("This is a public summary: its verdicts were not recomputed. Pass --private to do that.")
-        result.summary = summary.strictly(result.summary) if demands.strict else result.summary
+        if demands.strict:
+            result.summary = summary.strictly(result.summary)
         return
     private = verify(demands.private)
     demanded = Demands(plan=demands.plan, strict=demands.strict)

@@ -32,12 +32,12 @@ def _remove(path: Path) -> None:
         with contextlib.suppress(OSError):
             shutil.rmtree(link.readlink())
     for parent, names, _ in os.walk(path):
-        for own in (Path(parent, name) for name in names):
-            if not own.is_symlink() and not os.access(own, os.R_OK | os.W_OK | os.X_OK):
-                own.chmod(0o700)
-    for own in path.iterdir():
-        if own.is_dir() and not own.is_symlink():
-            shutil.rmtree(own)
+        for child in (Path(parent, name) for name in names):
+            if not child.is_symlink() and not os.access(child, os.R_OK | os.W_OK | os.X_OK):
+                child.chmod(0o700)
+    for child in path.iterdir():
+        if child.is_dir() and not child.is_symlink():
+            shutil.rmtree(child)
     shutil.rmtree(path)
 
 

@@ -3,9 +3,15 @@
 from typing import Any
 
 from qualification.core.facts import PIN, REHEARSAL
-from qualification.core.findings import PASS, WARN
+from qualification.core.findings import PASS, WARN, Verdict
 from qualification.evidence.manifest import PLAN_FILE, Manifest
 from qualification.evidence.seal import SUMS
+
+
+def _state(verdict: Verdict, warned: bool) -> str:
+    if verdict is not PASS:
+        return "FAILED"
+    return "WARNED" if warned else "PASSED"
 
 
 def statement(manifest: Manifest, identity: str, plan_digest: str) -> dict[str, Any]:
@@ -14,7 +20,7 @@ def statement(manifest: Manifest, identity: str, plan_digest: str) -> dict[str, 
     doubts = {(stage, f.name) for stage, f in manifest.findings() if f.verdict is WARN or f.waived}
     for stage in manifest.stages:
         for name, entry in manifest.entries(stage).items():
-            state = "FAILED" if entry.verdict is not PASS else "WARNED" if (stage, name) in doubts else "PASSED"
+            state = _state(entry.verdict, (stage, name) in doubts)
             results[state].append(f"{stage}/{name}" + (" (CPU rehearsal)" if REHEARSAL.of(entry.facts) else ""))
     subjects = [{"name": SUMS, "digest": {"sha256": identity}}]
     # A commit with changes on top of it is not what was tested.
@@ -28,7 +34,7 @@ def statement(manifest: Manifest, identity: str, plan_digest: str) -> dict[str, 
         "subject": subjects,
         "predicateType": "https://in-toto.io/attestation/test-result/v0.1",
         "predicate": {
-            "result": "FAILED" if manifest.verdict is not PASS else "WARNED" if doubts else "PASSED",
+            "result": _state(manifest.verdict, bool(doubts)),
             "configuration": [{"name": PLAN_FILE, "digest": {"sha256": plan_digest}}],
             **{f"{state.lower()}Tests": names for state, names in results.items()},
         },

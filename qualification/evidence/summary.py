@@ -123,10 +123,12 @@ def is_consistent(public: Summary) -> bool:
 
 def strictly(public: Summary) -> Summary:
     stages = {
-        name: msgspec.structs.replace(stage, verdict=overall((own.verdict for own in stage.findings), strict=True))
+        name: msgspec.structs.replace(
+            stage, verdict=overall((finding.verdict for finding in stage.findings), strict=True)
+        )
         for name, stage in public.stages.items()
     }
-    return msgspec.structs.replace(public, stages=stages, verdict=overall(own.verdict for own in stages.values()))
+    return msgspec.structs.replace(public, stages=stages, verdict=overall(stage.verdict for stage in stages.values()))
 
 
 def claims_more(said: str, found: str) -> bool:
@@ -144,22 +146,27 @@ def _within(said: Any, found: Any) -> bool:
 
 def untrue(public: Summary, rebuilt: Summary, registry: Stages) -> list[str]:
     """The fields that the private evidence does not bear out. An older build may have said less, but nothing else."""
-    said, found = (msgspec.json.decode(msgspec.json.encode(own)) for own in (public, rebuilt))
+    said, found = (msgspec.json.decode(msgspec.json.encode(summary)) for summary in (public, rebuilt))
     differing = [key for key in said if said[key] != found[key] and key != "judges"]
     if public.judges == rebuilt.judges:
         return differing
 
     def holds(name: str, stage: PublicStage) -> bool:
         concluded = {fact.name: None for fact in registry[name].public if fact.by_rules}
-        facts = [[entry["facts"] | concluded for entry in own["stages"][name]["entries"]] for own in (said, found)]
+        facts = [
+            [entry["facts"] | concluded for entry in summary["stages"][name]["entries"]] for summary in (said, found)
+        ]
         return not claims_more(stage.verdict, rebuilt.stages[name].verdict) and _within(*facts)
 
-    entries = [EntryResult(own.verdict, "", own.facts) for stage in rebuilt.stages.values() for own in stage.entries]
+    entries = [
+        EntryResult(entry.verdict, "", entry.facts) for stage in rebuilt.stages.values() for entry in stage.entries
+    ]
     of_gpus = {limit for stage in registry.values() if stage.group == "gpu" for limit in stage.limits(entries)}
     excused = {
         "verdict": not claims_more(public.verdict, rebuilt.verdict),
         "not_shown": bool(public.not_shown) and of_gpus <= set(public.not_shown),
-        "stages": public.stages.keys() == rebuilt.stages.keys() and all(holds(*own) for own in public.stages.items()),
+        "stages": public.stages.keys() == rebuilt.stages.keys()
+        and all(holds(*named_stage) for named_stage in public.stages.items()),
         **{key: _within(said[key], found[key]) for key in ("versions", "packages", "pins", "libraries")},
     }
     return [key for key in differing if not excused.get(key)]

@@ -44,5 +44,5 @@ def plan_of(
     if python and PYTHON.fullmatch(command[0]):
         command = ("{python}", *command[1:])
     plan = _table("training", command=command, resume=None if resume is None else [*command, *resume], **keys)
-    plan += "".join(_table("training.same", name=shlex.join(own), command=[*command, *own]) for own in same)
+    plan += "".join(_table("training.same", name=shlex.join(added), command=[*command, *added]) for added in same)
     return plan + (_table("training.same", name=against, python=against) if against else "")

@@ -37,11 +37,12 @@ def sources(folder: Path) -> dict[str, str]:
         children[:] = (
             [] if is_environment or depth == MAX_DEPTH else sorted(n for n in children if not _NOT_SOURCE.fullmatch(n))
         )
-        for name in () if is_environment else sorted(names):
-            wanted = re.search(r"\.(?:py|sh|ya?ml)$|^(?:readme.*|makefile)$", name, re.IGNORECASE)
-            if wanted and not re.match(r"test|conftest|setup", name) and len(found) < MAX_FILES:
-                with contextlib.suppress(InputError):
-                    found[Path(place, name).relative_to(folder).as_posix()] = read_text(Path(place, name), MIB)
+        if not is_environment:
+            for name in sorted(names):
+                wanted = re.search(r"\.(?:py|sh|ya?ml)$|^(?:readme.*|makefile)$", name, re.IGNORECASE)
+                if wanted and not re.match(r"test|conftest|setup", name) and len(found) < MAX_FILES:
+                    with contextlib.suppress(InputError):
+                        found[Path(place, name).relative_to(folder).as_posix()] = read_text(Path(place, name), MIB)
     return dict(sorted(found.items(), key=lambda item: item[0].count("/")))
 
 
@@ -60,7 +61,10 @@ def _is_program(text: str) -> bool:
     tree = nodes(text)[:1]
     runs = (ast.For, ast.While, ast.With, ast.If)
     body = getattr(tree[0], "body", []) if tree else []
-    return any(isinstance(own, runs) or (isinstance(own, ast.Expr) and isinstance(own.value, ast.Call)) for own in body)
+    return any(
+        isinstance(statement, runs) or (isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call))
+        for statement in body
+    )
 
 
 def _required(text: str) -> list[str]:
@@ -71,7 +75,7 @@ def _required(text: str) -> list[str]:
         positional = bool(call.args) and not ast.unparse(call.args[0]).lstrip("'\"").startswith("-")
         return options.get("required") == "True" or (positional and options.get("nargs") not in ("'?'", "'*'"))
 
-    calls = (own for own in nodes(text) if isinstance(own, ast.Call))
+    calls = (node for node in nodes(text) if isinstance(node, ast.Call))
     added = (call for call in calls if getattr(call.func, "attr", "") == "add_argument" and call.args)
     return [ast.unparse(call.args[-1]).strip("'\"") for call in added if required(call)]
 
@@ -107,8 +111,12 @@ def _trl_kind(name: str, text: str) -> str:
         or not keys & {"dataset_name", "datasets"}
     ):
         return ""
-    by_keys = "grpo" if "reward_funcs" in keys else "dpo" if "beta" in keys else "sft"
-    return next((kind for kind in _TRL_KINDS if kind in re.findall("[a-z]+", name.lower())), by_keys)
+    for kind in _TRL_KINDS:
+        if kind in re.findall("[a-z]+", name.lower()):
+            return kind
+    if "reward_funcs" in keys:
+        return "grpo"
+    return "dpo" if "beta" in keys else "sft"
 
 
 def _started(script: str, texts: Mapping[str, str]) -> Command:
@@ -126,7 +134,7 @@ def find(texts: Mapping[str, str]) -> tuple[list[Command], list[Command]]:
         name
         for name, text in texts.items()
         if name.endswith(".sh") and not _SUBMITS.search(text)
-        if _LAUNCHES.search(text) or any(PurePosixPath(own).name in text for own in scripts)
+        if _LAUNCHES.search(text) or any(PurePosixPath(script).name in text for script in scripts)
     ]
     configurations = {name: kind for name, text in texts.items() if (kind := _trl_kind(name, text))}
     ready = [*_documented(texts, [*scripts, *shells, *configurations]), *(["bash", name] for name in shells)]
@@ -137,4 +145,4 @@ def find(texts: Mapping[str, str]) -> tuple[list[Command], list[Command]]:
             ready.append([*_started(name, texts), *(word for option in required for word in (option, "{out}"))])
         else:
             lacking.append(_started(name, texts))
-    return [list(own) for own in dict.fromkeys(map(tuple, ready))], lacking
+    return [list(command) for command in dict.fromkeys(map(tuple, ready))], lacking

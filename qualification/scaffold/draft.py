@@ -53,7 +53,7 @@ def write(found: Survey, declined: bool = False) -> str:
 
 
 def _training(found: Survey) -> list[str]:
-    others = [f"# command = {toml_value(own)}" for own in found.other_commands]
+    others = [f"# command = {toml_value(command)}" for command in found.other_commands]
     if found.command:
         about = "# Your training command, unchanged. qualify watches its first updates, then tries twins and resumes."
         small = "# miniature = true  # Makes a large Transformers model small and random."

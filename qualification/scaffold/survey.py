@@ -66,14 +66,18 @@ def look(folder: Path, python: str | None) -> Survey:
     scripts = {name: text for name, text in texts.items() if name.endswith(".py")}
     imported = {module.partition(".")[0] for text in scripts.values() for module in _imports(text)}
     pools = (imported, installed if interpreter else ())
-    framework = next((own.name for pool in pools for own in FRAMEWORKS if own.module in pool), "")
+    framework = next((known.name for pool in pools for known in FRAMEWORKS if known.module in pool), "")
     trainers = [trainer for name, text in scripts.items() if (trainer := _trainer(name, text))]
     tests = next(
         (name for name in ("tests", "test") if (folder / name).is_dir()), "." if any(folder.glob("test_*.py")) else ""
     )
     shown = interpreter.relative_to(folder) if interpreter and interpreter.is_relative_to(folder) else interpreter
     lock = next((path.name for pattern in _LOCKS for path in sorted(folder.glob(pattern))), "")
-    trainer = max(trainers, key=lambda own: (own.complete, len(own.options), "train" in own.script), default=None)
+    trainer = max(
+        trainers,
+        key=lambda candidate: (candidate.complete, len(candidate.options), "train" in candidate.script),
+        default=None,
+    )
     ready, lacking = commands.find(texts)
     return Survey(
         str(shown or ""),
@@ -104,14 +108,19 @@ def _trainer(script: str, text: str) -> Trainer | None:
             for a in call.args
             if isinstance(a, ast.Constant) and isinstance(a.value, str) and a.value[:2] == "--"
         ]
-        for role, pattern in _OPTIONS.items() if getattr(call.func, "attr", "") in ("add_argument", "option") else ():
-            if flag := next((flag for flag in flags if re.fullmatch(pattern, flag[2:])), None):
-                options.setdefault(role, flag)
-                takes_path |= role == "resume" and not any(k.arg in ("action", "is_flag") for k in call.keywords)
+        if getattr(call.func, "attr", "") in ("add_argument", "option"):
+            for role, pattern in _OPTIONS.items():
+                if flag := next((flag for flag in flags if re.fullmatch(pattern, flag[2:])), None):
+                    options.setdefault(role, flag)
+                    takes_path |= role == "resume" and not any(k.arg in ("action", "is_flag") for k in call.keywords)
     modules = {module.partition(".")[0] for module in _imports(text)}
-    framework = next((own for own in FRAMEWORKS if own.module in modules and own.hallmark in text), Framework(""))
+    framework = next(
+        (known for known in FRAMEWORKS if known.module in modules and known.hallmark in text), Framework("")
+    )
     if len(options) < 2 and not (framework.checkpoint and "train" in f"{script} {text}".lower()):
         return None
-    own = _STEP_PATH.search(text)
-    checkpoint = framework.checkpoint or (f"{{out}}/{own[1]}{{step{own[2] or ''}}}{own[3]}" if own else "")
+    step_path = _STEP_PATH.search(text)
+    checkpoint = framework.checkpoint or (
+        f"{{out}}/{step_path[1]}{{step{step_path[2] or ''}}}{step_path[3]}" if step_path else ""
+    )
     return Trainer(script, options, takes_path, checkpoint, list(framework.preload(text)))

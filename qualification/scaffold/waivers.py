@@ -26,7 +26,9 @@ def _patterns(finding: Finding) -> list[str]:
 
 def excusable(manifest: Manifest) -> list[Finding]:
     return [
-        own for stage, own in manifest.findings() if own.verdict in (FAIL, WARN) and own.rule.startswith(f"{stage}.")
+        finding
+        for stage, finding in manifest.findings()
+        if finding.verdict in (FAIL, WARN) and finding.rule.startswith(f"{stage}.")
     ]
 
 

@@ -50,7 +50,7 @@ def render(manifest: Manifest, registry: Stages) -> dict[str, bytes]:
     values = {
         "run": manifest,
         "columns": view.columns_of(
-            manifest, sorted((p for p in parts if isinstance(p, Column)), key=lambda own: own.position)
+            manifest, sorted((p for p in parts if isinstance(p, Column)), key=lambda column: column.position)
         ),
         "sections": [part for part in parts if isinstance(part, Section)],
         "tables": {"Toolchain": manifest.table(TOOLCHAIN), "Packages": manifest.table(PACKAGES)},

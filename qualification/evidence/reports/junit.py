@@ -40,7 +40,7 @@ def render(manifest: Manifest) -> bytes:
         for finding in result.findings:
             by_entry.setdefault(finding.name, []).append(finding)
         suite = junitparser.TestSuite(stage)
-        suite.add_testcases([_case(stage, *own, manifest.scope.strict) for own in by_entry.items()])
+        suite.add_testcases([_case(stage, *entry, manifest.scope.strict) for entry in by_entry.items()])
         report.add_testsuite(suite)
     report.update_statistics()
     for suite, result in zip(report, manifest.stages.values(), strict=True):

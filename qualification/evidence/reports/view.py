@@ -33,11 +33,13 @@ def matrix(run: Manifest, columns: Sequence[Column]) -> dict[str, list[str]]:
 
 def meaning(run: Manifest | Summary) -> str:
     stages = [stage.entries for stage in run.stages.values()]
-    facts = (entry.facts for own in stages for entry in (own.values() if isinstance(own, dict) else own))
+    facts = (
+        entry.facts for entries in stages for entry in (entries.values() if isinstance(entries, dict) else entries)
+    )
     rehearsal = " The campaign was a CPU rehearsal." if any(map(REHEARSAL.of, facts)) else ""
     if isinstance(run, Summary):
         return MEANINGS[run.verdict] + rehearsal
-    grave = [own for own in attention(run) if own.verdict is FAIL and not own.minor]
+    grave = [finding for finding in attention(run) if finding.verdict is FAIL and not finding.minor]
     usual = MEANINGS[run.verdict] if grave or run.verdict is not FAIL else _MINOR
     return " ".join(filter(None, [usual, scope(run)])) + rehearsal
 
@@ -55,8 +57,8 @@ def columns_of(run: Manifest, columns: Sequence[Column]) -> list[Column]:
     if run.values(OBJECTIVE):
         return list(columns)
     ran = {name for stage in run.stages.values() for name in stage.entries}
-    own = [replace(column, cells={n: cell for n, cell in column.cells.items() if n in ran}) for column in columns]
-    return [column for column in own if column.cells]
+    narrowed = [replace(column, cells={n: cell for n, cell in column.cells.items() if n in ran}) for column in columns]
+    return [column for column in narrowed if column.cells]
 
 
 def versions(run: Manifest) -> dict[str, str]:
