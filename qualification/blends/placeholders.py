@@ -32,7 +32,7 @@ MAX_ERRORS = 20
 class _Peek(msgspec.Struct, gc=False):
     """Decoding into this checks the whole line, and builds nothing else of it."""
 
-    own: msgspec.Raw = msgspec.field(default=msgspec.Raw(), name=PLACEHOLDER)
+    placeholder: msgspec.Raw = msgspec.field(default=msgspec.Raw(), name=PLACEHOLDER)
     later: msgspec.Raw = msgspec.field(default=msgspec.Raw(), name=LATER_PLACEHOLDER)
 
 
@@ -72,7 +72,8 @@ def _dapo(text: str, template: Any) -> str:
 
 
 def _skywork(text: str, template: Any) -> str:
-    template = template.get("template") if isinstance(template, dict) else template
+    if isinstance(template, dict):
+        template = template.get("template")
     if not isinstance(template, str) or "{question}" not in template:
         raise _Unresolved("its `question_template` has no {question}")
     return template.replace("{question}", text)
@@ -85,7 +86,9 @@ def _answer(text: str) -> str:
         with contextlib.suppress(ValueError, RecursionError):
             parsed = json.loads(text, parse_int=str, parse_float=str)
             first = next(iter(parsed.values() if isinstance(parsed, dict) else parsed), None)
-            text = first if isinstance(first, str) else "" if first is None else json.dumps(first)
+            if first is None:
+                first = ""
+            text = first if isinstance(first, str) else json.dumps(first)
     if not text.strip():
         raise _Unresolved("the source row has no answer")
     return text
@@ -113,7 +116,7 @@ def _is_plain(line: bytes) -> bool:
     """False also if in doubt."""
     try:
         seen = _peek(line)
-        return not (seen.own or seen.later) and (line.isascii() or bool(line.decode()))
+        return not (seen.placeholder or seen.later) and (line.isascii() or bool(line.decode()))
     except (ValueError, RecursionError):
         return False
 

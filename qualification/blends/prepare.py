@@ -50,15 +50,15 @@ def _inputs(request: Request) -> dict[str, str]:
     """By blend, its file."""
     files, found = [name for name in request.source.files() if name.lower().endswith(".jsonl")], {}
     for blend in request.blends or BLENDS:
-        own = [name for name in files if PurePosixPath(name).stem.lower() == blend]
-        if len(own) != 1:
+        matching = [name for name in files if PurePosixPath(name).stem.lower() == blend]
+        if len(matching) != 1:
             problem = (
                 f"several files are named {blend}.jsonl"
-                if own
+                if matching
                 else f"there is no {blend}.jsonl; choose among its files with --blend"
             )
-            raise InputError(f"{request.source}: {problem}: {some(own or files) or 'it has none'}")
-        found[blend] = own[0]
+            raise InputError(f"{request.source}: {problem}: {some(matching or files) or 'it has none'}")
+        found[blend] = matching[0]
     return found
 
 
@@ -124,12 +124,12 @@ class _Kitchen:
 
     def is_current(self, old: Blend, given: Origin) -> bool:
         same_sources = all(
-            name in self.request.sources and self.origin(name) == own for name, own in old.sources.items()
+            name in self.request.sources and self.origin(name) == origin for name, origin in old.sources.items()
         )
         return (
             old.input == given
             and same_sources
-            and all(_is_intact(self.request.out, own) for own in (old.train, old.val))
+            and all(_is_intact(self.request.out, split) for split in (old.train, old.val))
         )
 
     def make(self, blend: str, name: str, given: Origin, start: workers.Start) -> Blend:
@@ -218,8 +218,9 @@ def prepare(request: Request, progress: Progress) -> Result:
             if not request.force and name in blends and kitchen.is_current(blends[name], origins[name])
         ]
         stale = [blend for blend in inputs if blend not in cached]
-        for blend in () if request.force else stale:
-            _require_ours(out, earlier, blend)
+        if not request.force:
+            for blend in stale:
+                _require_ours(out, earlier, blend)
         with workers.starter(request.ray if stale else None) as start:
             blends |= {blend: kitchen.make(blend, inputs[blend], origins[blend], start) for blend in stale}
         for name in (split.path for blend in stale for split in (blends[blend].train, blends[blend].val)):

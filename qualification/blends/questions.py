@@ -69,7 +69,7 @@ def build(source: Source, files: list[str], path: Path, progress: Callable[[int,
             with (local := source.fetch(name)).open("rb") as file:
                 for batch in datasets.parquet_batches(file, ("prompt", "reward_model"), local):
                     pair = _columns(batch, local)
-                    lengths = np.stack([compute.binary_length(own).to_numpy() for own in pair], 1).ravel()
+                    lengths = np.stack([compute.binary_length(column).to_numpy() for column in pair], 1).ravel()
                     bounds.write((texts.tell() + np.cumsum(lengths, dtype=np.int64)).tobytes())
                     joined = compute.binary_join_element_wise(*pair, arrow.scalar("", arrow.large_string()))
                     texts.write(memoryview(joined.buffers()[2] or b"")[: int(lengths.sum())])

@@ -35,8 +35,9 @@ def sizes(
         np.maximum(np.bitwise_and(a, _MAGNITUDE, out=left), np.bitwise_and(b, _MAGNITUDE, out=right), out=spare)
         np.maximum(spare, 1, out=spare)  # Two zeros have a gap of 0, and not of NaN.
         relative = float(np.divide(distance, spare.view(np.float32), out=distance).max())
-    for value, magnitude in ((a, left), (b, right)) if relative >= 1 else ():  # Only then can two signs differ.
-        np.right_shift(value, 31, out=spare)
-        np.subtract(np.bitwise_xor(magnitude, spare, out=magnitude), spare, out=magnitude)
+    if relative >= 1:  # Only then can two signs differ.
+        for value, magnitude in ((a, left), (b, right)):
+            np.right_shift(value, 31, out=spare)
+            np.subtract(np.bitwise_xor(magnitude, spare, out=magnitude), spare, out=magnitude)
     np.subtract(np.maximum(left, right, out=gap), np.minimum(left, right, out=spare), out=gap)
     return absolute, relative, int(gap.view(np.uint32).max()) >> 8 * (4 - width)

@@ -44,7 +44,7 @@ class Diff(msgspec.Struct, frozen=True):
 
 def _is_inexact(first: Summary, second: Summary, group: str) -> bool:
     """torch keeps some counts as floats, such as an optimizer's steps."""
-    counts = all(own.elements == 1 and own.value.rstrip("]").endswith(".0") for own in (first, second))
+    counts = all(side.elements == 1 and side.value.rstrip("]").endswith(".0") for side in (first, second))
     return first.floating and group not in ("cursor", "rng") and not counts
 
 
@@ -56,7 +56,7 @@ def diff(
     tolerance: Tolerance | None = None,
 ) -> Diff:
     a, b = (
-        replace(own, leaves=layouts.without_padding(own.leaves, known)) for own in map(reader.read, (first, second))
+        replace(side, leaves=layouts.without_padding(side.leaves, known)) for side in map(reader.read, (first, second))
     )
     left, right = ({key: describe(leaf) for key, leaf in side.leaves.items()} for side in (a, b))
     groups = {key: role.group for key, role in Policy(known).between(left, right).items()}

@@ -25,7 +25,8 @@ def _parse_yaml(text: str) -> Any:
 
         def flatten_mapping(self, node: Any) -> None:
             for key, _ in node.value:
-                key.tag = "tag:yaml.org,2002:str" if key.tag.endswith((":merge", ":value")) else key.tag
+                if key.tag.endswith((":merge", ":value")):
+                    key.tag = "tag:yaml.org,2002:str"
 
     def tagged(loader: Any, tag: str, node: Any) -> Any:
         if isinstance(node, yaml.ScalarNode):

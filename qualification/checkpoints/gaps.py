@@ -90,7 +90,9 @@ def _as_tensor(leaf: Leaf) -> Tensor | None:
 
 
 def _elements(leaf: Leaf) -> int:
-    return leaf.span.length if isinstance(leaf, Blob) else leaf.elements if isinstance(leaf, Tensor) else 1
+    if isinstance(leaf, Blob):
+        return leaf.span.length
+    return leaf.elements if isinstance(leaf, Tensor) else 1
 
 
 def _alike(first: Leaf, second: Leaf) -> bool:
@@ -149,7 +151,8 @@ def _between_blocks(dtype: DType, first: NDArray[np.uint8], second: NDArray[np.u
             distance = (np.maximum(one, other) - np.minimum(one, other)).view(element).astype(np.float64)
         wide = np.complex128 if one.dtype.kind == "c" else np.float64
         integers, one, other = one.dtype.kind in "iu", one.astype(wide), other.astype(wide)
-        distance = distance if integers else np.abs(one - other)
+        if not integers:
+            distance = np.abs(one - other)
         if not math.isfinite(absolute := float(distance.max())):
             return Gap(differing, len(unequal))
         relative = float(np.fmax.reduce(distance / np.maximum(np.abs(one), np.abs(other)), initial=0.0))

@@ -52,7 +52,9 @@ class Role(NamedTuple):
 
 
 def classify(summaries: Mapping[str, Summary], layouts: Iterable[Layout]) -> dict[str, Role]:
-    known = [(at_end(key), group) for own in layouts if own.is_in(summaries) for key, group in own.groups.items()]
+    known = [
+        (at_end(key), group) for layout in layouts if layout.is_in(summaries) for key, group in layout.groups.items()
+    ]
     containers, roles = _containers(summaries), {}
     for key, summary in summaries.items():
         if known and (group := next((group for pattern, group in known if pattern.search(key)), "")):
@@ -88,10 +90,10 @@ def _by_structure(key: str, summary: Summary, containers: Mapping[tuple[str, ...
             continue
         # A mapping that holds everything, side by side, does not take its group from one member.
         member = parts[depth] if depth < len(parts) and parts[depth] not in _TELLING_MEMBERS else ""
-        own = summary.floating and (
+        is_model_tensor = summary.floating and (
             _roles(member) & {"weights", "critic"} or (group != "optimizer" and summary.elements > 4)
         )
-        if not own:
+        if not is_model_tensor:
             return group
     return ""
 

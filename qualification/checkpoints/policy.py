@@ -64,7 +64,9 @@ class Policy:
             return None
         if globs.first_covering(key, self.ignore):
             return Role(IGNORED, "plan")
-        return next((Role(g, "plan") for g, own in self.assigned.items() if globs.first_covering(key, own)), None)
+        return next(
+            (Role(g, "plan") for g, patterns in self.assigned.items() if globs.first_covering(key, patterns)), None
+        )
 
     def between(self, first: Values, second: Values) -> dict[str, Role]:
         """Of every key on either side."""

@@ -32,7 +32,8 @@ class Span:
         return cls(data, 0, len(data), origin)
 
     def part(self, offset: int, length: int | None = None) -> "Span":
-        length = self.length - offset if length is None else length
+        if length is None:
+            length = self.length - offset
         if offset < 0 or length < 0 or offset + length > self.length:
             raise Malformed(f"truncated: it refers to bytes {offset:,} to {offset + length:,} of {self.length:,}")
         return Span(self.source, self.offset + offset, length, self.origin)

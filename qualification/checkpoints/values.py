@@ -59,7 +59,8 @@ class Tensor:
     def over(
         cls, storage: Span, dtype: DType, shape: Shape, strides: Shape | None = None, big_endian: bool = False
     ) -> "Tensor":
-        strides = row_major(shape) if strides is None else strides
+        if strides is None:
+            strides = row_major(shape)
         if len(strides) != len(shape):
             raise Malformed("a tensor's strides do not match its shape")
         span = storage.part(0, _extent(shape, strides) * dtype.size)
@@ -155,14 +156,14 @@ def _boxes(shape: Shape, start: int, stop: int) -> Iterator[tuple[Shape, Shape]]
 
 def _copy_overlap(piece: Piece, corner: Shape, box: NDArray[Any]) -> None:
     region, first = [], 0
-    for at, size, own_at, own_size, stride in zip(
+    for at, size, piece_at, piece_size, stride in zip(
         corner, box.shape, piece.corner, piece.shape, piece.strides, strict=True
     ):
-        low, high = max(at, own_at), min(at + size, own_at + own_size)
+        low, high = max(at, piece_at), min(at + size, piece_at + piece_size)
         if low >= high:
             return
         region.append(slice(low - at, high - at))
-        first += (low - own_at) * stride
+        first += (low - piece_at) * stride
     _gather(piece, first, box[tuple(region)] if region else box)
 
 

@@ -60,8 +60,8 @@ def tar_members(archive: Span) -> dict[str, Span]:
     if any(member.issparse() for member in listed):
         raise Malformed("the archive has a sparse file, which cannot be read")
     return {
-        own.name.removeprefix("./"): (
-            archive.part(own.offset_data, own.size) if own.isfile() else Span.of(own.linkname.encode())
+        member.name.removeprefix("./"): (
+            archive.part(member.offset_data, member.size) if member.isfile() else Span.of(member.linkname.encode())
         )
-        for own in listed
+        for member in listed
     }

@@ -22,19 +22,23 @@ def packages() -> list[str]:
 
 
 def modules() -> set[str]:
-    return {own.module for own in FRAMEWORKS if own.module} | {name.replace("-", "_") for name in packages()}
+    return {framework.module for framework in FRAMEWORKS if framework.module} | {
+        name.replace("-", "_") for name in packages()
+    }
 
 
 def unused(modules: Collection[str]) -> list[str]:
     """Those of `packages` that a program with these top-level modules does not use."""
-    aliases = {own.package: own.module for own in FRAMEWORKS if own.package}
+    aliases = {framework.package: framework.module for framework in FRAMEWORKS if framework.package}
     return [name for name in packages() if not {aliases.get(name), name.replace("-", "_")} & {*modules}]
 
 
 def ruled_out(layouts: Collection[str]) -> list[str]:
     """The packages that write checkpoints of another layout than these. A checkpoint says nothing of the rest."""
-    theirs = {own.package: own.layout.name for own in FRAMEWORKS if own.package and own.layout}
-    used = {own.module for own in FRAMEWORKS if own.layout and own.layout.name in layouts}
+    theirs = {
+        framework.package: framework.layout.name for framework in FRAMEWORKS if framework.package and framework.layout
+    }
+    used = {framework.module for framework in FRAMEWORKS if framework.layout and framework.layout.name in layouts}
     return [name for name in unused(used) if name in theirs] if used else []
 
 

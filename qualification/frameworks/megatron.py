@@ -42,7 +42,9 @@ def _padding(key: str, tensor: Tensor) -> list[Piece]:
         return os.path.basename(str(piece.span.source)).rpartition("_")[0]
 
     gaps: list[Piece] = []
-    pieces = sorted(tensor.pieces, key=lambda own: own.corner) if _BUCKET.search(key) and len(tensor.shape) == 1 else []
+    pieces = (
+        sorted(tensor.pieces, key=lambda piece: piece.corner) if _BUCKET.search(key) and len(tensor.shape) == 1 else []
+    )
     for before, piece in itertools.pairwise(pieces):
         fits = 0 < piece.corner[0] % _ALIGNMENT <= _ALIGNMENT - piece.shape[0]
         if fits and (rank(before) == rank(piece) or before in gaps[-1:]):

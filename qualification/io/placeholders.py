@@ -42,6 +42,7 @@ def check(key: str, templates: Iterable[str], samples: Mapping[str, object]) -> 
         except ValueError as error:
             raise ValueError(f"`{key}`: bad format in {template!r}: {error}") from None
         # An argument with spaces is usually a program for `-c`, whose braces are its own.
-        for name in sorted(used([template]) - set(samples)) if len(template.split()) == 1 else ():
-            if near := difflib.get_close_matches(name.lower(), list(samples), 1):
-                raise ValueError(f"`{key}` has no placeholder {{{name}}}; did you mean {{{near[0]}}}?")
+        if len(template.split()) == 1:
+            for name in sorted(used([template]) - set(samples)):
+                if near := difflib.get_close_matches(name.lower(), list(samples), 1):
+                    raise ValueError(f"`{key}` has no placeholder {{{name}}}; did you mean {{{near[0]}}}?")

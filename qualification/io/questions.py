@@ -49,7 +49,9 @@ def _text(value: Any, depth: int = 0) -> str:
 def _usual(keys: tuple[str, ...]) -> tuple[list[str], list[str], list[str]]:
     """Among a row's keys: those for a whole question, for half of one, and for an answer. Most rows have the same."""
     folded = {key.lower(): key for key in keys}
-    whole, halves = ([folded[name] for name in own if name in folded] for own in (QUESTION_KEYS[:5], QUESTION_KEYS[5:]))
+    whole, halves = (
+        [folded[name] for name in keys if name in folded] for keys in (QUESTION_KEYS[:5], QUESTION_KEYS[5:])
+    )
     return whole, halves, [name for name in ANSWER_KEYS if name in folded or name.partition(".")[0] in folded]
 
 

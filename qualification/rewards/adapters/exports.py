@@ -58,10 +58,10 @@ def _verifiers(chosen: Sequence[Example], folder: Path) -> None:
 def _nemo(chosen: Sequence[Example], folder: Path) -> None:
     rows = (
         {
-            "responses_create_params": {"input": [{"role": "user", "content": own.prompt}]},
-            "math_example": dataclasses.asdict(own),
+            "responses_create_params": {"input": [{"role": "user", "content": example.prompt}]},
+            "math_example": dataclasses.asdict(example),
         }
-        for own in chosen
+        for example in chosen
     )
     for name, text in {"tasks.jsonl": _lines(rows), "config.yaml": _GYM_CONFIG, "app.py": _GYM_APP}.items():
         (folder / name).write_text(text)
@@ -72,20 +72,20 @@ def _agentenv(chosen: Sequence[Example], folder: Path) -> None:
     (folder / "README.md").write_text(
         "Mathematics tasks. Their `mathematics_grade` step needs the `qualification` package.\n"
     )
-    for own in chosen:
+    for example in chosen:
         steps = [
             {"id": "deploy", "type": "deploy_agent", "agent_name": "solver", "env_ids": []},
             {
                 "id": "solve",
                 "type": "prompt_agent",
                 "agent_name": "solver",
-                "prompt": own.prompt,
+                "prompt": example.prompt,
                 "prompt_id": "answer",
                 "max_turns": 1,
             },
-            {"id": "grade", "type": "mathematics_grade", "prompt_id": "answer", "example": dataclasses.asdict(own)},
+            {"id": "grade", "type": "mathematics_grade", "prompt_id": "answer", "example": dataclasses.asdict(example)},
         ]
-        (folder / "tasks" / f"{own.id}.json").write_text(json.dumps(steps, indent=1))
+        (folder / "tasks" / f"{example.id}.json").write_text(json.dumps(steps, indent=1))
 
 
 WRITERS: dict[str, Callable[[Sequence[Example], Path], None]] = {
@@ -114,7 +114,7 @@ def export(framework: str, selection: Selection, out: Path) -> int:
             "format": FORMAT,
             "grading_version": grading.VERSION,
             **settings,
-            "task_ids": [own.id for own in chosen],
+            "task_ids": [example.id for example in chosen],
         }
         (folder / "selection.json").write_text(json.dumps(record, indent=1) + "\n")
     return len(chosen)

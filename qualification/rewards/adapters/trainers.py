@@ -16,7 +16,7 @@ def compute_score(
 async def reward(args: object, sample: Any, **_: Any) -> float | list[float]:
     """For slime, which passes one sample or a group. A row's `metadata` holds its `module` and its `question`."""
 
-    def score(own: Any) -> float:
-        return grading.score(own.response, {**own.metadata, "answer": own.label})
+    def score(one: Any) -> float:
+        return grading.score(one.response, {**one.metadata, "answer": one.label})
 
     return list(map(score, sample)) if isinstance(sample, list) else score(sample)

@@ -35,7 +35,7 @@ def self_check(selection: Selection, require_all_modules: bool) -> dict[str, Any
     return {
         "verdict": "fail" if errors or not checked or (missing and require_all_modules) else "pass",
         "checked": checked,
-        **{name: dict(sorted(own.items())) for name, own in counts.items()},
+        **{name: dict(sorted(tally.items())) for name, tally in counts.items()},
         "missing_modules": missing,
         "errors": errors,
         "source_sha256": sha256_file(selection.source) if Path(selection.source).is_file() else None,

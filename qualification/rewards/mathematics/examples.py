@@ -19,7 +19,7 @@ from qualification.rewards.mathematics.catalog import LANGUAGES, MODES, MODULES,
 DATASET, REVISION = "d0rj/mathematics_dataset", "d9f78d0665b3a13dad21c6830b9b358c8a25ae74"
 MAX_SHUFFLE = 100_000
 _COLUMNS = ("question", "answer", "category", "module", "language")
-_CATEGORIES = tuple(category for own in MODES.values() for category in own)
+_CATEGORIES = tuple(category for categories in MODES.values() for category in categories)
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,9 @@ def _shuffled(examples: Iterator[Example], size: int, seed: int) -> Iterator[Exa
 
 def load(selection: Selection) -> Iterator[Example]:
     streams = (_in_mode(selection, mode) for mode in MODES if selection.mode in (mode, "all"))
-    shuffled = (_shuffled(own, selection.shuffle, selection.seed) if selection.shuffle else own for own in streams)
+    shuffled = (
+        _shuffled(stream, selection.shuffle, selection.seed) if selection.shuffle else stream for stream in streams
+    )
     return itertools.islice(itertools.chain.from_iterable(shuffled), selection.limit or None)
 
 

@@ -19,8 +19,9 @@ MAX_RADICAND = 10**15
 
 
 def _terms(node: Node) -> Iterator[Node]:
-    for term in node.terms if isinstance(node, Sum) else ():
-        yield from _terms(term)
+    if isinstance(node, Sum):
+        for term in node.terms:
+            yield from _terms(term)
     if not isinstance(node, Sum):
         yield node
 
@@ -48,7 +49,8 @@ def _term(node: Node) -> tuple[Rational, list[Node]]:
             coefficient = -coefficient
         elif isinstance(factor, Numeral):
             coefficient = divided(coefficient, factor.value) if inverted else coefficient * factor.value
-            sides += [inverted] if factor.value != 1 else []
+            if factor.value != 1:
+                sides.append(inverted)
             if len(set(sides)) < len(sides):
                 raise WrongForm("a coefficient is not worked out")
         elif inverted:

@@ -85,7 +85,7 @@ def _reference(module: str, kind: str, question: str, reference: str) -> _Refere
 
 def _echoes(question: str, text: str, reference: str) -> bool:
     """Whether it is the question's own expression, handed back. A few are in the right form as they stand."""
-    written, expected = ("".join(own.split()) for own in (text, reference))
+    written, expected = ("".join(side.split()) for side in (text, reference))
     if written == expected or written not in question.replace(" ", ""):
         return False
     return written in (span.replace(" ", "") for span in _PROSE.split(question))

@@ -56,8 +56,10 @@ _ENDS_A_PRODUCT = ("", "+", "-", ")", "}")
 
 
 def normalised(text: str) -> str:
-    text = text if text.isascii() else text.translate(_SYMBOLS)
-    text = _COMMAND.sub(lambda match: _COMMANDS.get(match[1], " "), text) if "\\" in text else text
+    if not text.isascii():
+        text = text.translate(_SYMBOLS)
+    if "\\" in text:
+        text = _COMMAND.sub(lambda match: _COMMANDS.get(match[1], " "), text)
     return text.replace("{,}", ",").replace("^", "**").strip()
 
 
@@ -144,9 +146,11 @@ def parse(text: str) -> Node:
 def children(node: Node) -> list[Node]:
     if isinstance(node, Numeral | Variable):
         return []
-    return (
-        node.terms if isinstance(node, Sum) else [*node.above, *node.below] if isinstance(node, Product) else list(node)
-    )
+    if isinstance(node, Sum):
+        return node.terms
+    if isinstance(node, Product):
+        return [*node.above, *node.below]
+    return list(node)
 
 
 def variables(node: Node) -> set[str]:

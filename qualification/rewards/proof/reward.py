@@ -81,9 +81,8 @@ def _zero(records: Sequence[Record]) -> None:
     hopeless, unknown = not any(record.get("r_y") for record in records), any("error" in record for record in records)
     for record in records:
         if hopeless and unknown:  # The missing verdict decides whether this reward stands.
-            record |= (
-                {"reward": None, "error": "another response of the group has no verdict"} if record["reward"] else {}
-            )
+            if record["reward"]:
+                record |= {"reward": None, "error": "another response of the group has no verdict"}
         else:
             record |= {"group_all_r_y_zero": hopeless, "original_reward": record["reward"]} | (
                 {"reward": 0.0} if hopeless else {}
