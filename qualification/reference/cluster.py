@@ -96,8 +96,8 @@ def train(settings: Settings) -> None:
         strategy = PlacementGroupSchedulingStrategy(group, 0 if sharing else bundle)
         return ray.remote(kind).options(num_cpus=1, num_gpus=gpus, scheduling_strategy=strategy).remote(*arguments)
 
-    own = dataclasses.replace(
+    for_actors = dataclasses.replace(
         settings, out=settings.out.absolute(), device="cuda" if gpus else "cpu", rollout_device=""
     )
-    trainer, engine = start(TrainerActor, 0), start(EngineActor, 1, own)
-    sys.exit(ray.get(trainer.run.remote(own, engine, os.getcwd())))
+    trainer, engine = start(TrainerActor, 0), start(EngineActor, 1, for_actors)
+    sys.exit(ray.get(trainer.run.remote(for_actors, engine, os.getcwd())))

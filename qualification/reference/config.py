@@ -44,12 +44,17 @@ class ModelConfig:
     def from_dict(cls, fields: dict[str, Any]) -> ModelConfig:
         rope = fields.get("rope_parameters") or fields.get("rope_scaling") or {}
         refused = [name for name in UNSUPPORTED if fields.get(name)]
-        refused += ["rope_scaling"] if rope.get("rope_type", rope.get("type", "default")) != "default" else []
-        refused += ["hidden_act"] if fields.get("hidden_act", "silu") != "silu" else []
-        refused += ["model_type"] if fields.get("model_type", "llama") not in ("llama", "nanbeige") else []
+        if rope.get("rope_type", rope.get("type", "default")) != "default":
+            refused.append("rope_scaling")
+        if fields.get("hidden_act", "silu") != "silu":
+            refused.append("hidden_act")
+        if fields.get("model_type", "llama") not in ("llama", "nanbeige"):
+            refused.append("model_type")
         if refused:
             raise ValueError(f"the reference model does not implement this {', '.join(refused)}")
         heads, eos = fields["num_attention_heads"], fields.get("eos_token_id")
+        if eos is not None and not isinstance(eos, list):
+            eos = [eos]
         return cls(
             vocab_size=fields["vocab_size"],
             hidden_size=fields["hidden_size"],
@@ -64,7 +69,7 @@ class ModelConfig:
             tied=fields.get("tie_word_embeddings", False),
             init_std=fields.get("initializer_range", 0.02),
             pad_token=fields.get("pad_token_id"),
-            eos_tokens=() if eos is None else tuple(eos) if isinstance(eos, list) else (eos,),
+            eos_tokens=tuple(eos or ()),
         )
 
     @classmethod

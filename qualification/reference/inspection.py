@@ -32,7 +32,7 @@ def _outputs(module: Callable[..., Any], tokens: Tensor) -> Tensor:
 
 
 def _builders(request: Request) -> dict[str, Callable[[dict[str, Any], str], nn.Module]]:
-    def own(config: dict[str, Any], device: str) -> nn.Module:
+    def users_model(config: dict[str, Any], device: str) -> nn.Module:
         with torch.device(device):
             module: nn.Module = request["own_function"](dict(config))
         return module.eval()
@@ -40,7 +40,11 @@ def _builders(request: Request) -> dict[str, Callable[[dict[str, Any], str], nn.
     def reference(kind: type[Actor | Critic]) -> Callable[[dict[str, Any], str], nn.Module]:
         return lambda config, device: kind(ModelConfig.from_dict(config), device)
 
-    return {"actor": own} if request.get("own_function") else {role: reference(kind) for role, kind in ROLES.items()}
+    return (
+        {"actor": users_model}
+        if request.get("own_function")
+        else {role: reference(kind) for role, kind in ROLES.items()}
+    )
 
 
 def _layout(module: nn.Module) -> dict[str, Any]:

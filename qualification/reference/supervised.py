@@ -40,11 +40,11 @@ class Share(Sampler[int]):
     def order(self) -> list[int]:
         return random.Random(f"{self.seed} {self.epoch}").sample(range(ROWS), ROWS)
 
-    def own(self, order: list[int]) -> list[int]:
+    def share_of_rank(self, order: list[int]) -> list[int]:
         return order[ranks.index() :: ranks.size()]
 
     def __iter__(self) -> Iterator[int]:
-        return iter(self.own(self.order())[self.done :])
+        return iter(self.share_of_rank(self.order())[self.done :])
 
 
 class Loop:
@@ -69,7 +69,7 @@ class Loop:
         self.optimizer.zero_grad()
 
     def average(self) -> None:
-        ranks.average([own.grad for own in self.model.parameters() if own.grad is not None])
+        ranks.average([parameter.grad for parameter in self.model.parameters() if parameter.grad is not None])
 
     def path(self, updates: int) -> Path:
         return Path(self.options.out, f"rank-{ranks.index()}", f"{updates}.pt")
@@ -99,7 +99,7 @@ class Loop:
             seeds = torch.Generator().manual_seed(self.options.seed + epoch)
             for batch in DataLoader(Rows(workers > 0), BATCH, sampler=share, num_workers=workers, generator=seeds):
                 self.clear()
-                for part in zip(*(own.chunk(self.options.accumulate) for own in batch), strict=True):
+                for part in zip(*(tensor.chunk(self.options.accumulate) for tensor in batch), strict=True):
                     torch.autograd.backward(self.loss(*part) / self.options.accumulate)
                 self.average()
                 self.optimizer.step()
@@ -109,19 +109,19 @@ class Loop:
 
 
 def parser() -> argparse.ArgumentParser:
-    own = argparse.ArgumentParser(description=__doc__)
-    own.add_argument("--out", required=True)
-    own.add_argument("--resume", action="store_true")
-    own.add_argument("--layer-norm", action="store_true")
-    own.add_argument("--accumulate", type=int, default=int(os.environ.get("ACCUMULATE", 1)))
+    built = argparse.ArgumentParser(description=__doc__)
+    built.add_argument("--out", required=True)
+    built.add_argument("--resume", action="store_true")
+    built.add_argument("--layer-norm", action="store_true")
+    built.add_argument("--accumulate", type=int, default=int(os.environ.get("ACCUMULATE", 1)))
     for name, default in (("--seed", 0), ("--ranks", 1), ("--workers", 0)):
-        own.add_argument(name, type=int, default=default)
-    return own
+        built.add_argument(name, type=int, default=default)
+    return built
 
 
 def train(options: argparse.Namespace) -> None:
     torch.set_num_threads(1)
     if options.ranks > 1:
-        ranks.run(options.ranks, False, lambda own: Loop(own).train(), options)
+        ranks.run(options.ranks, False, lambda given: Loop(given).train(), options)
     else:
         Loop(options).train()

@@ -53,8 +53,9 @@ def loop_resumes_older() -> None:
 @fault
 def loop_rounds_otherwise() -> None:
     def round_again(loop: Loop) -> None:
-        for own in loop.model.parameters() if loop.options.resume else ():
-            own.grad = None if own.grad is None else own.grad * 3 / 3
+        if loop.options.resume:
+            for parameter in loop.model.parameters():
+                parameter.grad = None if parameter.grad is None else parameter.grad * 3 / 3
 
     after(Loop, "average", round_again)
 
@@ -86,7 +87,7 @@ def never_averaged() -> None:
 
 @fault
 def ranks_share_rows() -> None:
-    replace(Share, "own", lambda original, share, order: order[::2])
+    replace(Share, "share_of_rank", lambda original, share, order: order[::2])
 
 
 @fault
@@ -102,12 +103,12 @@ def epoch_not_set() -> None:
 
 @fault
 def half_the_rows() -> None:
-    replace(Share, "own", lambda original, share, order: original(share, order)[::2])
+    replace(Share, "share_of_rank", lambda original, share, order: original(share, order)[::2])
 
 
 @fault
 def rows_twice() -> None:
-    replace(Share, "own", lambda original, share, order: original(share, order + order[:8]))
+    replace(Share, "share_of_rank", lambda original, share, order: original(share, order + order[:8]))
 
 
 @fault

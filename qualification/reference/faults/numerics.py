@@ -97,7 +97,7 @@ def min_p_leaves_the_mean() -> None:
 @fault
 def halve_value_loss() -> None:
     replace(
-        objectives, "value_loss", lambda loss, *given: dataclasses.replace(own := loss(*given), value=own.value / 2)
+        objectives, "value_loss", lambda loss, *given: dataclasses.replace(whole := loss(*given), value=whole.value / 2)
     )
 
 
@@ -134,4 +134,6 @@ def variance_residue() -> None:
 
 @fault
 def kl_ignores_reference() -> None:
-    replace(objectives, "k3", lambda k3, own, reference: k3(own, reference).detach() + own - own.detach())
+    replace(
+        objectives, "k3", lambda k3, current, reference: k3(current, reference).detach() + current - current.detach()
+    )

@@ -23,7 +23,9 @@ def drop_optimizer() -> None:
 
 @fault
 def reset_adam_step() -> None:
-    after(torch.optim.AdamW, "load_state_dict", lambda self: [own["step"].zero_() for own in self.state.values()])
+    after(
+        torch.optim.AdamW, "load_state_dict", lambda self: [moments["step"].zero_() for moments in self.state.values()]
+    )
 
 
 @fault
@@ -142,8 +144,8 @@ def masters_from_half() -> None:
 @fault
 def moments_through_half() -> None:
     def cast(self: Any) -> None:
-        for own in self.state.values():
-            own["exp_avg"] = own["exp_avg"].half().float()
+        for moments in self.state.values():
+            moments["exp_avg"] = moments["exp_avg"].half().float()
 
     after(torch.optim.AdamW, "load_state_dict", cast)
 

@@ -27,8 +27,9 @@ def _momentum_to_load_into(optimizer: torch.optim.Optimizer, config: object = No
     Adam's would give it moments that it does not have, and leave out the momentum that it does.
     """
     for group in optimizer.param_groups:
-        for parameter in group["params"] if group["momentum"] else ():
-            optimizer.state[parameter].setdefault("momentum_buffer", torch.zeros_like(parameter))
+        if group["momentum"]:
+            for parameter in group["params"]:
+                optimizer.state[parameter].setdefault("momentum_buffer", torch.zeros_like(parameter))
 
 
 def _moments_to_load_into(optimizer: torch.optim.Optimizer) -> None:
@@ -41,8 +42,8 @@ def _moments_to_load_into(optimizer: torch.optim.Optimizer) -> None:
 def _restore_steps(optimizer: torch.optim.Optimizer) -> None:
     """It also leaves all parameters sharing one count, which holds the value from before the load."""
     for group in optimizer.param_groups:
-        for own in filter(None, map(optimizer.state.get, group["params"])):
-            own["step"] = torch.tensor(float(group["step"]))
+        for moments in filter(None, map(optimizer.state.get, group["params"])):
+            moments["step"] = torch.tensor(float(group["step"]))
 
 
 class MegatronLearner:
@@ -110,7 +111,7 @@ class MegatronLearner:
         dist_checkpointing.save(self._state(loading=False), str(folder))
 
     def load(self, folder: Path) -> None:
-        stock = [own.optimizer for own in self.parts if self.shared_out and isinstance(own.optimizer, _STOCK_ADAMS)]
+        stock = [part.optimizer for part in self.parts if self.shared_out and isinstance(part.optimizer, _STOCK_ADAMS)]
         for adam in stock:
             _moments_to_load_into(adam)
         state = dist_checkpointing.load(self._state(loading=True), str(folder))

@@ -128,7 +128,9 @@ def load(settings: Settings, config: ModelConfig) -> Task:
     def score(index: int, group: list[list[int]]) -> list[float]:
         kept_tokens = [[token for token in response if token not in config.eos_tokens] for response in group]
         try:
-            return reward([tokenizer.decode(own, skip_special_tokens=False) for own in kept_tokens], kept[index][1])
+            return reward(
+                [tokenizer.decode(response, skip_special_tokens=False) for response in kept_tokens], kept[index][1]
+            )
         except ConnectionError as error:
             print(f"the reward is out of reach: {error}", file=sys.stderr)
             raise SystemExit(TEMPORARY_FAILURE) from None

@@ -105,8 +105,9 @@ class TorchLearner:
 
     def save(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
-        for name, part in self.parts().items() if ranks.index() == 0 else ():  # Every rank holds the same.
-            torch.save(part.state_dict(), folder / name)
+        if ranks.index() == 0:  # Every rank holds the same.
+            for name, part in self.parts().items():
+                torch.save(part.state_dict(), folder / name)
 
     def load(self, folder: Path) -> None:
         for name, part in self.parts().items():

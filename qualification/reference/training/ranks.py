@@ -49,9 +49,10 @@ def gather(value: T) -> list[T]:
 
 
 def average(tensors: Sequence[Tensor]) -> None:
-    for tensor in tensors if size() > 1 else ():
-        distributed.all_reduce(tensor)
-        tensor /= size()
+    if size() > 1:
+        for tensor in tensors:
+            distributed.all_reduce(tensor)
+            tensor /= size()
 
 
 def _join(rank: int, number: int, cuda: bool, meeting_place: str, body: Callable[[Any], T], argument: Any) -> T:

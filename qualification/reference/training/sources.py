@@ -30,7 +30,9 @@ class Supplies:
     offload: Offload
 
     def reward(self, group: Sequence[Sample]) -> None:
-        for sample, reward in zip(group, self.rewards(group[0].prompt_id, [own.tokens for own in group]), strict=True):
+        for sample, reward in zip(
+            group, self.rewards(group[0].prompt_id, [member.tokens for member in group]), strict=True
+        ):
             sample.reward = reward
 
     def record(self, update: int, samples: Sequence[Sample]) -> None:
@@ -73,16 +75,16 @@ class SynchronousSource:
 
     def __init__(self, supplies: Supplies) -> None:
         self.supplies, settings = supplies, supplies.settings
-        own = range(ranks.index(), settings.stream_count, ranks.size())
-        self.streams = [Stream(number, len(supplies.prompts), settings) for number in own]
+        numbers = range(ranks.index(), settings.stream_count, ranks.size())
+        self.streams = [Stream(number, len(supplies.prompts), settings) for number in numbers]
         self.replay: list[Sample] = []
 
     def collect(self, update: int) -> tuple[list[Sample], dict[str, Any]]:
-        own = {}
+        by_stream = {}
         for stream in self.streams:
             samples = self.roll_out(stream, update)
-            own[stream.number] = samples, self.choose_replay(stream, samples)
-        parts = [part for _, part in sorted(item for rank in ranks.gather(own) for item in rank.items())]
+            by_stream[stream.number] = samples, self.choose_replay(stream, samples)
+        parts = [part for _, part in sorted(item for rank in ranks.gather(by_stream) for item in rank.items())]
         fresh, replayed = [sample for samples, _ in parts for sample in samples], self.replay
         self.replay = [sample for _, chosen in parts for sample in chosen]
         self.supplies.record(update, fresh)

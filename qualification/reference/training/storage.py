@@ -53,8 +53,9 @@ def latest_checkpoint(out: Path) -> Path | None:
 
 def prune(out: Path, keep: int) -> None:
     """A checkpoint loses its name before its files, so that half of one is never taken for a whole."""
-    for folder in checkpoints(out)[:-keep] if keep and ranks.index() == 0 else ():
-        shutil.rmtree(folder.rename(out / f".old-{folder.name}"))
+    if keep and ranks.index() == 0:
+        for folder in checkpoints(out)[:-keep]:
+            shutil.rmtree(folder.rename(out / f".old-{folder.name}"))
 
 
 def read_json(path: Path) -> Any:

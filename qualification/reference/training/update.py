@@ -90,17 +90,17 @@ class Update:
 
     def step(self, learner: Learner, loss_of: Callable[[Tensor], Loss], rows: Tensor) -> tuple[float, float]:
         """Its loss and its gradient's norm. A micro-batch for each stream makes both the same on any number of ranks."""
-        own = rows.chunk(self.settings.stream_count)[ranks.index() :: ranks.size()]
+        shares = rows.chunk(self.settings.stream_count)[ranks.index() :: ranks.size()]
         results: list[tuple[float, dict[str, int]]] = []
 
         def losses() -> Iterator[Tensor]:
-            for share in own:
+            for share in shares:
                 value, branches = 0.0, Counter[str]()
                 for part in share.split(self.settings.micro_batch or len(share)):
                     loss, weight = loss_of(part), len(part) / len(share)
                     value += loss.value.item() * weight
                     branches.update(loss.branches)
-                    yield loss.value * weight / len(own)
+                    yield loss.value * weight / len(shares)
                 results.append((value, branches))
 
         norm = learner.step(losses(), len(rows))
