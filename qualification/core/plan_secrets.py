@@ -63,7 +63,7 @@ def unnumbered(text: str) -> str:
 def parts(plan: Plan) -> dict[str, Any]:
     """Its tables, by their places."""
     listed = {"subject": [plan.subject], **plan.stages, "waive": plan.waivers}
-    return {f"{name}/{number}": part for name, own in listed.items() for number, part in enumerate(own)}
+    return {f"{name}/{number}": part for name, tables in listed.items() for number, part in enumerate(tables)}
 
 
 def digest(part: Any, salt: str) -> str:

@@ -112,7 +112,7 @@ def find_python(name: str, base: Path) -> str:
     return os.path.abspath(found)
 
 
-def with_own_bin(env: dict[str, str], python: str) -> dict[str, str]:
+def with_interpreters_bin(env: dict[str, str], python: str) -> dict[str, str]:
     prefix = Path(python).parent.parent
     if (prefix / "pyvenv.cfg").exists() or (prefix / "conda-meta").exists():
         return env | {"PATH": os.pathsep.join([str(Path(python).parent), env.get("PATH", os.defpath)])}
@@ -123,7 +123,7 @@ def make_subject(config: SubjectConfig, python: str, base: Path, caches: Path) -
     cwd = Path(os.path.abspath(base / os.path.expanduser(config.cwd)))
     if not cwd.is_dir():
         raise PlanError(f"subject.cwd: {cwd} is not a folder")
-    env = with_own_bin(dict(os.environ, PWD=str(cwd)), python)
+    env = with_interpreters_bin(dict(os.environ, PWD=str(cwd)), python)
     if config.fresh_caches:
         env.update({name: str(caches / folder) for name, folder in JIT_CACHES.items()})
     env |= config.env

@@ -36,9 +36,9 @@ def components(config: Config, name: str) -> list[Component]:
     common = [f"--{key}={value}" for key, value in (("account", site.account), ("partition", site.partition)) if value]
     common += ["--exclusive", "--mem=0", *site.options]
     segment = [f"--segment={site.segment}"] if site.segment else []
-    serving = [(f"{name}-{own.name}", own.service) for own in services.instances(config)]
+    serving = [(f"{name}-{instance.name}", instance.service) for instance in services.instances(config)]
     first = Component(name, site.nodes, site.gpus_per_node, common + segment)
-    return [first, *(Component(label, own.nodes, own.gpus_per_node, common) for label, own in serving)]
+    return [first, *(Component(label, service.nodes, service.gpus_per_node, common) for label, service in serving)]
 
 
 def total_gpus(config: Config) -> int:
@@ -53,7 +53,7 @@ def time_limit(config: Config, hours_left: float) -> int:
 def shape(config: Config) -> str:
     site, nodes = config.slurm, sum(part.nodes for part in components(config, ""))
     parts = [f"{site.training_nodes} training and {site.rollout_nodes} rollout nodes"]
-    parts += [f"{own.count} x {own.name} on {count(own.nodes, 'node')}" for own in config.services]
+    parts += [f"{service.count} x {service.name} on {count(service.nodes, 'node')}" for service in config.services]
     return f"{count(nodes, 'node')}, {count(total_gpus(config), 'GPU')}: {'; '.join(parts)}"
 
 
@@ -72,7 +72,7 @@ def steps(job: Job, reservation: object, head: str, address: str, running: Seque
     weights = str(model.parents[1]) if model.parent.name == "snapshots" else job.model
     folders = [job.folder, job.cwd, job.prompts, weights]
     prefixes = [
-        Path(own).parents[1] for python in (job.python, job.harness) for own in (python, os.path.realpath(python))
+        Path(path).parents[1] for python in (job.python, job.harness) for path in (python, os.path.realpath(python))
     ]
     folders += [str(path) for path in (*prefixes, PROBES.parent) if str(path) not in _SYSTEM_PREFIXES]
     mounts = [*(f"{folder}:{folder}" for folder in dict.fromkeys(folders) if folder), *site.mounts]
@@ -88,9 +88,11 @@ def steps(job: Job, reservation: object, head: str, address: str, running: Seque
         return slurm.srun(group, nodes, site.container, mounts, names, *more, *shared)
 
     found = {
-        own.name: slurm.srun(own.group, own.service.nodes, own.service.container, own.service.mounts, names)
-        + own.argv(job.python)
-        for own in running
+        instance.name: slurm.srun(
+            instance.group, instance.service.nodes, instance.service.container, instance.service.mounts, names
+        )
+        + instance.argv(job.python)
+        for instance in running
     }
     leading = ["--head", f"--port={site.ray_port}", "--include-dashboard=false"]
     found["ray-head"] = [*on_ray_nodes(1, f"--nodelist={head}"), *ray, *leading]
@@ -115,7 +117,7 @@ def describe(job: Job) -> list[str]:
     )
     inside = steps(job, 1, "<head>", "<head address>", services.instances(config, lambda group: f"<master {group}>"))
     lines = [f"{shape(config)}; at most {total_gpus(config) * limit / 60:,.0f} GPU-hours", shlex.join(argv)]
-    return [*lines, *(f"in the job, {name}: {shlex.join(own)}" for name, own in inside.items())]
+    return [*lines, *(f"in the job, {name}: {shlex.join(step)}" for name, step in inside.items())]
 
 
 def require_slurm(config: Config, env: Mapping[str, str]) -> bool:
@@ -135,7 +137,7 @@ def require_slurm(config: Config, env: Mapping[str, str]) -> bool:
 def submit(job: Job, shell: Shell, say: Callable[[str], None], gres: bool) -> None:
     """One job, and another for each that is lost before the campaign has its results."""
     config, env, records = job.config, shell.subject.env, job.records
-    for earlier in (own for own in state.reservations(records.folder) if own.slurm_name):
+    for earlier in (reservation for reservation in state.reservations(records.folder) if reservation.slurm_name):
         try:
             slurm.Job(earlier.slurm_name, env).cancel()  # Left by a harness that was killed.
         except SlurmError as error:

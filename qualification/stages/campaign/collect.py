@@ -39,10 +39,10 @@ def _job(
     config: Config, subject: Subject, interpreter: Interpreter, folder: Path, model: str, prompts: str, needs: Needs
 ) -> Job:
     # The launcher shares out the GPUs that the plan makes visible.
-    own = {
+    from_plan = {
         name: value for name, value in subject.own_env.items() if name not in (*subject.secrets, "CUDA_VISIBLE_DEVICES")
     }
-    env = (commands.DETERMINISTIC if config.device == "cuda" else {"CUDA_VISIBLE_DEVICES": ""}) | own
+    env = (commands.DETERMINISTIC if config.device == "cuda" else {"CUDA_VISIBLE_DEVICES": ""}) | from_plan
     places = (str(folder), config, sys.executable, subject.python, str(subject.cwd))
     return Job(
         state.FORMAT, *places, env, list(subject.secrets), model, prompts, needs, interpreter, subject.fresh_caches
@@ -60,7 +60,9 @@ def command_of(
 def first_commands(config: Config, python: str, work: Path) -> dict[str, list[str]]:
     if config.training:
         values = {"python": python, "out": str(work / "out")}
-        return {own: placeholders.fill_all(config.training_of(own).commands(work)[0], values) for own in config.names}
+        return {
+            name: placeholders.fill_all(config.training_of(name).commands(work)[0], values) for name in config.names
+        }
     return {name: command_of(config, python, work, name, work / "out", 0, config.updates) for name in config.names}
 
 
@@ -68,13 +70,19 @@ def describe(config: Config, subject: Subject) -> list[str]:
     folder = Path("<work>")
     job = _job(config, subject, Interpreter("", "", (), {}, "", ()), folder, config.model, config.prompts, Needs())
     lines = ["a CPU rehearsal, which says nothing about GPUs"] if config.device == "cpu" else []
-    lines += [f"fetch {config.model} at {config.revision}"] if config.revision else []
-    lines += [f"set {shlex.join(f'{name}={value}' for name, value in job.env.items())}"] if job.env else []
+    if config.revision:
+        lines.append(f"fetch {config.model} at {config.revision}")
+    if job.env:
+        lines.append(f"set {shlex.join(f'{name}={value}' for name, value in job.env.items())}")
     if config.launcher == "slurm":
         lines += batch.describe(job)
     else:
-        lines += [f"on Ray, {config.ray.address or 'embedded'}"] if config.launcher == "ray" else []
-        lines += [f"service {own.name}: {shlex.join(own.argv(subject.python))}" for own in services.instances(config)]
+        if config.launcher == "ray":
+            lines.append(f"on Ray, {config.ray.address or 'embedded'}")
+        lines += [
+            f"service {instance.name}: {shlex.join(instance.argv(subject.python))}"
+            for instance in services.instances(config)
+        ]
     if config.training:
         return lines + [
             f"{n}, {line}" for n in config.names for line in training.describe(config.training_of(n), subject)
@@ -155,16 +163,17 @@ def _conduct_here(job: Job, session: Session) -> None:
         tempfile.TemporaryDirectory(prefix="ray-", ignore_cleanup_errors=True) as scratch,
         services.background(session, out) as parts,
     ):
-        for own in running:
-            if own.is_healthy():
-                raise Blocked(rules.SERVICE, own.name, f"something else already answers on port {own.port}")
-            parts.start(own.name, own.argv(job.python), BACKGROUND_SECONDS)
+        for instance in running:
+            if instance.is_healthy():
+                raise Blocked(rules.SERVICE, instance.name, f"something else already answers on port {instance.port}")
+            parts.start(instance.name, instance.argv(job.python), BACKGROUND_SECONDS)
         address, env = config.ray.address, services.environment(running)
         if config.launcher == "ray" and not address:
             env |= closed_ray.VARIABLES | batch.ray_token(job)
             address = _embedded_ray(job, parts, Path(scratch), env)
         parts.wait_for_health(running)
-        env |= {"RAY_ADDRESS": address} if address else {}
+        if address:
+            env["RAY_ADDRESS"] = address
         Conductor(job, session, reservation, address, env, session.say).conduct(config.ray.nodes, metering=True)
 
 
@@ -194,5 +203,6 @@ def _retire(job: Job, out: Recorder) -> None:
         out.record(KEPT_FILE, str(job.path.rename(job.path.with_name(f"{job.path.name}-ended-{time.time_ns()}"))))
     else:
         shutil.rmtree(job.path, ignore_errors=True)
-        with contextlib.suppress(OSError):
-            job.path.parent.rmdir() if job.path.parent.name == DEFAULT_WORK else None
+        if job.path.parent.name == DEFAULT_WORK:
+            with contextlib.suppress(OSError):
+                job.path.parent.rmdir()

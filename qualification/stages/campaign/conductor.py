@@ -107,7 +107,7 @@ class Conductor:
         for seat in range(side_by_side):
             seats.put(",".join(visible[seat * each : (seat + 1) * each]) if config.device == "cuda" else "")
 
-        serving = sum(own.count * own.gpus_per_node for own in config.services)
+        serving = sum(service.count * service.gpus_per_node for service in config.services)
 
         def work(objective: str) -> None:
             devices, losses = seats.get(), 0
@@ -159,6 +159,7 @@ class Conductor:
                 out.record(state.DONE_FILE, Attempt(self.reservation, "crashed"))
         finally:
             self.busy.discard(objective)
-            result = out.folder.read(state.DONE_FILE, Attempt) if out.folder.has(state.DONE_FILE) else result
+            if out.folder.has(state.DONE_FILE):
+                result = out.folder.read(state.DONE_FILE, Attempt)
             out.record(state.ATTEMPT_FILE, result)
         return result.outcome

@@ -148,7 +148,10 @@ class Config(Entry, frozen=True, kw_only=True):
             raise ValueError("the job has fewer GPUs than the trainer needs")
         if self.training:
             return self._check_training()
-        self._check_reference() if self.is_reference else self._check_commands()
+        if self.is_reference:
+            self._check_reference()
+        else:
+            self._check_commands()
         for name in self.names:
             self.check_of(name)
 
@@ -193,7 +196,7 @@ class Config(Entry, frozen=True, kw_only=True):
     def names(self) -> tuple[str, ...]:
         if self.training:
             numbered = enumerate(self.training, 1)
-            return tuple(own.name.lower() or f"training-{number}".removesuffix("-1") for number, own in numbered)
+            return tuple(entry.name.lower() or f"training-{number}".removesuffix("-1") for number, entry in numbered)
         usual = SYNCHRONOUS if self.is_reference else ("trainer",)
         return tuple(name.lower() for name in self.objectives or usual)
 
@@ -204,7 +207,7 @@ class Config(Entry, frozen=True, kw_only=True):
 
     @property
     def environments(self) -> list[dict[str, str]]:
-        return [env for own in self.training for env in own.environments]
+        return [env for entry in self.training for env in entry.environments]
 
     def training_of(self, name: str) -> Training:
         return self.training[self.names.index(name)]
@@ -220,6 +223,6 @@ class Config(Entry, frozen=True, kw_only=True):
     def check_of(self, objective: str) -> resume_check.Config:
         """The resume check of one objective, as far as its judge needs it."""
         shared = ("timeout", "updates", "logprob_bound", "max_policy_lag", "require", "ignore", "groups", "tolerance")
-        own = ("train", "resume", "checkpoint", "trace", "accept_dye_refusal")
-        fields = {key: getattr(self, key) for key in (*shared, *own)}
+        of_trainer = ("train", "resume", "checkpoint", "trace", "accept_dye_refusal")
+        fields = {key: getattr(self, key) for key in (*shared, *of_trainer)}
         return resume_check.Config(name=objective, reference=objective if self.is_reference else None, **fields)

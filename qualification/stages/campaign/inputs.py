@@ -61,8 +61,13 @@ def _stamp(path: str) -> str:
 
 
 def _named_files(config: Config, session: Session) -> Iterable[str]:
-    words = [*config.train, *config.resume, *config.args, *(word for own in config.services for word in own.command)]
-    words += [word for own in config.training for word in (*own.command, *own.resume)]
+    words = [
+        *config.train,
+        *config.resume,
+        *config.args,
+        *(word for service in config.services for word in service.command),
+    ]
+    words += [word for entry in config.training for word in (*entry.command, *entry.resume)]
     paths = [os.path.join(session.subject.cwd, word.rpartition("=")[2]) for word in words if "\0" not in word]
     return (
         [*paths, shutil.which(config.train[0], path=session.subject.env.get("PATH")) or ""] if config.train else paths
@@ -103,7 +108,7 @@ def fingerprint(config: Config, session: Session, model: str, prompts: str) -> t
             if not (name in session.subject.secrets or is_secret(name, value))
         },
         [session.subject.python, str(session.subject.cwd), session.interpreter.markers["python_full_version"]],
-        {name: (own.version, own.direct_url) for name, own in sorted(installed.items())},
+        {name: (package.version, package.direct_url) for name, package in sorted(installed.items())},
         hashes,
         list(filter(None, stamps.values())) if len(files) < MAX_FILES else secrets.token_hex(),
     ]

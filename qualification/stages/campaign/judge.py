@@ -35,11 +35,14 @@ def judge(config: Config, folder: Folder) -> Outcome:
     label = "CPU rehearsal: " if config.device == "cpu" else ""
     facts = DEVICE(config.device) | LAUNCHER(config.launcher) | REHEARSAL(config.device == "cpu")
     reservations = state.numbered(folder / state.RESERVATIONS)
-    findings = [_obstacle(own) for own in (folder, *reservations[-1:]) if own.has(state.OBSTACLE_FILE)]
+    findings = [_obstacle(place) for place in (folder, *reservations[-1:]) if place.has(state.OBSTACLE_FILE)]
     if not reservations:
         return Outcome(findings, facts=facts)
     qualified = Folder(folder.root).read(SUBJECT_FILE, Interpreter)
-    nodes = [[(own / state.NODES).read(name, Node) for name in (own / state.NODES).children()] for own in reservations]
+    nodes = [
+        [(reservation / state.NODES).read(name, Node) for name in (reservation / state.NODES).children()]
+        for reservation in reservations
+    ]
     findings += workers.environment(qualified, nodes[-1])
     if folder.has(KEPT_FILE):
         findings.append(rules.KEPT(folder.read(KEPT_FILE, str), "the checkpoints of what did not pass were kept"))
@@ -53,11 +56,11 @@ def judge(config: Config, folder: Folder) -> Outcome:
 
 
 def _obstacle(folder: Folder) -> Finding:
-    own = folder.read(state.OBSTACLE_FILE, Obstacle)
-    rule = find((*declared_in(rules), *declared_in(common)), f"campaign.{own.rule}")
+    obstacle = folder.read(state.OBSTACLE_FILE, Obstacle)
+    rule = find((*declared_in(rules), *declared_in(common)), f"campaign.{obstacle.rule}")
     if not rule:
-        raise InputError(f"{folder.place(state.OBSTACLE_FILE)}: there is no rule {own.rule}")
-    return rule(own.where, own.message, actual=own.detail, hint=own.hint)
+        raise InputError(f"{folder.place(state.OBSTACLE_FILE)}: there is no rule {obstacle.rule}")
+    return rule(obstacle.where, obstacle.message, actual=obstacle.detail, hint=obstacle.hint)
 
 
 def _attempt(folder: Folder) -> Attempt:
@@ -72,13 +75,14 @@ def _history(config: Config, folder: Folder, name: str) -> Iterator[Finding]:
             last = _attempt(tries[-1]) if tries else Attempt(0, "interrupted")
             lost = last.outcome in ("lost", "running")
             what = "did not finish" if tries else "did not start"
-            what = f"was lost in {count(len(tries), 'try', 'tries')}" if lost else what
+            if lost:
+                what = f"was lost in {count(len(tries), 'try', 'tries')}"
             place = tries[-1].name if tries else folder.name
             yield (rules.LOST if lost else rules.UNFINISHED)(place, f"the step `{step}` {what}", actual=last.detail)
         elif len(tries) > 1:
-            earlier = ", ".join(_attempt(own).outcome.replace("running", "lost") for own in tries[:-1])
+            earlier = ", ".join(_attempt(attempt).outcome.replace("running", "lost") for attempt in tries[:-1])
             # A trainer that hung or was killed, on a node that lived, may itself be at fault.
-            doubtful = any(_attempt(own).detail.startswith("the trainer") for own in tries[:-1])
+            doubtful = any(_attempt(attempt).detail.startswith("the trainer") for attempt in tries[:-1])
             message = f"the step `{step}` took {len(tries)} tries ({earlier}); all are kept"
             yield rules.RETRIED(tries[0].name, message, WARN if doubtful else PASS)
 
@@ -111,9 +115,11 @@ def _objective(config: Config, folder: Folder, name: str, qualified: Interpreter
         for step in config.steps
         if state.outcome(folder, name, step) in ("done", "crashed")
     }
-    nodes = [own.read(state.NODE_FILE, Node) for own in finished.values()]
-    seen = {step: own.read(state.WORKERS_FILE, list[Worker]) for step, own in finished.items() if step != "examine"}
-    findings += workers.environment(qualified, [*nodes, *(worker for own in seen.values() for worker in own)])
+    nodes = [attempt.read(state.NODE_FILE, Node) for attempt in finished.values()]
+    seen = {
+        step: attempt.read(state.WORKERS_FILE, list[Worker]) for step, attempt in finished.items() if step != "examine"
+    }
+    findings += workers.environment(qualified, [*nodes, *(worker for of_step in seen.values() for worker in of_step)])
     if state.next_step(config, folder, name):
         return Outcome(findings, facts=facts)
     if config.training:
@@ -130,22 +136,23 @@ def _objective(config: Config, folder: Folder, name: str, qualified: Interpreter
     if crashed or not check.coverage:
         return Outcome(findings, facts=facts)
     used = [
-        (folder / state.RESERVATIONS / str(_attempt(own).reservation)).read(state.RESERVATION_FILE, Reservation)
-        for own in finished.values()
+        (folder / state.RESERVATIONS / str(_attempt(attempt).reservation)).read(state.RESERVATION_FILE, Reservation)
+        for attempt in finished.values()
     ]
     trained = {
-        step: own for step, own in seen.items() if step != "dye"
+        step: of_step for step, of_step in seen.items() if step != "dye"
     }  # A trainer may refuse the dye before it starts.
     findings += workers.devices(
         config, trained, config.distinct_gpus and all(reservation.gpus_each > 1 for reservation in used)
     )
     apart, gpus = all(map(workers.are_apart, trained.values())), set().union(*map(workers.uuids, trained.values()))
     limits = NOT_SHOWN.of(facts) or []
-    limits += ["Distinct training and rollout GPUs were not shown."] if not apart else []
-    limits += ["Offload was not exercised."] if config.offload and bool(label) else []
-    limits += (
-        ["The campaign trained the tiny fixture, not real weights."] if config.is_reference and not config.model else []
-    )
+    if not apart:
+        limits.append("Distinct training and rollout GPUs were not shown.")
+    if config.offload and bool(label):
+        limits.append("Offload was not exercised.")
+    if config.is_reference and not config.model:
+        limits.append("The campaign trained the tiny fixture, not real weights.")
     arms = [Arm(records, arm, (), config.updates) for arm in (CONTINUOUS, CONTROL)]
     data = folder.read(state.INPUTS_FILE, Inputs).data
     facts |= GPUS(len(gpus)) | NOT_SHOWN(limits) | REAL_WEIGHTS(bool(config.model))

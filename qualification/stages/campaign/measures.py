@@ -35,10 +35,10 @@ def taken(
 ) -> Measures:
     runs = [(arm.phases[0].exit, workers[arm.name]) for arm in arms]
     activities = [
-        {name: max(w.seconds.get(name, 0) for w in own) for w in own for name in w.seconds} for _, own in runs
+        {name: max(w.seconds.get(name, 0) for w in of_run) for w in of_run for name in w.seconds} for _, of_run in runs
     ]
-    on_gpus = [max((gpu.peak_bytes for worker in own for gpu in worker.gpus), default=0) for _, own in runs]
-    on_host = [max([ended.peak_kib * 1024, *(worker.peak_bytes for worker in own)]) for ended, own in runs]
+    on_gpus = [max((gpu.peak_bytes for worker in of_run for gpu in worker.gpus), default=0) for _, of_run in runs]
+    on_host = [max([ended.peak_kib * 1024, *(worker.peak_bytes for worker in of_run)]) for ended, of_run in runs]
     settings = {key: value for key, value in msgspec.structs.asdict(config).items() if key not in _UNTIMED}
     tokens = [list(sample.tokens) for sample in traced.events(arms[0], Sample) if sample.tokens]
     used = Counter({gpu.uuid: gpu.name for worker in runs[0][1] for gpu in worker.gpus}.values())
@@ -47,7 +47,7 @@ def taken(
         *sorted({f"{n.cores} x {n.processor}" for n in nodes}),
     ]
     seconds = {"whole run": [ended.seconds for ended, _ in runs]}
-    seconds |= {name: [own.get(name, 0) for own in activities] for name in activities[0]}
+    seconds |= {name: [of_run.get(name, 0) for of_run in activities] for name in activities[0]}
     match = {"hardware": ", ".join(hardware), "plan": _digest([settings, data, config.slurm.nodes, side_by_side])}
     match["tokens"] = _digest(tokens) if tokens else ""
     return Measures(

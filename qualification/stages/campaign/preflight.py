@@ -143,7 +143,8 @@ def capacity(config: Config, needed: Needs, nodes: Sequence[Node], resources: Ma
     if config.device == "cpu":
         limits.append(max(resources["cpus"] // 2, 1))
     else:
-        each = 2 if config.is_reference and config.distinct_gpus and resources["gpus"] > 1 else each
+        if config.is_reference and config.distinct_gpus and resources["gpus"] > 1:
+            each = 2
         if resources["gpus"] < each:
             message = f"the trainer takes {each} CUDA devices, and there are {resources['gpus']}"
             raise Blocked(rules.NO_GPU, nodes[0].host, message)

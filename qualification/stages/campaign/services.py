@@ -34,10 +34,14 @@ class Instance:
         return f"{self.service.name}-{self.number}"
 
     def argv(self, python: str) -> list[str]:
-        own = self.service
-        values = {"python": python, "port": self.port, "master": self.host, "nodes": own.nodes}
-        values |= {"gpus": own.nodes * own.gpus_per_node, "het_group": self.group, "zero_based_group": self.group - 1}
-        return placeholders.fill_all(own.command, values)
+        service = self.service
+        values = {"python": python, "port": self.port, "master": self.host, "nodes": service.nodes}
+        values |= {
+            "gpus": service.nodes * service.gpus_per_node,
+            "het_group": self.group,
+            "zero_based_group": self.group - 1,
+        }
+        return placeholders.fill_all(service.command, values)
 
     def is_healthy(self) -> bool:
         connection = http.client.HTTPConnection(self.host, self.port, timeout=5)
@@ -61,9 +65,11 @@ def instances(config: Config, host_of: Callable[[int], str] = lambda group: LOOP
 
 def environment(running: Sequence[Instance]) -> dict[str, str]:
     urls: dict[str, list[str]] = {}
-    for own in running:
-        urls.setdefault(own.service.name.upper().replace("-", "_"), []).append(f"http://{own.host}:{own.port}")
-    return {f"QUALIFY_SERVICE_{name}": ",".join(own) for name, own in urls.items()}
+    for instance in running:
+        urls.setdefault(instance.service.name.upper().replace("-", "_"), []).append(
+            f"http://{instance.host}:{instance.port}"
+        )
+    return {f"QUALIFY_SERVICE_{name}": ",".join(addresses) for name, addresses in urls.items()}
 
 
 class Background:
@@ -108,9 +114,9 @@ class Background:
 
     def wait_for_health(self, running: Sequence[Instance]) -> None:
         started = time.monotonic()
-        for own in running:
-            seconds = max(round(started + own.service.health_timeout - time.monotonic()), 1)
-            self.wait(rules.SERVICE, own.name, own.is_healthy, seconds)
+        for instance in running:
+            seconds = max(round(started + instance.service.health_timeout - time.monotonic()), 1)
+            self.wait(rules.SERVICE, instance.name, instance.is_healthy, seconds)
 
 
 @contextlib.contextmanager

@@ -156,17 +156,23 @@ def numbered(folder: Folder, prefix: str = "") -> list[Folder]:
 
 
 def attempts(records: Folder, objective: str, step: str) -> list[Folder]:
-    return [own for own in numbered(records / ATTEMPTS / objective, f"{step}-") if own.has(ATTEMPT_FILE)]
+    return [attempt for attempt in numbered(records / ATTEMPTS / objective, f"{step}-") if attempt.has(ATTEMPT_FILE)]
 
 
 def reservations(records: Folder) -> list[Reservation]:
     return [
-        own.read(RESERVATION_FILE, Reservation) for own in numbered(records / RESERVATIONS) if own.has(RESERVATION_FILE)
+        reservation.read(RESERVATION_FILE, Reservation)
+        for reservation in numbered(records / RESERVATIONS)
+        if reservation.has(RESERVATION_FILE)
     ]
 
 
 def spent(records: Folder) -> float:
-    return sum(own.read(SPENT_FILE, float) for own in numbered(records / RESERVATIONS) if own.has(SPENT_FILE))
+    return sum(
+        reservation.read(SPENT_FILE, float)
+        for reservation in numbered(records / RESERVATIONS)
+        if reservation.has(SPENT_FILE)
+    )
 
 
 def outcome(records: Folder, objective: str, step: str) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 from qualification.core.command import Cancelled
 from qualification.core.folder import Folder
 from qualification.core.session import Shell
-from qualification.core.subject import JIT_CACHES, Subject, with_own_bin
+from qualification.core.subject import JIT_CACHES, Subject, with_interpreters_bin
 from qualification.launch.local import LocalLauncher
 from qualification.stages.campaign import batch, state, step, survey
 from qualification.stages.campaign.conductor import Conductor
@@ -45,8 +45,8 @@ def main(folder: str, action: str, *arguments: str) -> None:
     signal.signal(signal.SIGTERM, stop)
     # Shared, since the trainer's workers on other nodes write to it too.
     with tempfile.TemporaryDirectory(prefix="scratch-", dir=job.path, ignore_cleanup_errors=True) as scratch:
-        env = with_own_bin(dict(os.environ, PWD=job.cwd), job.python)
-        env |= {name: f"{scratch}/caches/{own}" for name, own in JIT_CACHES.items() if job.fresh_caches}
+        env = with_interpreters_bin(dict(os.environ, PWD=job.cwd), job.python)
+        env |= {name: f"{scratch}/caches/{cache}" for name, cache in JIT_CACHES.items() if job.fresh_caches}
         shell = Shell(Subject(job.python, Path(job.cwd), env | job.env, job.env), Path(scratch), launcher)
         try:
             if action == "step":

@@ -26,12 +26,12 @@ def differences(qualified: Interpreter, seen: Node | Worker) -> list[str]:
 
 
 def environment(qualified: Interpreter, seen: Iterable[Node | Worker]) -> Iterator[Finding]:
-    present = [own for own in seen if own.python]
-    if odd := {own.host: found for own in present if (found := differences(qualified, own))}:
+    present = [process for process in seen if process.python]
+    if odd := {process.host: found for process in present if (found := differences(qualified, process))}:
         host = next(iter(odd))
         message = f"a worker on {host} has another environment than the one that was qualified"
         yield rules.OTHER_ENVIRONMENT(host, message, actual=some(odd[host], 8), also=tuple(odd)[1:])
-    if len(drivers := {own.driver: own.host for own in present if own.driver}) > 1:
+    if len(drivers := {process.driver: process.host for process in present if process.driver}) > 1:
         found = [f"{version} on {host}" for version, host in drivers.items()]
         yield rules.OTHER_ENVIRONMENT("driver", "the workers have different NVIDIA drivers", actual=some(found))
 
@@ -51,7 +51,7 @@ def devices(config: Config, by_step: Mapping[str, Sequence[Worker]], promised_ap
     if unproven := [step for step, workers in by_step.items() if not uuids(workers)]:
         yield rules.GPU_UNPROVEN(unproven[0], f"no worker is seen to use CUDA in: {some(unproven)}")
         return
-    shared = {step: uuids(own, "trainer") & uuids(own, "rollout") for step, own in by_step.items()}
+    shared = {step: uuids(of_step, "trainer") & uuids(of_step, "rollout") for step, of_step in by_step.items()}
     if promised_apart and (step := next((step for step, both in shared.items() if both - {""}), None)):
         yield rules.SHARED_GPU(step, "training and rollout ran on the same GPU", actual=some(sorted(shared[step])))
     if config.offload:

@@ -34,7 +34,9 @@ def _manifest(config: Config, base: Path) -> tuple[str, dict[str, Split], str]:
     if not config.manifest and not (train.name == "train-split.jsonl" and path.exists()):
         return "", {}, ""
     try:
-        listed = {os.path.realpath(path.parent / name): own for name, own in blend_manifest.read(path).splits().items()}
+        listed = {
+            os.path.realpath(path.parent / name): split for name, split in blend_manifest.read(path).splits().items()
+        }
     except InputError as error:
         return "", {}, str(error)
     ours = config.manifest or os.path.realpath(train) in listed
@@ -65,8 +67,8 @@ def collect(config: Config, session: Session, out: Recorder) -> None:
         ]
         digests = pool.map(sha256_file, paths.values())
         files: dict[str, File] = {"val": scanner.val(ledgers["val"])} if config.val else {}
-        own = scanner.train(ledgers["train"])
-        files["train"], leaks = own.file, own.leaks
+        scanned = scanner.train(ledgers["train"])
+        files["train"], leaks = scanned.file, scanned.leaks
         for share, ledger in (other.result() for other in others):
             files["train"].absorb(share.file)
             ledgers["train"] += ledger
@@ -79,5 +81,5 @@ def collect(config: Config, session: Session, out: Recorder) -> None:
     for (role, file), digest in zip(files.items(), digests, strict=True):
         file.sha256, file.listed = digest, listed.get(os.path.realpath(paths[role]))
         repeats.notice(file, ledgers[role], paths[role], config.question_key)
-        file.oddities = dict(sorted(file.oddities.items(), key=lambda own: own[1].examples[0][0]))
+        file.oddities = dict(sorted(file.oddities.items(), key=lambda named: named[1].examples[0][0]))
     out.record(SCAN_FILE, Scan(files, manifest, len(scanner.validation.phrases), bad_manifest))

@@ -42,15 +42,12 @@ def judge(config: Config, folder: Folder) -> Outcome:
     if config.val:
         leaked = scan.files["val"].oddities.get("overlap")
         parts.append(f"{leaked.count if leaked else 'no'} validation questions are trained on")
-        limits += (
-            [f"Near matches were sought only for the first {scan.near_rows:,} validation rows."]
-            if scan.near_rows < scan.files["val"].with_question
-            else []
-        )
+        if scan.near_rows < scan.files["val"].with_question:
+            limits.append(f"Near matches were sought only for the first {scan.near_rows:,} validation rows.")
     else:
         limits.append("A data set was checked without a validation split, so no overlap was looked for.")
     parts.append(f"held against {scan.manifest}" if scan.manifest else "no manifest")
-    digests = Fact("sha256", dict[str, str])({role: own.sha256 for role, own in scan.files.items()})
+    digests = Fact("sha256", dict[str, str])({role: file.sha256 for role, file in scan.files.items()})
     return Outcome(findings, "; ".join(parts), NOT_SHOWN(limits) | digests)
 
 
@@ -65,17 +62,17 @@ def _file(name: str, file: File, manifest: str) -> Iterator[Finding]:
         yield rules.NO_QUESTIONS(name, "no row has a question", actual=unasked.examples[0][1], hint=hint)
     if 2 * file.with_answer <= file.rows:
         oddities.pop("no-answer", None)
-    for kind, own in oddities.items():
+    for kind, oddity in oddities.items():
         rule, verdict, what, hint = _RULES[kind]
         # In a blend of several tasks, some may have no answer. Among rows of one shape, it is missing.
         uniform = len(file.shapes) == 1 and "agent_ref" not in file.shapes[0] and 2 * file.with_answer > file.rows
         if kind in ("no-answer", "null-answer") and uniform:
             verdict, hint = FAIL, ""
-        examples = "\n".join(f"line {line}: {' '.join(text.split())}" for line, text in own.examples)
-        message = f"{own.count:,} of {count(file.rows, 'row')} in {name}: {what}"
-        yield rule(f"{name}:{own.examples[0][0]}", message, verdict, hint, actual=examples)
+        examples = "\n".join(f"line {line}: {' '.join(text.split())}" for line, text in oddity.examples)
+        message = f"{oddity.count:,} of {count(file.rows, 'row')} in {name}: {what}"
+        yield rule(f"{name}:{oddity.examples[0][0]}", message, verdict, hint, actual=examples)
     if manifest and not file.listed:
         yield rules.MANIFEST(name, f"{manifest} does not list this file")
     elif file.listed and (file.listed.sha256 != file.sha256 or (file.whole and file.listed.rows != file.rows)):
-        sides = [f"{count(own.rows, 'row')}, sha256 {own.sha256[:16]}" for own in (file.listed, file)]
+        sides = [f"{count(side.rows, 'row')}, sha256 {side.sha256[:16]}" for side in (file.listed, file)]
         yield rules.MANIFEST(name, f"it is not the file that {manifest} describes", expected=sides[0], actual=sides[1])

@@ -15,10 +15,10 @@ _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200c\u200d\u2060\ufeff\u00ad"))
 # Space between two digits parts two numbers. Any other is layout.
 _BETWEEN_DIGITS = re.compile(r"(?<=\d)\s+(?=\d)")
 # Most text is ASCII, for which tables give what these patterns give, several times faster.
-_SPACES, _DIGITS = bytes(own for own in range(128) if chr(own).isspace()), b"0123456789"
+_SPACES, _DIGITS = bytes(code for code in range(128) if chr(code).isspace()), b"0123456789"
 _KINDS = bytes.maketrans(_DIGITS + _SPACES, b"0" * 10 + b" " * len(_SPACES))
 _DIGITS_ALIKE, _ASCII_NUMBER = bytes.maketrans(_DIGITS, b"0" * 10), re.compile(rb"00*(?:[.,]0+)*")
-_ONLY_WORDS = bytes(own if _WORD.match(chr(own)) else ord(" ") for own in range(256))
+_ONLY_WORDS = bytes(code if _WORD.match(chr(code)) else ord(" ") for code in range(256))
 
 
 def _plain(question: str) -> str:
@@ -58,35 +58,38 @@ class Validation:
 
     def add(self, line: int, questions: Sequence[str]) -> None:
         self.barest[digest(questions[0])].append(line)
-        for own in set(map(digest, questions)):
-            self.lines[own].append(line)
+        for question_digest in set(map(digest, questions)):
+            self.lines[question_digest].append(line)
         if len(self.phrases) < MAX_NEAR_ROWS:
             self.phrases[line] = set(_runs(_words(questions[0])))
 
     def close(self) -> None:
         """Phrases that many questions share are an instruction around them, and say nothing of any one."""
-        distinct = {frozenset(own): line for line, own in reversed(self.phrases.items())}
-        spread = Counter(phrase for own in distinct for phrase in own)
+        distinct = {frozenset(phrases): line for line, phrases in reversed(self.phrases.items())}
+        spread = Counter(phrase for phrases in distinct for phrase in phrases)
         common = max(2, min(len(distinct) // 10, 50)) if len(distinct) != 2 else 1
-        for own, line in distinct.items():
-            telling = [phrase for phrase in own if spread[phrase] <= common]
+        for phrases, line in distinct.items():
+            telling = [phrase for phrase in phrases if spread[phrase] <= common]
             self._needed[line] = NEAR * len(telling)
             for phrase in telling:
                 self._index.setdefault(phrase, []).append(line)
 
     def equal_to(self, digests: Sequence[bytes]) -> list[int]:
         """One side must be its row's barest question, since two rows may share an instruction under another key."""
-        return [*self.lines.get(digests[0], ()), *(line for own in digests[1:] for line in self.barest.get(own, ()))]
+        return [
+            *self.lines.get(digests[0], ()),
+            *(line for bare_digest in digests[1:] for line in self.barest.get(bare_digest, ())),
+        ]
 
     def near_to(self, question: str) -> list[int]:
         if self._index.keys().isdisjoint(_runs(words := _words(question))):
             return []
-        own = set(_runs(words))
-        shared = Counter(line for phrase in own & self._index.keys() for line in self._index[phrase])
+        phrases = set(_runs(words))
+        shared = Counter(line for phrase in phrases & self._index.keys() for line in self._index[phrase])
         likely = [line for line, number in shared.items() if number >= self._needed[line]]
         # A short question inside a far longer one is more often a stock phrase than a leak.
         return [
             line
             for line in likely
-            if len(own & self.phrases[line]) >= max(NEAR * len(self.phrases[line]), min(len(own) / 2, 8))
+            if len(phrases & self.phrases[line]) >= max(NEAR * len(self.phrases[line]), min(len(phrases) / 2, 8))
         ]

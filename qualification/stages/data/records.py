@@ -25,9 +25,10 @@ class File(msgspec.Struct):
     listed: Split | None = None
 
     def notice(self, kind: str, line: int, text: str) -> None:
-        own = self.oddities.setdefault(kind, Oddity())
-        own.count += 1
-        own.examples += [(line, text[:200])] if len(own.examples) < MAX_EXAMPLES else []
+        oddity = self.oddities.setdefault(kind, Oddity())
+        oddity.count += 1
+        if len(oddity.examples) < MAX_EXAMPLES:
+            oddity.examples.append((line, text[:200]))
 
     def absorb(self, other: "File") -> None:
         """Adds what was found in other rows of the same file."""
@@ -35,10 +36,13 @@ class File(msgspec.Struct):
         self.with_question += other.with_question
         self.with_answer += other.with_answer
         self.whole &= other.whole
-        self.shapes = [*self.shapes, *(own for own in other.shapes if own not in self.shapes)][:MAX_SHAPES]
+        self.shapes = [*self.shapes, *(shape for shape in other.shapes if shape not in self.shapes)][:MAX_SHAPES]
         for kind, theirs in other.oddities.items():
-            own = self.oddities.setdefault(kind, Oddity())
-            own.count, own.examples = own.count + theirs.count, sorted(own.examples + theirs.examples)[:MAX_EXAMPLES]
+            ours = self.oddities.setdefault(kind, Oddity())
+            ours.count, ours.examples = (
+                ours.count + theirs.count,
+                sorted(ours.examples + theirs.examples)[:MAX_EXAMPLES],
+            )
 
 
 class Scan(msgspec.Struct):

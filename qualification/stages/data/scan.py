@@ -45,14 +45,16 @@ def _placeholders(keys: tuple[str, ...]) -> list[str]:
 def _check_row(
     config: Config, file: File, line: int, row: rows.Row, asked: list[str], name: str, answer: object
 ) -> None:
-    if key := next((own for own in _placeholders(tuple(row)) if row[own] is not None), None):
+    if key := next((name for name in _placeholders(tuple(row)) if row[name] is not None), None):
         file.notice("placeholder", line, key)
         return
     if "{question}" in (text := "\n".join(asked)) and "{question}" in text.replace("\\text{question}", ""):
         file.notice("placeholder", line, "{question} is still in its text")
     if not asked:
         file.notice("no-question", line, f"it has {', '.join(row) or 'no keys'}")
-    if absent := config.require and [own for own in config.require if questions.at(row, own) in (None, "", [], {})]:
+    if absent := config.require and [
+        required for required in config.require if questions.at(row, required) in (None, "", [], {})
+    ]:
         file.notice("missing-key", line, f"no `{absent[0]}`")
     if name and (answer in ([], {}) or answer != answer or not str(answer).strip()):
         file.notice("blank-answer", line, f"`{name}` is blank")
@@ -95,7 +97,8 @@ class Scanner:
         try:
             for turn, (first, block) in zip(itertools.cycle(range(parts)), rows.blocks(path)):
                 following = first + len(block)
-                yield from enumerate(block, first) if turn == part else ()
+                if turn == part:
+                    yield from enumerate(block, first)
         except InputError as error:
             if not part:
                 file.notice("malformed", following, f"{str(error).rpartition(': ')[2]}; the rest was not read")

@@ -46,10 +46,10 @@ def collect(config: Config, session: Session, out: Recorder) -> None:
     out.record(TOOLCHAIN_FILE, _toolchain(session))
     for number, python in enumerate(others := config.others(session.base), 1):
         subject = dataclasses.replace(session.subject, python=python)
-        own, place = dataclasses.replace(session, subject=subject), out / f"{OTHER_FOLDER}-{number}"
-        if answer := own.probe("interpreter", {}, config.timeout, place):
+        other_session, place = dataclasses.replace(session, subject=subject), out / f"{OTHER_FOLDER}-{number}"
+        if answer := other_session.probe("interpreter", {}, config.timeout, place):
             place.record(SUBJECT_FILE, interpreter := msgspec.convert(answer, Interpreter))
-            _installation(config, dataclasses.replace(own, interpreter=interpreter), place)
+            _installation(config, dataclasses.replace(other_session, interpreter=interpreter), place)
     if others:
         out.record(OTHERS_FILE, others)
 
@@ -62,9 +62,11 @@ def _installation(config: Config, session: Session, out: Recorder) -> None:
         out.record(CONDA_FILE, packages)
     if config.files:
         out.record(FILES_FILE, files.check(listed | by_conda))
-    editable = {name: Path(own.project) for name, own in installed.items() if own.editable and config.lock}
+    editable = {name: Path(package.project) for name, package in installed.items() if package.editable and config.lock}
     if editable := {name: folder for name, folder in editable.items() if folder.is_dir()}:
-        out.record(CHECKOUTS_FILE, {name: revision(session, own, untracked=False) for name, own in editable.items()})
+        out.record(
+            CHECKOUTS_FILE, {name: revision(session, checkout, untracked=False) for name, checkout in editable.items()}
+        )
     readable = {name: found for name, found in listed.items() if isinstance(found, list)}
     homes = [
         (module, name, home)

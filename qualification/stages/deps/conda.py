@@ -53,13 +53,14 @@ class _Record(msgspec.Struct):
 
 
 def _files(record: _Record, prefix: Path, site: str) -> Iterator[Installed]:
-    for own in record.paths_data.paths if record.paths_data else ():
-        _, inside, name = own.path.partition("site-packages/")
-        digest = own.sha256_in_prefix or ("" if own.prefix_placeholder else own.sha256)
-        if inside and own.path_type != "softlink":
-            # A package for any Python lists its files as they lie in the archive.
-            path = os.path.join(site, name) if own.path.startswith(inside) else str(prefix / own.path)
-            yield Installed(name, path, "sha256", digest or "")
+    if record.paths_data:
+        for entry in record.paths_data.paths:
+            _, inside, name = entry.path.partition("site-packages/")
+            digest = entry.sha256_in_prefix or ("" if entry.prefix_placeholder else entry.sha256)
+            if inside and entry.path_type != "softlink":
+                # A package for any Python lists its files as they lie in the archive.
+                path = os.path.join(site, name) if entry.path.startswith(inside) else str(prefix / entry.path)
+                yield Installed(name, path, "sha256", digest or "")
 
 
 def read(interpreter: Interpreter) -> tuple[list[Package], dict[str, list[Installed]]]:
@@ -79,10 +80,12 @@ def read(interpreter: Interpreter) -> tuple[list[Package], dict[str, list[Instal
         metadata = [file for file in files if file.name.endswith(_METADATA) and file.name.count("/") < 2]
         whole = [f for f in metadata if os.path.isfile(f.path) and f.digest in ("", sha256_file(f.path))]
         places = [os.path.realpath(os.path.dirname(file.path) if "/" in file.name else file.path) for file in whole]
-        own = [names[place] for place in places if place in names]
-        owned |= {name: [] if number else files for number, name in enumerate(own)}
+        provided = [names[place] for place in places if place in names]
+        owned |= {name: [] if number else files for number, name in enumerate(provided)}
         digests = list(filter(None, [record.md5, record.sha256]))
-        packages.append(Package(record.name, record.version, record.build, digests, own, len(whole) < len(metadata)))
+        packages.append(
+            Package(record.name, record.version, record.build, digests, provided, len(whole) < len(metadata))
+        )
     return packages, owned
 
 

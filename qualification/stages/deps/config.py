@@ -32,19 +32,19 @@ class Config(Entry, frozen=True, kw_only=True):
             raise ValueError("`exact` needs a `lock`")
         if self.same and not self.interpreters:
             raise ValueError("`same` needs `interpreters`")
-        _ = self.own_pins
+        _ = self.stated_pins
 
     def others(self, base: Path) -> list[str]:
         """The paths of `interpreters`."""
         found: list[str] = []
         for pattern in map(os.path.expanduser, self.interpreters):
-            found += [find_python(own, base) for own in sorted(glob.glob(pattern, root_dir=base)) or [pattern]]
+            found += [find_python(match, base) for match in sorted(glob.glob(pattern, root_dir=base)) or [pattern]]
         if len(found) > MAX_INTERPRETERS:
             raise InputError(f"`interpreters` matches more than the limit of {MAX_INTERPRETERS}")
         return list(dict.fromkeys(found))
 
     @property
-    def own_pins(self) -> list[Pin]:
+    def stated_pins(self) -> list[Pin]:
         try:
             parsed = [requirements.parse(line, "`pins`") for line in self.pins]
         except InputError as error:

@@ -55,9 +55,10 @@ def records(distributions: Iterable[Distribution]) -> dict[str, list[Installed] 
 def check(listed: dict[str, list[Installed] | str | None]) -> Files:
     owners: dict[str, dict[str, Installed]] = defaultdict(dict)
     for name, files in listed.items():
-        for file in files if isinstance(files, list) else ():
-            if file.digest and not file.path.endswith(".pyc"):
-                owners[file.path][name] = file
+        if isinstance(files, list):
+            for file in files:
+                if file.digest and not file.path.endswith(".pyc"):
+                    owners[file.path][name] = file
     present = [path for path in owners if os.path.isfile(path) and os.access(path, os.R_OK)]
     digests = dict(zip(present, sha256_files(present), strict=True))
     damaged = defaultdict(Damage, {name: Damage(unreadable=e) for name, e in listed.items() if isinstance(e, str)})
@@ -68,8 +69,9 @@ def check(listed: dict[str, list[Installed] | str | None]) -> Files:
         ]
         if len(claims) > 1 and path in digests:
             shared.append(Shared(path, list(claims), matching, os.path.getsize(path)))
-        for name, file in () if matching else claims.items():
-            (damaged[name].changed if path in digests else damaged[name].missing).append(file.name)
+        if not matching:
+            for name, file in claims.items():
+                (damaged[name].changed if path in digests else damaged[name].missing).append(file.name)
     return Files(len(owners), dict(damaged), shared, [name for name, files in listed.items() if files is None])
 
 

@@ -41,7 +41,7 @@ def doubles(interpreter: Interpreter) -> Iterator[Finding]:
     for copy in (copy for copy in interpreter.distributions if not copy.name):
         # importlib.metadata goes by the folder's name, and takes whichever the file system lists first.
         name: str = canonicalize_name(os.path.basename(copy.path).partition("-")[0].removesuffix(".egg"))
-        if beside := [own for own in copies.get(name, ()) if _may_hide(interpreter, copy, own)]:
+        if beside := [other for other in copies.get(name, ()) if _may_hide(interpreter, copy, other)]:
             message = f"a metadata folder of {name} is empty or broken, and Python may read its version from there"
             yield rules.DOUBLY_INSTALLED(
                 name, message, expected=beside[0].path, actual=copy.path, hint="Delete that folder."
@@ -78,8 +78,10 @@ def damage(files: Files, installed: Mapping[str, Distribution], by_conda: set[st
             ]
             if names:
                 message = f"{count(len(names), 'file')} of {name} {state} since it was installed"
+                verdict = FAIL if serious and faithful else WARN
                 # Python's distributors patch the pip that seeds each environment, and pip trains nothing.
-                verdict = PASS if name == "pip" else FAIL if serious and faithful else WARN
+                if name == "pip":
+                    verdict = PASS
                 yield rule(name, message, verdict, actual=some(serious or names))
     clashes = defaultdict(list)
     for file in files.shared:
@@ -105,13 +107,13 @@ def shadows(origins: list[Origin]) -> Iterator[Finding]:
 
     def foreign(origin: Origin, places: list[str]) -> bool:
         """A project's own environment may lie inside it, and what is installed there is not the checkout."""
-        own = [
+        inside = [
             PurePath(place).relative_to(home)
             for place in places
             for home in homes[origin.module]
             if PurePath(place).is_relative_to(home)
         ]
-        return bool(places) and not any("site-packages" not in rest.parts for rest in own)
+        return bool(places) and not any("site-packages" not in rest.parts for rest in inside)
 
     told = set()
     for origin in origins:

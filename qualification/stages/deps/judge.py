@@ -36,13 +36,14 @@ def judge(config: Config, folder: Folder) -> Outcome:
         findings.append(rules.LOCK_UNREAD(config.lock, "uv could not export the lock", actual=said))
     elif config.lock:
         lock = folder.read(collect.LOCK_FILE, Lock)
-    own = _Audit(config, folder, interpreter, lock)
-    findings += own.against_lock() if (config.lock or config.pins) and not findings else ()
-    findings += own.installation({finding.where for finding in findings if finding.rule == "deps.missing"})
+    audit = _Audit(config, folder, interpreter, lock)
+    if (config.lock or config.pins) and not findings:
+        findings += audit.against_lock()
+    findings += audit.installation({finding.where for finding in findings if finding.rule == "deps.missing"})
     findings += installation.driver(str(config.driver or ""), toolchain, installed)
 
-    required: set[str] = {canonicalize_name(pin.name) for pin in own.conda_pins}
-    required |= {name for name, pins in own.pins.items() if any(not pin.optional for pin in pins)}
+    required: set[str] = {canonicalize_name(pin.name) for pin in audit.conda_pins}
+    required |= {name for name, pins in audit.pins.items() if any(not pin.optional for pin in pins)}
     wrong = {canonicalize_name(f.where) for f in findings if f.rule in _NOT_AS_LOCKED and f.verdict is FAIL}
     locked = f"{len(required - wrong)} of {count(len(required), 'package')} as locked" if required else "no lock"
     coverage = f"{locked}; requirements of {len(installed)} installed"
@@ -50,7 +51,7 @@ def judge(config: Config, folder: Folder) -> Outcome:
         coverage += f"; {count(folder.read(collect.FILES_FILE, Files).checked, 'file')} against RECORD"
     others = folder.read(collect.OTHERS_FILE, list[str]) if config.interpreters else []
     for number, python in enumerate(others, 1):
-        findings += _other(own, python, folder / f"{collect.OTHER_FOLDER}-{number}")
+        findings += _other(audit, python, folder / f"{collect.OTHER_FOLDER}-{number}")
     coverage += f"; {count(len(others), 'more interpreter')}" if others else ""
     return Outcome(findings, coverage if installed or required else "", facts)
 
@@ -65,7 +66,7 @@ class _Audit:
         self.by_conda = {name for package in listed for name in package.distributions}
         self.conda_pins = [pin for pin in lock.pins if pin.source == CONDA]
         layers: list[dict[str, list[Pin]]] = [defaultdict(list), defaultdict(list)]
-        for layer, pins in zip(layers, (lock.pins, config.own_pins), strict=True):
+        for layer, pins in zip(layers, (lock.pins, config.stated_pins), strict=True):
             for pin in pins:
                 if pin.source != CONDA and versions.holds(pin.marker, interpreter.markers, config.extras, lock.groups):
                     layer[canonicalize_name(pin.name)].append(pin)
@@ -76,12 +77,12 @@ class _Audit:
         config, lock, installed, file = self.config, self.lock, self.interpreter.installed(), collect.CHECKOUTS_FILE
         checkouts = self.folder.read(file, dict[str, Revision]) if self.folder.has(file) else {}
         yield from versions.fits_platform(lock, self.interpreter)
-        applies = any(not pin.optional or name in installed for name, own in self.pins.items() for pin in own)
+        applies = any(not pin.optional or name in installed for name, pins in self.pins.items() for pin in pins)
         if not (applies or self.conda_pins):
             message = "no package of the lock applies to the subject, so nothing was held to it"
             yield rules.EMPTY_LOCK(config.lock, message)
-        for name, own in self.pins.items():
-            yield from versions.against_pins(name, own, installed.get(name), checkouts.get(name))
+        for name, pins in self.pins.items():
+            yield from versions.against_pins(name, pins, installed.get(name), checkouts.get(name))
         if lock.kind == CONDA:
             yield from conda.against_pins(self.conda_pins, self.conda, config.exact, set(self.pins))
         if lock.unchecked:
@@ -98,7 +99,7 @@ class _Audit:
 
     def installation(self, missing: set[str]) -> Iterator[Finding]:
         folder = self.folder
-        extras = {name: {extra for pin in own for extra in pin.extras} for name, own in self.pins.items()}
+        extras = {name: {extra for pin in pins for extra in pin.extras} for name, pins in self.pins.items()}
         yield from versions.requirements(self.interpreter, self.lock, extras, missing)
         yield from installation.doubles(self.interpreter)
         if folder.has(collect.ORIGINS_FILE):
@@ -118,16 +119,23 @@ def _other(subject: _Audit, python: str, folder: Folder) -> Iterator[Finding]:
         return
     config = subject.config
     audit = _Audit(config, folder, other := folder.read(SUBJECT_FILE, Interpreter), subject.lock)
-    drifted = [own for own in audit.against_lock() if own.rule in _NOT_AS_LOCKED and own.rule != "deps.missing"]
+    drifted = [
+        finding for finding in audit.against_lock() if finding.rule in _NOT_AS_LOCKED and finding.rule != "deps.missing"
+    ]
     for finding in (*drifted, *audit.installation(set())):
         yield msgspec.structs.replace(
             finding, where=f"{python}: {finding.where}", message=f"in {python}, {finding.message}"
         )
     ours, theirs = (
-        {"python": side.markers["python_full_version"]} | {name: own.version for name, own in side.installed().items()}
+        {"python": side.markers["python_full_version"]}
+        | {name: package.version for name, package in side.installed().items()}
         for side in (subject.interpreter, other)
     )
-    same = {name for name in ours | theirs if any(globs.matches(name, canonicalize_name(own)) for own in config.same)}
+    same = {
+        name
+        for name in ours | theirs
+        if any(globs.matches(name, canonicalize_name(pattern)) for pattern in config.same)
+    }
     for verdict, names in ((FAIL, same), (WARN, ours.keys() & theirs.keys() - same - versions.TOOLING)):
         if differing := sorted(name for name in names if ours.get(name) != theirs.get(name)):
             sides = {

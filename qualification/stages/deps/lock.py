@@ -49,7 +49,7 @@ def check_inputs(config: Config, base: Path) -> None:
 
 def with_folders_named(lock: Lock, session: Session, folder: Path) -> Lock:
     """A line such as `-e .` stands for the package that was installed from there."""
-    homes = {own.project: name for name, own in session.interpreter.installed().items() if own.project}
+    homes = {package.project: name for name, package in session.interpreter.installed().items() if package.project}
     named = msgspec.structs.replace(lock, pins=list(lock.pins), unchecked=[])
     for line in lock.unchecked:
         place, _, text = line.partition(": ")

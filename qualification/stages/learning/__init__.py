@@ -76,7 +76,7 @@ def judge(config: Config, folder: Folder) -> Outcome:
         curves[arm].append((folder / name).read(REWARDS_FILE, list[float]))
         if len(curves[arm][-1]) != config.updates:
             raise InputError(f"{folder.place(name)}: it has no reward for each of {config.updates} updates")
-    final = {arm: [statistics.fmean(curve[-FINAL_UPDATES:]) for curve in own] for arm, own in curves.items()}
+    final = {arm: [statistics.fmean(curve[-FINAL_UPDATES:]) for curve in of_arm] for arm, of_arm in curves.items()}
     coverage = (
         f"{subject}: {sum(reward >= LEARNT for reward in final['plain'])} of {count(config.seeds, 'seed')} learn to copy a token;"
         f" final reward {_range(final['plain'])}, with the sign flipped {_range(final['flipped'])}, by chance {CHANCE:.2f}"

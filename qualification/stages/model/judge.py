@@ -57,7 +57,7 @@ def _judge_model(config: Config, folder: Folder) -> Outcome:
         return Outcome([*findings, problem], facts=facts)
     seen = folder.read(collect.SEEN_FILE, Seen)
     counts: dict[str, int | None] = {
-        role: sum(map(math.prod, own.shapes.values())) for role, own in seen.layouts.items()
+        role: sum(map(math.prod, layout.shapes.values())) for role, layout in seen.layouts.items()
     }
     counts |= {"layers": seen.layouts["actor"].layers, "visits": seen.layouts["actor"].visits}
     findings += _layout(config, seen, counts, {} if reason else llama.parameter_counts(source.config))
@@ -126,7 +126,8 @@ def _numerics(config: Config, source: Source, seen: Seen, folder: Folder) -> Ite
             found += (wrong := list(numerics.plain(truth, seen.passes[role])))
             if not wrong and not config.build:
                 found += numerics.variants(truth, seen.variants[role])
-                found += numerics.megatron(truth, seen.megatron[role]) if config.megatron else ()
+                if config.megatron:
+                    found += numerics.megatron(truth, seen.megatron[role])
     except KeyError as error:
         raise InputError(f"{folder.place(collect.SEEN_FILE)}: it has no measurement of the {error}") from None
     if not found and not config.build:

@@ -56,7 +56,8 @@ def collect(config: Config, session: Session, out: Recorder) -> None:
 
         modules = [*config.preload, *session.imported_modules]
         first = _Preloaded(config, session, base, config.preload if executable else (), out / records.PRELOAD_FOLDER)
-        modules = modules if executable and session.imported_modules else []
+        if not (executable and session.imported_modules):
+            modules = []
         second = _Preloaded(config, session, base, modules, out / records.IMPORTS_FOLDER)
         places = [place for name in session.imported_modules for place in second.places(name)]
         imported = discover.of_modules(session.interpreter, places)
@@ -167,7 +168,7 @@ def _library(config: Config, elf: Elf, digest: Future[str]) -> Library:
     try:
         code = fatbin.containers(elf)
         targets = " ".join(code).split()
-        if code and not all(any(fatbin.runs_on(own, device) for own in targets) for device in config.devices):
+        if code and not all(any(fatbin.runs_on(target, device) for target in targets) for device in config.devices):
             code = fatbin.everywhere(elf)
     except InputError as problem:
         error = str(problem)
@@ -192,8 +193,8 @@ def _library(config: Config, elf: Elf, digest: Future[str]) -> Library:
 def _opened(candidate: Candidate, load: Load, index: dict[str, int], helpers: set[str], owner: str) -> Opened:
     closure = load.closure
     parents = [
-        next((n for n, other in enumerate(closure[:own]) if loaded in other.needs.values()), own)
-        for own, loaded in enumerate(closure)
+        next((n for n, other in enumerate(closure[:position]) if loaded in other.needs.values()), position)
+        for position, loaded in enumerate(closure)
     ]
     helper = bool(closure) and closure[0].elf.path in helpers and not closure[0].elf.mentions(b"PyInit_")
     helper = helper and not candidate.named and candidate.origin != HOOK

@@ -36,7 +36,8 @@ def libraries_in(folder: str) -> Iterator[str]:
         with contextlib.suppress(OSError), os.scandir(current) as entries:
             for entry in sorted(entries, key=lambda entry: entry.name):
                 if entry.is_dir(follow_symlinks=False):
-                    folders += [] if entry.name in ("__pycache__", ".git", "stubs") else [entry.path]
+                    if entry.name not in ("__pycache__", ".git", "stubs"):
+                        folders.append(entry.path)
                 elif ".so" in entry.name and _LIBRARY.search(entry.name) and not _is_linker_script(entry.path):
                     yield entry.path
 
@@ -64,12 +65,13 @@ def listed(config: Config, base: Path) -> tuple[list[Candidate], list[str]]:
         path = os.path.abspath(base / os.path.expanduser(pattern))
         matches = glob.glob(os.path.expanduser(pattern), root_dir=base, recursive=True)
         matches = [path] if os.path.lexists(path) else sorted(matches)
-        own = []
+        matched = []
         for match in (os.path.abspath(base / match) for match in matches):
             inside = os.path.isdir(match)
-            own += [Candidate(p, LISTED, named=not inside) for p in (libraries_in(match) if inside else [match])]
-        found += own
-        empty += [] if own else [pattern]
+            matched += [Candidate(p, LISTED, named=not inside) for p in (libraries_in(match) if inside else [match])]
+        found += matched
+        if not matched:
+            empty.append(pattern)
     return found, empty
 
 
@@ -90,15 +92,16 @@ def of_modules(interpreter: Interpreter, places: Iterable[str]) -> list[Candidat
         for path in (libraries_in(place) if os.path.isdir(place) else [place])
         if _LIBRARY.search(path)
     ]
-    for distribution in interpreter.installed().values() if places else ():
-        with contextlib.suppress(InputError):
-            files = [file.path for file in wheel_record.read(distribution.path) or ()]
-            if any(file == place or file.startswith(place + "/") for place in places for file in files):
-                paths += [
-                    f
-                    for f in files
-                    if _LIBRARY.search(f) and os.path.exists(f) and "/stubs/" not in f and not _is_linker_script(f)
-                ]
+    if places:
+        for distribution in interpreter.installed().values():
+            with contextlib.suppress(InputError):
+                files = [file.path for file in wheel_record.read(distribution.path) or ()]
+                if any(file == place or file.startswith(place + "/") for place in places for file in files):
+                    paths += [
+                        f
+                        for f in files
+                        if _LIBRARY.search(f) and os.path.exists(f) and "/stubs/" not in f and not _is_linker_script(f)
+                    ]
     return [Candidate(path, IMPORTED) for path in paths]
 
 

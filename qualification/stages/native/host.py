@@ -46,8 +46,8 @@ def _glibc_in(system: System) -> str:
 
 def new_process(config: Config, session: Session, disk: Disk, target: Target) -> Process:
     inherited = session.subject.env.get("LD_LIBRARY_PATH", "") if target.is_host else ""
-    own = [os.path.abspath(session.base / folder) for folder in config.library_path]
-    folders = [*own, *(re.split("[:;]", inherited) if inherited else ())]
+    from_plan = [os.path.abspath(session.base / folder) for folder in config.library_path]
+    folders = [*from_plan, *(re.split("[:;]", inherited) if inherited else ())]
     return Process(disk, str(session.subject.cwd), folders, bare_target=not target.is_host and not target.sysroot)
 
 

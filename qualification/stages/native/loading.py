@@ -29,15 +29,18 @@ def arrow(chain: tuple[str, ...] | list[str], *more: str) -> str:
 def findings(audit: Audit) -> Iterator[Finding]:
     causes: dict[tuple[str, ...], list[tuple[Opened, Event]]] = defaultdict(list)
     if plugins := [opened for opened in audit.opened if opened.plugin_of]:
-        lacking = dict.fromkeys(event.name for own in plugins for event in own.events if event.kind == loader.MISSING)
-        message = (
-            f"optional plug-ins that will not load here: {some((os.path.basename(own.path) for own in plugins), 12)}"
+        lacking = dict.fromkeys(
+            event.name for plugin in plugins for event in plugin.events if event.kind == loader.MISSING
         )
+        message = f"optional plug-ins that will not load here: {some((os.path.basename(plugin.path) for plugin in plugins), 12)}"
         yield rules.OPTIONAL_PLUGIN(plugins[0].path, message, actual=f"they need {some(lacking, 12)}")
-    for opened in sorted((own for own in audit.opened if not own.plugin_of), key=lambda opened: not is_strict(opened)):
+    for opened in sorted(
+        (library for library in audit.opened if not library.plugin_of), key=lambda opened: not is_strict(opened)
+    ):
         # A helper that loads with its owner is in order. Only where the plan lists it is its own state of interest.
-        for event in opened.events if not opened.helper or opened.origin == "listed" else ():
-            causes[_cause(event)].append((opened, event))
+        if not opened.helper or opened.origin == "listed":
+            for event in opened.events:
+                causes[_cause(event)].append((opened, event))
     for (kind, *_), cases in causes.items():
         opened, event = cases[0]
         askers = list(

@@ -24,7 +24,7 @@ def _names(owner: str, plugin: str) -> bool:
 
 def owners(loads: Mapping[Candidate, Load]) -> dict[Candidate, str]:
     """Of each library that lacks another, that nothing links or imports, and whose name a working neighbour holds."""
-    linked = {own.elf.path for load in loads.values() for own in load.closure[1:]}
+    linked = {dependency.elf.path for load in loads.values() for dependency in load.closure[1:]}
     working = [candidate.path for candidate, load in loads.items() if load.succeeds]
     found = {}
     for candidate, load in loads.items():

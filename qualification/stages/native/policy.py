@@ -34,20 +34,20 @@ class Reached:
 
 def reached(audit: Audit) -> list[Reached]:
     """Each library once, by the strictest and then the shortest way to it."""
-    own = {number for opened in audit.opened if opened.origin != INTERPRETER for number in _own(opened)}
+    scanned = {number for opened in audit.opened if opened.origin != INTERPRETER for number in _roots(opened)}
     ways = []
     for opened in audit.opened:
         chains: list[list[str]] = []
         for position, (number, parent) in enumerate(zip(opened.closure, opened.parents, strict=True)):
             chains.append([*(chains[parent] if parent < position else []), audit.paths[number]])
-            ways.append(Reached(audit.paths[number], audit.libraries[number], chains[-1], opened, number in own))
+            ways.append(Reached(audit.paths[number], audit.libraries[number], chains[-1], opened, number in scanned))
     first: dict[str, Reached] = {}
     for way in sorted(ways, key=lambda way: (not way.strict, len(way.chain))):
         first.setdefault(way.path, way)
     return list(first.values())
 
 
-def _own(opened: Opened) -> list[int]:
+def _roots(opened: Opened) -> list[int]:
     """A hook's closure starts with the interpreter, and has the hooks as further roots."""
     roots = [number for position, number in enumerate(opened.closure) if opened.parents[position] == position]
     return (roots[1:] or roots) if opened.origin == HOOK else roots
@@ -103,20 +103,25 @@ def fitness(config: Config, audit: Audit, way: Reached) -> Iterator[Finding]:
         yield rules.MISSING_VERSION(way.path, f"{chain} needs a newer glibc than the target's", verdict, **versions)
     if config.devices and library.gpu_error:
         yield rules.UNKNOWN_GPU_CODE(way.path, f"{chain}: {library.gpu_error}", INCOMPLETE if way.strict else WARN)
-    for device in config.devices if library.gpu_code else ():
-        lacking = {
-            t: n for t, n in library.gpu_code.items() if not any(fatbin.runs_on(target, device) for target in t.split())
-        }
-        total, built = sum(library.gpu_code.values()), some(
-            sorted({t for targets in lacking for t in targets.split()}), 12
-        )
-        if sum(lacking.values()) == total:
-            hint = f"Rebuild it with TORCH_CUDA_ARCH_LIST={device // 10}.{device % 10}, or with PTX."
-            message = f"{chain} has no code that runs on sm_{device}"
-            yield rules.GPU_ARCHITECTURE(way.path, message, verdict, expected=f"sm_{device}", actual=built, hint=hint)
-        elif lacking:
-            message = f"{chain}: {total - sum(lacking.values())} of {count(total, 'container')} of GPU code run on sm_{device}"
-            yield rules.PARTIAL_GPU_CODE(way.path, message, actual=f"the others have only {built}")
+    if library.gpu_code:
+        for device in config.devices:
+            lacking = {
+                t: n
+                for t, n in library.gpu_code.items()
+                if not any(fatbin.runs_on(target, device) for target in t.split())
+            }
+            total, built = sum(library.gpu_code.values()), some(
+                sorted({t for targets in lacking for t in targets.split()}), 12
+            )
+            if sum(lacking.values()) == total:
+                hint = f"Rebuild it with TORCH_CUDA_ARCH_LIST={device // 10}.{device % 10}, or with PTX."
+                message = f"{chain} has no code that runs on sm_{device}"
+                yield rules.GPU_ARCHITECTURE(
+                    way.path, message, verdict, expected=f"sm_{device}", actual=built, hint=hint
+                )
+            elif lacking:
+                message = f"{chain}: {total - sum(lacking.values())} of {count(total, 'container')} of GPU code run on sm_{device}"
+                yield rules.PARTIAL_GPU_CODE(way.path, message, actual=f"the others have only {built}")
 
 
 def rivals(audit: Audit) -> Iterator[Finding]:

@@ -86,11 +86,12 @@ class CaseFinder:
         arrays, noise = candidate.arrays, np.random.default_rng(0)
         plain = self.answer(arrays).gradient
         signs = {k: noise.choice([-1, 1], v.shape) for k, v in arrays.items() if k not in INTEGERS and np.ndim(v)}
-        for way in () if plain is None else (-1, 1):
-            shaken = arrays | {key: arrays[key] * (1 + way * _JITTER * sign) for key, sign in signs.items()}
-            for other in (self.answer(shaken).gradient, self.answer(arrays, way).gradient):
-                if not np.allclose(np.asarray(plain), np.asarray(other), rtol=1e-2, atol=1e-5):
-                    return False
+        if plain is not None:
+            for way in (-1, 1):
+                shaken = arrays | {key: arrays[key] * (1 + way * _JITTER * sign) for key, sign in signs.items()}
+                for other in (self.answer(shaken).gradient, self.answer(arrays, way).gradient):
+                    if not np.allclose(np.asarray(plain), np.asarray(other), rtol=1e-2, atol=1e-5):
+                        return False
         return True
 
     def drawn(self, label: str, draw: Callable[[np.random.Generator], Arrays]) -> Case:

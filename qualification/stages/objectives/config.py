@@ -64,7 +64,8 @@ class Config(Entry, frozen=True, kw_only=True):
         for both in ("clip", "delta"):
             if both in given and f"{both}_low" in defaults:
                 given = dict.fromkeys((f"{both}_low", f"{both}_high"), given.pop(both)) | given
-        given |= {"reduction": self.reduction} if self.reduction else {}
+        if self.reduction:
+            given["reduction"] = self.reduction
         for name in given.keys() - defaults.keys():
             advice = tables.suggestion(name, list(defaults)) if defaults else "it has none"
             raise ValueError(f"{self.defined_as} has no parameter `{name}`; {advice}")

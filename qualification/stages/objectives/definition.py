@@ -58,8 +58,8 @@ def spelt(settings: Settings) -> str:
     """As a plan would write them."""
 
     def text(value: Setting) -> str:
-        return (
-            f'"{value}"' if isinstance(value, str) else str(value).lower() if isinstance(value, bool) else f"{value:g}"
-        )
+        if isinstance(value, str):
+            return f'"{value}"'
+        return str(value).lower() if isinstance(value, bool) else f"{value:g}"
 
     return ", ".join(f"{name} = {text(value)}" for name, value in settings.items())

@@ -90,7 +90,8 @@ class Guess:
         ours, theirs = self.answer(trial.arrays).value, trial.value
         if self.factor == 1 and ours.size == theirs.size and np.any(ours):
             ratio = float(numbers(theirs).ravel() @ ours.ravel() / np.square(ours).sum())
-            yield from [dataclasses.replace(self, factor=float(f"{ratio:.5g}"))] if np.isfinite(ratio) and ratio else []
+            if np.isfinite(ratio) and ratio:
+                yield dataclasses.replace(self, factor=float(f"{ratio:.5g}"))
 
     def wording(self, planned: "Guess") -> str:
         same = self.definition == planned.definition

@@ -135,7 +135,7 @@ def policy(finder: CaseFinder) -> Iterator[Case]:
             yield from finder.along(ray)
     draw = functools.partial(_draw, per_sample=finder.definition.per_sample)
     yield from rows.batches(finder, draw, ("advantages",) if finder.definition.per_sample else (), edges=_padding)
-    yield from filter(finder.is_clear, (case(*own) for advantage in _SIGNS.values() for own in _edges(advantage)))
+    yield from filter(finder.is_clear, (case(*edge) for advantage in _SIGNS.values() for edge in _edges(advantage)))
     large = (
         case(f"one token with a very large {sign} advantage", _token(200 * a, move=0.05)) for sign, a in _SIGNS.items()
     )
@@ -149,13 +149,13 @@ def policy(finder: CaseFinder) -> Iterator[Case]:
 
 
 def categorical(finder: CaseFinder) -> Iterator[Case]:
-    def own(arrays: Arrays) -> Arrays:
+    def distributions_of(arrays: Arrays) -> Arrays:
         return {key: value for key, value in arrays.items() if key in ("logits", "old_logits", "mask", "temperature")}
 
-    yield case("one position with equal distributions", own(_token(0, temperature=1.0)))
-    yield case("one position, at temperature 1", own(_token(0, move=1, spread=1, temperature=1.0)))
-    yield case(f"one position, at temperature {TEMPERATURE}", own(_token(0, move=1, spread=1)))
-    yield case("one position with distributions far apart", own(_token(0, 1e-5, move=15, spread=5)))
-    yield case("a larger vocabulary, whose tail moved", own(_token(0, spread=2, wide=True)))
-    yield from rows.batches(finder, lambda *shape: own(_draw(*shape)), edges=_padding)
-    yield from (case(label, own(arrays)) for label, arrays in _edges(0))
+    yield case("one position with equal distributions", distributions_of(_token(0, temperature=1.0)))
+    yield case("one position, at temperature 1", distributions_of(_token(0, move=1, spread=1, temperature=1.0)))
+    yield case(f"one position, at temperature {TEMPERATURE}", distributions_of(_token(0, move=1, spread=1)))
+    yield case("one position with distributions far apart", distributions_of(_token(0, 1e-5, move=15, spread=5)))
+    yield case("a larger vocabulary, whose tail moved", distributions_of(_token(0, spread=2, wide=True)))
+    yield from rows.batches(finder, lambda *shape: distributions_of(_draw(*shape)), edges=_padding)
+    yield from (case(label, distributions_of(arrays)) for label, arrays in _edges(0))

@@ -21,10 +21,10 @@ def gradient_rounding(dtype: str) -> float:
 
 def narrowed(cases: Iterable[Case], finder: CaseFinder, dtype: str) -> Iterator[Case]:
     """With values that the type holds exactly. Those that this moves onto a threshold are left out."""
-    for own in cases:
-        arrays, scale = own.arrays, 2.0 ** SIGNIFICANT_BITS[dtype]
+    for exact in cases:
+        arrays, scale = exact.arrays, 2.0 ** SIGNIFICANT_BITS[dtype]
         for key in arrays.keys() & narrowed_keys(finder.definition.family):
             fraction, exponent = np.frexp(arrays[key])
             arrays[key] = np.ldexp(np.round(fraction * scale) / scale, exponent)
-        if finder.is_clear(rounded := case(own.label, arrays, invariance=own.invariance, residue=own.residue)):
+        if finder.is_clear(rounded := case(exact.label, arrays, invariance=exact.invariance, residue=exact.residue)):
             yield rounded

@@ -100,6 +100,7 @@ def batches(
     if "reduction" in finder.settings:
         for part in ([0, 1], [2, 3]):
             yield case("half of the uneven samples", _of_rows(base, part), invariance=MICRO_BATCHES)
-    for parts in (2, 4) if finder.micro_batches else ():
-        label = f"the uneven samples, accumulated over {parts} micro-batches"
-        yield case(label, base | {"micro_batches": parts}, invariance=MICRO_BATCHES)
+    if finder.micro_batches:
+        for parts in (2, 4):
+            label = f"the uneven samples, accumulated over {parts} micro-batches"
+            yield case(label, base | {"micro_batches": parts}, invariance=MICRO_BATCHES)

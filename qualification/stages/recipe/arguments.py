@@ -33,7 +33,9 @@ class Launch(msgspec.Struct, frozen=True):
 
     def commands(self) -> list[dict[str, str]]:
         """The settings of each command that the launch strings together."""
-        parts = [list(own) for between, own in itertools.groupby(self.words(), _SEPARATORS.__contains__) if not between]
+        parts = [
+            list(words) for between, words in itertools.groupby(self.words(), _SEPARATORS.__contains__) if not between
+        ]
         return [self._settings(words) for words in parts or [[]]]
 
     def _settings(self, words: list[str]) -> dict[str, str]:

@@ -61,8 +61,8 @@ class Config(Entry, frozen=True, kw_only=True):
 
     @property
     def intercepted(self) -> tuple[str, ...]:
-        own = (self.intercept,) if isinstance(self.intercept, str) else self.intercept
-        return tuple(dict.fromkeys((*LAUNCHERS, *own, *([REFERENCE_CALL] if self.campaign else []))))
+        from_plan = (self.intercept,) if isinstance(self.intercept, str) else self.intercept
+        return tuple(dict.fromkeys((*LAUNCHERS, *from_plan, *([REFERENCE_CALL] if self.campaign else []))))
 
     @property
     def calls(self) -> list[str]:

@@ -82,7 +82,9 @@ def _equal(name: str, wanted: Value | tuple[Value, ...], actual: str) -> bool:
 def _check(name: str, wanted: Value | tuple[Value, ...], launches: list[Launch]) -> Iterator[Finding]:
     commands = [(launch.launcher, settings) for launch in launches for settings in launch.commands()]
     mentions = [
-        (launcher, key, value) for launcher, own in commands for key, value in _mentions(name, wanted, own).items()
+        (launcher, key, value)
+        for launcher, arguments in commands
+        for key, value in _mentions(name, wanted, arguments).items()
     ]
     if wrong := [
         f"{key} = {value} (in {launcher})" for launcher, key, value in mentions if not _equal(name, wanted, value)

@@ -72,13 +72,13 @@ def _of_row(config: Config, number: int, row: Row, thorough: bool) -> Iterator[C
     yield Case(number, "wrong", "an empty response", "")
     if not thorough:
         return
-    yield from (Case(number, "right", name, _wrap(own, row.answer)) for name, own in others)
-    for name, own in _dressed(form).items():
-        yield Case(number, "optional", name, _wrap(own, row.answer))
-        yield Case(number, "wrong", f"{miss}, {name}", _wrap(own, wrong))
-    for name, own in responses.OPTIONAL.items():
-        yield Case(number, "unjudged" if config.formats else "optional", name, _wrap(own, row.answer))
-        yield Case(number, "wrong", f"{miss}, {name}", _wrap(own, wrong))
+    yield from (Case(number, "right", name, _wrap(template, row.answer)) for name, template in others)
+    for name, template in _dressed(form).items():
+        yield Case(number, "optional", name, _wrap(template, row.answer))
+        yield Case(number, "wrong", f"{miss}, {name}", _wrap(template, wrong))
+    for name, template in responses.OPTIONAL.items():
+        yield Case(number, "unjudged" if config.formats else "optional", name, _wrap(template, row.answer))
+        yield Case(number, "wrong", f"{miss}, {name}", _wrap(template, wrong))
     for name, text in responses.same_value(row.answer).items():
         yield Case(number, "optional" if "text" in name and not config.formats else "unjudged", name, _wrap(form, text))
     attempts = {name: _wrap(form, text) for name, text in misses} | {
@@ -112,10 +112,14 @@ def with_answer(fields: Any, key: str, answer: str | None) -> Any:
     if not isinstance(fields, dict):
         return fields
     inside = {
-        name: with_answer(own, rest, answer) for name, own in fields.items() if rest and name.lower() == head.lower()
+        name: with_answer(inner, rest, answer)
+        for name, inner in fields.items()
+        if rest and name.lower() == head.lower()
     }
     changed = {name: answer for name in fields if name.lower() == key.lower()}
-    return {name: own for name, own in (fields | inside | changed).items() if answer is not None or name not in changed}
+    return {
+        name: value for name, value in (fields | inside | changed).items() if answer is not None or name not in changed
+    }
 
 
 def build(config: Config, rows: Sequence[Row]) -> list[Case]:

@@ -99,22 +99,23 @@ def collect(config: Config, session: Session, out: Recorder) -> None:
     request: dict[str, Any] = {"rows": fields, "seconds": config.call_timeout, "memory": int(config.memory_gib * 2**30)}
     request |= {"function": config.function, "url": config.url, "adapter": config.adapter, "options": config.options}
     if config.adapter:
-        request["rows"] = [_taken_apart(config, own) for own in fields]
+        request["rows"] = [_taken_apart(config, row) for row in fields]
     if config.reference:
         request |= reference.calling(session.shared, "mathematics:score", package="rewards")
     results: list[Result] = []
     for start in range(1, MAX_STARTS + 1):
         if len(results) == len(calls):
             break
-        own, file = out / f"process-{start}", session.scratch() / "results.jsonl"
+        records, file = out / f"process-{start}", session.scratch() / "results.jsonl"
         seconds = max(round(deadline - time.monotonic()), 1)
-        session.probe("grader", request | {"calls": calls[len(results) :], "results": str(file)}, seconds, own)
+        session.probe("grader", request | {"calls": calls[len(results) :], "results": str(file)}, seconds, records)
         if not file.exists():
             break
         results += [msgspec.json.decode(line, type=Result) for line in file.read_bytes().split(b"\n")[:-1]]
-        if own.folder.read(EXIT_FILE, Exit).status is None:
+        if records.folder.read(EXIT_FILE, Exit).status is None:
             break
-        results += [Result(ended=f"process-{start}")] if len(results) < len(calls) else []
+        if len(results) < len(calls):
+            results.append(Result(ended=f"process-{start}"))
     shown = [msgspec.structs.replace(case, response=case.response[:300]) for case in planned]
     asked = [Row(row.line, row.question[:300], row.answer[:300]) for row in sheet.rows]
     out.record(CALLS_FILE, Calls(sheet.total, asked, shown, results), indent=None)

@@ -74,8 +74,8 @@ def judge(config: Config, folder: Folder) -> Outcome:
 def _endings(config: Config, folder: Folder, made: Sequence[Call], planned: int) -> Iterator[Finding]:
     ended = [call for call in made if call.result.ended]
     for call in ended[:1]:
-        own, place = folder / call.result.ended, f"{config.rows}:{call.row.line}"
-        _, hung, stack = own.text(LOG_FILE).rpartition("Timeout (")
+        records, place = folder / call.result.ended, f"{config.rows}:{call.row.line}"
+        _, hung, stack = records.text(LOG_FILE).rpartition("Timeout (")
         labels = ", ".join(dict.fromkeys(other.case.label for other in ended))
         if hung:
             frames = "\n".join(
@@ -84,12 +84,13 @@ def _endings(config: Config, folder: Folder, made: Sequence[Call], planned: int)
             message = f"it did not return within {config.call_timeout:g} s on: {labels}"
             yield rules.HANGS(place, message, actual=frames[:800])
         else:
-            message = f"the process {own.read(EXIT_FILE, Exit).ending} on: {labels}"
-            yield common.CRASHED.of("reward")(place, message, actual=exits.last_lines(own))
+            message = f"the process {records.read(EXIT_FILE, Exit).ending} on: {labels}"
+            yield common.CRASHED.of("reward")(place, message, actual=exits.last_lines(records))
     if len(made) < planned:
         last = folder / [name for name in folder.children() if name.startswith("process-")][-1]
         stopped = exits.unfinished(last, "reward", config.subject)
-        stopped = stopped if made else exits.problem(last, "reward", f"importing {config.subject}")
+        if not made:
+            stopped = exits.problem(last, "reward", f"importing {config.subject}")
         yield stopped or common.NOT_RUN.of("reward")(config.rows, f"{count(planned - len(made), 'call')} were not made")
 
 
@@ -112,15 +113,18 @@ def _grades(config: Config, calls: Sequence[Call]) -> Iterator[Finding]:
     # Only where short reasoning is taken is it the length that was refused.
     short = {call.case.row for call in graded(True, "optional") if call.case.label == AFTER_REASONING}
     too_long = [call for call in graded(False, "long") if call.case.row in short]
-    length = "If your responses are never this long, or length is meant to cost, state `response_length`."
-    other_form = 'If it wants answers in another form, state `formats`, such as ["#### {answer}"].'
+    why_rejected = ""
+    if not graded(True, "right"):
+        why_rejected = 'If it wants answers in another form, state `formats`, such as ["#### {answer}"].'
+    elif too_long:
+        why_rejected = "If your responses are never this long, or length is meant to cost, state `response_length`."
     checks = [
         (rules.FALSE_ACCEPT, "wrong, and rewarded", graded(True, "wrong", "huge"), ""),
         (
             rules.FALSE_REJECT,
             "right, and not rewarded",
             graded(False, "right") + too_long,
-            other_form if not graded(True, "right") else length if too_long else "",
+            why_rejected,
         ),
         (
             common.CRASHED.of("reward"),
@@ -139,10 +143,10 @@ def _repeats(config: Config, first: Sequence[Call], calls: Sequence[Call]) -> It
     """The first kind alone, since a grader that varies differs everywhere."""
     before = {(call.case.row, call.case.label): call.result.reward for call in first}
     for again, (rule, what) in _REPEATS.items():
-        own = [call for call in calls if call.case.again == again]
+        alike = [call for call in calls if call.case.again == again]
         if changed := [
             call
-            for call in own
+            for call in alike
             if before.get((call.case.row, call.case.label), call.result.reward) != call.result.reward
         ]:
             yield _finding(rule, config, what, changed)

@@ -98,9 +98,11 @@ def _lists(answer: str, question: str) -> dict[str, str]:
         "without its last item": items[:-1],
         "with one more item": [*items, "987654321"],
     }
-    lists |= {"run together": ["".join(items)]} if all(item.isdecimal() and int(item) for item in items) else {}
-    lists |= {"in the opposite order": items[::-1]} if _ASKS_FOR_ORDER.search(question) else {}
-    return {f"the list {how}": ", ".join(own) for how, own in lists.items()}
+    if all(item.isdecimal() and int(item) for item in items):
+        lists["run together"] = ["".join(items)]
+    if _ASKS_FOR_ORDER.search(question):
+        lists["in the opposite order"] = items[::-1]
+    return {f"the list {how}": ", ".join(items) for how, items in lists.items()}
 
 
 def final(answer: str) -> str:

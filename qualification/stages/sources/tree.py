@@ -55,7 +55,9 @@ def observe(config: Config, shell: Shell, base: Path, out: Recorder) -> tuple[Tr
         roots = [Path(place) for place in imported.places[config.module]]
     paths: dict[str, Path] = {}
     for number, root in enumerate(roots):
-        for name, path in _walk(root, "", ()) if root.is_dir() else ([(root.name, root)] if root.exists() else []):
+        if not root.exists():
+            continue
+        for name, path in _walk(root, "", ()) if root.is_dir() else [(root.name, root)]:
             if not globs.first_covering(name, config.exclude) and not _is_pin(path):
                 if not sums.is_safe_name(name) or name != name.strip():
                     name = quote(os.fsencode(name)).replace("-", "%2D")

@@ -148,8 +148,9 @@ def _reruns(config: Config, report: Report) -> Iterator[Finding]:
             )
     if again and config.allow_reruns:
         yield rules.ALLOWED_RERUNS("", f"ran more than once, as the plan allows: {some(again)}")
-    for identity in () if config.allow_reruns else again:
-        yield rules.RERUN(identity, "the test ran more than once before it passed")
+    if not config.allow_reruns:
+        for identity in again:
+            yield rules.RERUN(identity, "the test ran more than once before it passed")
 
 
 def _staleness(report: Report, observed: Observed, folder: Folder) -> Iterator[Finding]:

@@ -94,6 +94,12 @@ def parse(line: str, place: str, optional: bool = False) -> Pin | None:
     vcs = re.match(r"(?:git|hg|svn|bzr)\+", url)
     commit = re.search(r"@([0-9a-fA-F]{7,64})(?:#|$)", url) if vcs else None
     digest = re.search(r"[#&]sha256=([0-9a-f]{64})", url)
+    if vcs:
+        source = "vcs"
+    elif _file_name(url)[0] or url.startswith("http"):
+        source = "archive"
+    else:
+        source = "directory" if url else ""
     return Pin(
         requirement.name,
         place,
@@ -102,9 +108,7 @@ def parse(line: str, place: str, optional: bool = False) -> Pin | None:
         marker=str(requirement.marker or ""),
         extras=tuple(sorted(requirement.extras)),
         commit=commit[1].lower() if commit else "",
-        source=(
-            "vcs" if vcs else "archive" if _file_name(url)[0] or url.startswith("http") else "directory" if url else ""
-        ),
+        source=source,
         archive_sha256=digest[1] if digest else "",
         optional=optional,
         url=url if frozen and url.startswith("file:") and not _file_name(url)[0] else "",

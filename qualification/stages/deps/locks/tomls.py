@@ -137,6 +137,9 @@ def uv(document: dict[str, Any], source: str) -> Lock:
     return Lock(
         "uv",
         [Pin(package.name, place, package.version, source="lock", optional=True) for package in lock.package],
-        overridden=[own if isinstance(own, str) else own.name for own in (*manifest.overrides, *manifest.excludes)],
-        restated=[own.name for own in manifest.dependency_metadata],
+        overridden=[
+            package if isinstance(package, str) else package.name
+            for package in (*manifest.overrides, *manifest.excludes)
+        ],
+        restated=[package.name for package in manifest.dependency_metadata],
     )

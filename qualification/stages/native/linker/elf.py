@@ -127,25 +127,23 @@ class Elf:
         self.version_needs: list[tuple[str, str, bool]] = []
         """Each library, version, and whether the need is weak."""
         self._needed_versions: dict[int, tuple[str, str]] = {}
-        self._own_versions: dict[int, str] = {}
-        for at, (_, _, file, aux, _) in _chain(data, self._offset(_VERNEED), "<HHIII") if _VERNEED in self.tags else ():
-            for _, (_, flags, index, name, _) in _chain(data, at + aux, "<IHHII"):
-                self._needed_versions[index & ~_HIDDEN] = self._text(file), self._text(name)
-                self.version_needs.append((self._text(file), self._text(name), bool(flags & _WEAK_NEED)))
-                if len(self.version_needs) > MAX_TABLE_ENTRIES:
-                    raise ValueError("too many versions")
-        for at, (_, _, index, _, _, aux, _) in (
-            _chain(data, self._offset(_VERDEF), "<HHHHIII") if _VERDEF in self.tags else ()
-        ):
-            self._own_versions[index] = self._text(struct.unpack_from("<I", data, at + aux)[0])
+        self._defined_versions: dict[int, str] = {}
+        if _VERNEED in self.tags:
+            for at, (_, _, file, aux, _) in _chain(data, self._offset(_VERNEED), "<HHIII"):
+                for _, (_, flags, index, name, _) in _chain(data, at + aux, "<IHHII"):
+                    self._needed_versions[index & ~_HIDDEN] = self._text(file), self._text(name)
+                    self.version_needs.append((self._text(file), self._text(name), bool(flags & _WEAK_NEED)))
+                    if len(self.version_needs) > MAX_TABLE_ENTRIES:
+                        raise ValueError("too many versions")
+        if _VERDEF in self.tags:
+            for at, (_, _, index, _, _, aux, _) in _chain(data, self._offset(_VERDEF), "<HHHHIII"):
+                self._defined_versions[index] = self._text(struct.unpack_from("<I", data, at + aux)[0])
 
     def _path_list(self, tag: int) -> list[str] | None:
+        if tag not in self.tags:
+            return None
         with _parsing(self.path):
-            return (
-                (self._text(self.tags[tag]).split(":") if self._name(self.tags[tag]) else [])
-                if tag in self.tags
-                else None
-            )
+            return self._text(self.tags[tag]).split(":") if self._name(self.tags[tag]) else []
 
     @functools.cached_property
     def soname(self) -> str:
@@ -166,7 +164,7 @@ class Elf:
 
     @property
     def versions(self) -> set[str]:
-        return set(self._own_versions.values()) if self.tags else set()
+        return set(self._defined_versions.values()) if self.tags else set()
 
     @property
     def has_symbol_versions(self) -> bool:
@@ -218,7 +216,7 @@ class Elf:
             if not (versions > 1).any():
                 return Exports(everything := frozenset(names), everything, frozenset())
             rows = list(zip(names, versions.tolist(), strict=True))
-            known = {index: name for index, (_, name) in self._needed_versions.items()} | self._own_versions
+            known = {index: name for index, (_, name) in self._needed_versions.items()} | self._defined_versions
             return Exports(
                 frozenset(name for name, index in rows if index < _HIDDEN + 3),
                 frozenset(name for name, index in rows if index <= 1),

@@ -50,7 +50,8 @@ class Loaded:
 
     def lineage(self) -> "Iterator[Loaded]":
         yield self
-        yield from self.parent.lineage() if self.parent else ()
+        if self.parent:
+            yield from self.parent.lineage()
 
     @property
     def chain(self) -> tuple[str, ...]:
@@ -267,7 +268,8 @@ class Process:
                 excused = (no_driver and runtimes.DRIVER_SYMBOL.match(text)) or (
                     not self.executable and _PYTHON_SYMBOL.match(text)
                 )
-                unbound += [] if excused else [text + (version and f"@{version}")]
+                if not excused:
+                    unbound.append(text + (version and f"@{version}"))
             if unbound:
                 events.append(Event(SYMBOLS, loaded.chain, details=tuple(sorted(unbound))))
         return events
@@ -281,7 +283,7 @@ class Process:
                 break
             exports = elf.exports
             plain -= plain & exports.default
-            versioned = {own for own in versioned - exports.versioned if own[0] not in exports.unversioned}
+            versioned = {symbol for symbol in versioned - exports.versioned if symbol[0] not in exports.unversioned}
         return [*((name, "") for name in plain), *versioned]
 
 

@@ -46,11 +46,12 @@ class System:
             if not rest:
                 break
             part = rest.pop(0)
-            step = (
-                os.path.dirname(done)
-                if part == ".." and done != self.root
-                else done if part in ("", ".", "..") else f"{done}/{part}"
-            )
+            if part == ".." and done != self.root:
+                step = os.path.dirname(done)
+            elif part in ("", ".", ".."):
+                step = done
+            else:
+                step = f"{done}/{part}"
             if os.path.islink(step):
                 rest[:0] = (target := os.readlink(step)).split("/")
                 step = self.root if target.startswith("/") else done
