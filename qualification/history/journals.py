@@ -153,7 +153,9 @@ class Journals:
             if path.stat().st_size > journal.bytes_read:
                 with path.open("rb") as file:
                     file.seek(journal.bytes_read)
-                    for line in (line for line in file if line.endswith(b"\n")):
+                    for line in file:
+                        if not line.endswith(b"\n"):  # It is being written, and its rest must not be taken for a line.
+                            break
                         journal.bytes_read += len(line)
                         self._take(journal, json.loads(line))
                         news = True
