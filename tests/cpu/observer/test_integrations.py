@@ -6,11 +6,12 @@ import sys
 
 import pytest
 
+from qualification.probes import closed_ray
 from qualification.probes.observer.settings import VARIABLE
 from support import clusters
 from support.in_process import write_settings
 from support.observed import TORCHRUN, check, checks
-from support.project import ROOT, table
+from support.project import ROOT
 
 pytestmark = pytest.mark.slow
 UPLOAD = """
@@ -25,12 +26,9 @@ except hub.errors.OfflineModeIsEnabled:
 ON_RAY = """
 import os
 
-os.environ.update(PYTHONPATH=os.path.abspath("lib"), RAY_USAGE_STATS_ENABLED="0")  # As on a cluster that is running.
 import ray
-import ray._private.accelerators.tpu as tpu
-from ray._private.node import Node
 
-Node.start_api_server = tpu._get_tpu_metadata = lambda *_, **__: None  # Both would ask for a cloud's metadata.
+os.environ["PYTHONPATH"] = os.path.abspath("lib")  # As on a cluster that was running before the check.
 ray.init("local", num_cpus=1, include_dashboard=False, object_store_memory=80 << 20)
 ray.get(ray.remote(lambda: __import__("never_clearing") and None).remote())
 """
@@ -61,20 +59,17 @@ def test_a_frameworks_loop_is_described_varied_and_resumed(project, frameworks, 
     assert "`1 micro-batch of" in checks(ran)["derived twins"]["covered"]
 
 
-def test_megatrons_steps_are_seen(project):
-    ran = project.run(
-        table("[[training]]", reference="grpo", updates=2, splits=[1], args=["--backend", "megatron"]), "--strict"
-    )
-    assert (ran.status, ran.trouble) == (0, {}) and "resume" in checks(ran), ran
+def test_megatrons_step_is_seen_with_its_float32_gradient(project):
+    ran = check(project, "with_megatron.py", "uncleared", options=["--updates", "2"])
+    assert ran.trouble == {"training.stale-gradient": "fail"}, ran
 
 
 def test_rays_workers_are_observed_and_keep_their_path(project):
     project.write("on_ray.py", ON_RAY)
     project.write("lib/never_clearing.py", NEVER_CLEARING)
-    project.env["TMPDIR"] = "/tmp"  # Ray's sockets need a short path.
     with clusters.network() as network:
-        project.prefix = network.prefix
-        ran = check(project, "on_ray.py", options=["--updates", "2"])
+        project.prefix, project.env["TMPDIR"] = network.prefix, str(network.folder)  # Ray's sockets need a short path.
+        ran = check(project, closed_ray.__file__, "on_ray.py", options=["--updates", "2"])
     assert ran.trouble == {"training.stale-gradient": "fail"}, ran
 
 
