@@ -30,9 +30,15 @@ def compare(a: Path, b: Path, as_json: bool) -> int:
             for name, s in (("a", first), ("b", second))
         }
         rest = {"not_compared": result.not_compared, "speed": speed, "memory": memory, "matches": result.matches}
-        output.print_json(sides | {"changes": result.changes, "training": result.training} | rest)
+        output.print_json(
+            sides | {"changes": result.changes, "training": result.training, "lost_checks": result.lost_checks} | rest
+        )
         return options.PASS
     output.say(f"A: {a} (", output.coloured(first.verdict), f")\nB: {b} (", output.coloured(second.verdict), ")\n")
+    if result.lost_checks:
+        output.say(
+            "Lost checks, which ran in A and not in B:\n" + "".join(f"  {name}\n" for name in result.lost_checks)
+        )
     for topic, changes in result.changes.items():
         if changes:
             output.print_table(

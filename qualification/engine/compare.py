@@ -22,7 +22,10 @@ def compare(first: Verification, second: Verification) -> Changes:
         )
     matches = matching.between(first.manifest, second.manifest) if first.manifest and second.manifest else {}
     training = {} if first.summary else dict(_training(Folder(first.folder), Folder(second.folder)))
-    return msgspec.structs.replace(changes.between(_tables(first), _tables(second)), matches=matches, training=training)
+    before, after = first.summary or first.manifest, second.summary or second.manifest
+    assert before and after
+    found = changes.between(_tables(first), _tables(second))
+    return msgspec.structs.replace(found, matches=matches, training=training, lost_checks=changes.lost(before, after))
 
 
 def _training(first: Folder, second: Folder) -> Iterator[tuple[str, Trained]]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from qualification.core.facts import LIBRARIES, PACKAGES, PIN, TOOLCHAIN
+from qualification.core.facts import CHECKS, LIBRARIES, PACKAGES, PIN, TOOLCHAIN
 from qualification.core.findings import PASS
 from qualification.core.stage import Trained
 from qualification.evidence.manifest import Manifest
@@ -29,6 +29,8 @@ class Changes(msgspec.Struct, frozen=True):
     matches: dict[str, Match] = {}
     training: dict[str, Trained] = {}
     """By stage and entry."""
+    lost_checks: list[str] = []
+    """What the first bundle ran and the second did not."""
 
 
 def _pin(pin: Mapping[str, object]) -> str:
@@ -60,6 +62,23 @@ def tables(result: Manifest | Summary) -> dict[str, Table]:
     optional = {"packages": packages, "libraries": libraries, "pins": pins}
     always = {"verdicts": verdicts, "findings": findings, "subject": subject, "versions": versions}
     return always | {topic: table for topic, table in optional.items() if table}
+
+
+def checks_run(result: Manifest | Summary) -> list[tuple[str, ...]]:
+    """Each stage, each of its entries and each of their checks, as a path of names."""
+    found: list[tuple[str, ...]] = []
+    for stage in result.stages:
+        found.append((stage,))
+        if isinstance(result, Manifest):  # A summary names no entries.
+            for name, entry in result.entries(stage).items():
+                found += [(stage, name), *((stage, name, check.name) for check in CHECKS.of(entry.facts) or ())]
+    return found
+
+
+def lost(first: Manifest | Summary, second: Manifest | Summary) -> list[str]:
+    """A stage or an entry that is gone is named once, without all that it held."""
+    kept = {(), *checks_run(second)}
+    return [": ".join(dict.fromkeys(path)) for path in checks_run(first) if path not in kept and path[:-1] in kept]
 
 
 def between(first: Mapping[str, Table], second: Mapping[str, Table]) -> Changes:
