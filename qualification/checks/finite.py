@@ -13,6 +13,7 @@ NOT_FINITE = Rule(
     (FAIL, WARN),
     "A loss, a gradient or a weight is NaN or infinite. It is a warning if training goes on with finite weights.",
     "Look at that update's batch, and for a division by zero or a logarithm of zero.",
+    cuts_short=True,
 )
 
 

@@ -12,7 +12,7 @@ from qualification.engine.verify import verify
 from qualification.evidence.manifest import PLAN_FILE
 from qualification.evidence.seal import SUMS
 from qualification.io import atomic
-from qualification.io.messages import InputError, count
+from qualification.io.messages import InputError, count, some
 from qualification.io.text import read_text
 from qualification.scaffold import secrets, waivers
 from qualification.stages import STAGES
@@ -44,9 +44,11 @@ def waive(folder: Path | None, plan: Path | None, reason: str, as_json: bool) ->
     known = {(waiver.rule, waiver.name, waiver.where) for waiver in plans.parse(text, str(target), STAGES).waivers}
     added = waivers.write(waivers.excusable(result.manifest), known, reason)
     plans.parse(text + "".join(added).replace('reason = ""', 'reason = "?"'), str(target), STAGES)
-    if added:
+    if added or not target.exists():
         atomic.write(target, (text + "".join(added)).encode())
     advice = " Write in each one's `reason`." if added and not reason else ""
+    if blocking := [finding.rule for _, finding in result.manifest.findings() if finding.cuts_short]:
+        advice += f" No waiver helps with {some(dict.fromkeys(blocking))}, which kept checks from running."
     output.tell(
         as_json, {"plan": str(target), "added": len(added)}, f"Added {count(len(added), 'waiver')} to {target}.{advice}"
     )

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
-from qualification.core.findings import PASS, Finding, Verdict
+from qualification.core.findings import FAIL, PASS, Finding, Verdict
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,12 +15,15 @@ class Rule:
     """The usual one first."""
     meaning: str
     advice: str
+    cuts_short: bool = False
+    """A failure of this kind keeps other checks from running, unless its finding says otherwise."""
 
     def __call__(
         self, where: str, message: str, verdict: Verdict | None = None, hint: str = "", **more: Any
     ) -> Finding:
         assert verdict in (None, *self.verdicts), f"{self.id} is not declared to be {verdict}"
         verdict = verdict or self.verdicts[0]
+        more.setdefault("cuts_short", self.cuts_short and verdict is FAIL)
         return Finding(
             self.id, verdict, "", where, message, hint=hint or ("" if verdict is PASS else self.advice), **more
         )

@@ -39,6 +39,8 @@ class Finding(msgspec.Struct, frozen=True):
     """What it does to the training, where that is known."""
     minor: bool = False
     """The training is another than it should be, and no worse."""
+    cuts_short: bool = False
+    """The fault kept checks from running, so a waiver for it leaves the entry incomplete."""
 
 
 class Outcome(msgspec.Struct, frozen=True):

@@ -14,6 +14,7 @@ CRASHED = Rule(
     (FAIL,),
     "A command or function of the subject raised an error or exited with one.",
     "Read the end of its log, which the finding quotes.",
+    cuts_short=True,
 )
 BAD_COMMAND = Rule(
     "*.bad-command",
@@ -45,6 +46,12 @@ EXAMINED_NOTHING = Rule(
     (INCOMPLETE,),
     "No fault stands, but nothing was examined either, as when a crash was waived.",
     "Mend what kept the check from running.",
+)
+CUT_SHORT = Rule(
+    "*.cut-short",
+    (INCOMPLETE,),
+    "A waived fault, such as a crash, kept other checks from running.",
+    "Mend that fault. A waiver excuses it, but cannot stand in for the checks.",
 )
 NOT_RUN = Rule(
     "*.not-run",

@@ -82,6 +82,10 @@ def judge_stage(bundle: Folder, plan: Plan, stage: str, strict: bool, seconds: f
             closing = common.OK.of(stage)("", outcome.coverage)
             if not outcome.coverage:
                 closing = common.EXAMINED_NOTHING.of(stage)("", "nothing was examined, so nothing can pass")
+            elif cause := next((finding for finding in of_entry if finding.cuts_short), None):
+                closing = common.CUT_SHORT.of(stage)(
+                    cause.where, f"{cause.rule} is waived, but it kept checks from running"
+                )
             of_entry.insert(0, _tidy(closing, name))
         verdict = overall((finding.verdict for finding in of_entry), strict)
         entries[name] = EntryResult(verdict, printable(outcome.coverage), outcome.facts)

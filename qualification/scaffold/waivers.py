@@ -28,7 +28,7 @@ def excusable(manifest: Manifest) -> list[Finding]:
     return [
         finding
         for stage, finding in manifest.findings()
-        if finding.verdict in (FAIL, WARN) and finding.rule.startswith(f"{stage}.")
+        if finding.verdict in (FAIL, WARN) and not finding.cuts_short and finding.rule.startswith(f"{stage}.")
     ]
 
 

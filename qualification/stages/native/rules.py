@@ -85,7 +85,11 @@ MISSING_EXPORT = Rule(
     "Rebuild it with that feature.",
 )
 PRELOAD_FAILED = Rule(
-    "native.preload-failed", (FAIL,), "A module in `preload` does not import.", "Read the error and its log."
+    "native.preload-failed",
+    (FAIL,),
+    "A module in `preload` does not import.",
+    "Read the error and its log.",
+    cuts_short=True,
 )
 NO_LIBRARIES = Rule(
     "native.no-libraries", (INCOMPLETE,), "A path of the plan holds no library.", "Build first, or correct `paths`."

@@ -32,6 +32,7 @@ BAD_RESULT = Rule(
     (FAIL,),
     "The result has another shape than the definition's.",
     "See docs/objectives.md for what each definition returns.",
+    cuts_short=True,
 )
 ROUNDING_RESIDUE = Rule(
     "objectives.rounding-residue",

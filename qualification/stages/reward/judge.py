@@ -1,5 +1,6 @@
 """The reward verdict: every call returned, the same each time, and with the grade that is known for it."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -68,7 +69,10 @@ def judge(config: Config, folder: Folder) -> Outcome:
         f" {counts['false_accepts']:,} false accepts among {count(len(wrong), 'wrong response')},"
         f" {counts['false_rejects']:,} false rejects among {len(right):,} right ones; {len(calls) - len(first):,} further calls"
     )
-    return Outcome(findings, coverage if len(made) == len(record.cases) else "", COUNTS(counts))
+    # An error on some responses leaves the others graded. If it leaves no right or no wrong one, nothing was told apart.
+    graded = {call.case.kind for call in first if call.result.reward is not None and call.case.response}
+    is_whole = len(made) == len(record.cases) and graded >= {"right", "wrong"}
+    return Outcome(findings, coverage if is_whole else "", COUNTS(counts))
 
 
 def _endings(config: Config, folder: Folder, made: Sequence[Call], planned: int) -> Iterator[Finding]:
@@ -85,7 +89,7 @@ def _endings(config: Config, folder: Folder, made: Sequence[Call], planned: int)
             yield rules.HANGS(place, message, actual=frames[:800])
         else:
             message = f"the process {records.read(EXIT_FILE, Exit).ending} on: {labels}"
-            yield common.CRASHED.of("reward")(place, message, actual=exits.last_lines(records))
+            yield common.CRASHED.of("reward")(place, message, actual=exits.last_lines(records), cuts_short=False)
     if len(made) < planned:
         last = folder / [name for name in folder.children() if name.startswith("process-")][-1]
         stopped = exits.unfinished(last, "reward", config.subject)
@@ -127,7 +131,7 @@ def _grades(config: Config, calls: Sequence[Call]) -> Iterator[Finding]:
             why_rejected,
         ),
         (
-            common.CRASHED.of("reward"),
+            dataclasses.replace(common.CRASHED.of("reward"), cuts_short=False),
             "it raised an error",
             [c for c in calls if c.result.error],
             "A model can write anything.",

@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
+import msgspec
+
 from qualification.core import exits
 from qualification.core.command import Exit
 from qualification.core.facts import COUNTS, Fact
@@ -22,6 +24,7 @@ PYTEST_COLLECTED_NOTHING = 5
 CLOCK_SLACK_SECONDS = 2
 WIDEST_TIME_ZONE_SECONDS = 14 * 3600
 _PYTEST_EXIT = re.compile(r"^!+ _pytest\.outcomes\.Exit: .*|^Exit: .*\n?\Z", re.MULTILINE)
+_PYTEST_STOPPED = re.compile(r"^!+ .*(?:stopping after \d+ failures|Interrupt)", re.MULTILINE)
 _PYTEST_COLLECTED = re.compile(r"^(?:collecting \.\.\. )?collected (\d+) items?(?:.*/ (\d+) selected)?", re.MULTILINE)
 
 
@@ -32,6 +35,8 @@ def judge(config: Config, folder: Folder) -> Outcome:
     if stopped := exits.unfinished(folder, "tests", tool):
         return Outcome([stopped], facts=facts)
     bad_exit = exits.problem(folder, "tests", tool, rules.EXIT_STATUS)
+    if bad_exit and _did_not_end_by_itself(folder.read(EXIT_FILE, Exit)):
+        bad_exit = msgspec.structs.replace(bad_exit, cuts_short=True)
     crash = [bad_exit] if bad_exit else []
     if not config.has_report:
         return Outcome([*crash, *_unreported(config)], f"{tool} {folder.read(EXIT_FILE, Exit).ending}", facts)
@@ -61,6 +66,11 @@ def judge(config: Config, folder: Folder) -> Outcome:
     return Outcome(findings, coverage if tally[Status.PASSED] or tally[Status.FAILED] else "", facts)
 
 
+def _did_not_end_by_itself(ended: Exit) -> bool:
+    """A signal, or a shell's status for one or for a program that did not start."""
+    return not 0 <= (ended.status or 0) < 126
+
+
 def _named(case: Case, pattern: str) -> bool:
     """Patterns may be JUnit ids, bare test names or pytest's node ids."""
     name, bracket, parameters = pattern.partition("[")
@@ -80,13 +90,30 @@ def _unreported(config: Config) -> Iterator[Finding]:
         yield rules.UNREPORTED("", message)
 
 
+def _selected(log: str) -> int:
+    """How many tests pytest meant to run, or 0 if it did not say."""
+    collected = _PYTEST_COLLECTED.search(log)
+    return int(collected[2] or collected[1]) if collected else 0
+
+
+def _stopped_at_a_failure(report: Report, log: str) -> bool:
+    if selected := _selected(log):
+        return selected > len(report.cases)
+    return bool(_PYTEST_STOPPED.search(log))
+
+
 def _failures(report: Report, folder: Folder, bad_exit: Finding | None) -> Iterator[Finding]:
     failed = {case.id: case for case in reversed(report.cases) if case.status is Status.FAILED}
+    stopped_early = _stopped_at_a_failure(report, folder.text(LOG_FILE))
     for case in reversed(failed.values()):
+        cuts_short = stopped_early or case.message.startswith("collection failure")
         if re.search(r"worker '?\w+'? crashed", case.message):
-            yield rules.WORKER_CRASHED(case.id, "a worker crashed in this test", actual=case.message)
+            yield rules.WORKER_CRASHED(
+                case.id, "a worker crashed in this test", actual=case.message, cuts_short=cuts_short
+            )
         else:
-            yield rules.FAILED(case.id, "the test failed", actual=case.message, hint=f"See {folder.place(LOG_FILE)}.")
+            hint = f"See {folder.place(LOG_FILE)}."
+            yield rules.FAILED(case.id, "the test failed", actual=case.message, hint=hint, cuts_short=cuts_short)
     status = folder.read(EXIT_FILE, Exit).status
     if failed and not bad_exit:
         yield rules.DISAGREE(folder.place(EXIT_FILE), "the command exited 0 although its report has failures")
@@ -119,9 +146,7 @@ def _gaps(config: Config, report: Report, folder: Folder) -> Iterator[Finding]:
         yield rules.ALLOWED_SKIPS(place, f"skipped, as the plan allows: {some(case.id for case in skipped)}")
 
     log = folder.text(LOG_FILE)
-    collected = _PYTEST_COLLECTED.search(log)
-    selected = int(collected[2] or collected[1]) if collected else 0
-    cut_short = selected > len(report.cases) and all(case.status is not Status.FAILED for case in report.cases)
+    cut_short = _selected(log) > len(report.cases) and all(case.status is not Status.FAILED for case in report.cases)
     if cut_short or _PYTEST_EXIT.search(log[-2000:]) or any(case.status is Status.UNFINISHED for case in report.cases):
         yield rules.EARLY_EXIT(place, "the session ended before all of its tests had run")
 
