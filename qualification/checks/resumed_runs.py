@@ -10,8 +10,8 @@ from qualification.checks import grids, splits
 from qualification.checks.check import STAGE, Evidence, Result
 from qualification.checks.layout import DERIVED, phase_name
 from qualification.checks.repeatable import not_repeatable
+from qualification.core import lost_state
 from qualification.core import rules as common
-from qualification.core import stakes
 from qualification.core.catalogue import Rule
 from qualification.core.chains import Chain, arm_name
 from qualification.core.findings import FAIL, WARN, Finding
@@ -110,7 +110,7 @@ def _diverged(parting: Compared, context: str, restarted: bool, repeat: str) -> 
         actual=parting.sizes,
         hint="See that the resume command finds the checkpoint." if restarted else _ADVICE[parting.link],
         repeat=(repeat,),
-        **stakes.of_losing("weights" if restarted else link),
+        **lost_state.importance("weights" if restarted else link),
     )
 
 

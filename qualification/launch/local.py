@@ -69,42 +69,39 @@ class LocalLauncher:
                 self._change.notify_all()
 
     @contextlib.contextmanager
-    def lifeline(self) -> Iterator[tuple[socket.socket, socket.socket]]:
-        """Our end and the keeper's. On leaving, waits until the keeper has ended all that it started."""
-        with self._change:
-            self.check()
-            ours, theirs = socket.socketpair()
-            self._lifelines.add(ours)
+    def holding(self, lifeline: socket.socket) -> Iterator[None]:
+        """Lets `cancel` end the keeper at the other end. On leaving, waits until that has ended all that it started."""
         try:
-            yield ours, theirs
-        finally:
-            theirs.close()
-            with contextlib.suppress(OSError):
-                ours.shutdown(socket.SHUT_WR)
-                ours.settimeout(KEEPER_SECONDS)
-                ours.recv(1)
             with self._change:
-                self._lifelines.discard(ours)
-            ours.close()
+                self.check()
+                self._lifelines.add(lifeline)
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                lifeline.shutdown(socket.SHUT_WR)
+                lifeline.settimeout(KEEPER_SECONDS)
+                lifeline.recv(1)
+            with self._change:
+                self._lifelines.discard(lifeline)
 
     @contextlib.contextmanager
     def started(self, command: Command, descriptors: Sequence[int] = ()) -> Iterator[socket.socket]:
-        keeper = None
-        try:
-            with self.lifeline() as (ours, theirs):
+        lifeline, keepers_end = socket.socketpair()
+        with lifeline:
+            with keepers_end:
                 keeper = subprocess.Popen(
                     [sys.executable, "-I", "-S", "-B", str(PROBES / "keeper.py")],
-                    stdin=theirs.fileno(),
+                    stdin=keepers_end.fileno(),
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
                     pass_fds=descriptors,
                     start_new_session=True,
                 )
-                theirs.close()
-                self.send(ours, command, command.argv, descriptors)
-                yield ours
-        finally:
-            if keeper:
+            try:
+                with self.holding(lifeline):
+                    self.send(lifeline, command, command.argv, descriptors)
+                    yield lifeline
+            finally:
                 keeper.kill()
                 keeper.wait()
 

@@ -1,17 +1,54 @@
-"""Warm starts: Python commands forked from an interpreter that has done the slow imports (probes/forkserver.py)."""
+"""Warm starts: Python programs forked from an interpreter that has done the slow imports (probes/warm_interpreter.py)."""
 
 import contextlib
 import dataclasses
+import json
 import os
+import secrets
 import socket
+import tempfile
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 
-from qualification.core.command import OBSERVER_VARIABLE, PROBES, Command, Exit, NotWarm
+import msgspec
+
+from qualification.core.command import OBSERVER_VARIABLE, PROBES, Command, Exit, Launcher, NotWarm
 from qualification.launch.local import LocalLauncher
 
 _HARMLESS_FLAGS = ("-u", "-B", "-s", "-E", "-O", "-OO")
+
+
+class Recipe(msgspec.Struct, frozen=True):
+    """What a warm interpreter is to import."""
+
+    modules: Sequence[str]
+    required: bool
+    """If one does not import, nothing may be forked."""
+    first_on_path: str | None = None
+    """The program's folder, if the modules may come from there."""
+    started: dict[str, str] = {}
+    """The variables that the program is expected to start with."""
+
+
+@contextlib.contextmanager
+def started(launcher: Launcher, python: Command, recipe: Recipe) -> Iterator[str]:
+    """Starts a warm interpreter, and yields its address at once. A caller waits there until the imports are done.
+
+    `python` is the interpreter with its flags. It needs no deadline, since each caller has one.
+    """
+    python.log.parent.mkdir(parents=True, exist_ok=True)
+    # The file is private, since variables may be secret.
+    with tempfile.NamedTemporaryFile(dir=python.log.parent) as file, socket.socket(socket.AF_UNIX) as listener:
+        file.write(msgspec.json.encode(recipe))
+        file.flush()
+        # An address outside the file system can be reached from each run's view of the disk.
+        listener.bind(address := f"\0qualify-{secrets.token_hex(16)}")
+        listener.listen()
+        argv = [*python.argv, str(PROBES / "warm_interpreter.py"), str(listener.fileno()), file.name]
+        with launcher.started(dataclasses.replace(python, argv=argv, timeout=None), [listener.fileno()]):
+            listener.close()  # So that a caller is refused if the interpreter dies.
+            yield address
 
 
 def _split(command: Command, python: str) -> tuple[list[str], list[str], str]:
@@ -28,68 +65,75 @@ def _split(command: Command, python: str) -> tuple[list[str], list[str], str]:
     raise NotWarm("the command is not a plain script, -m or -c")
 
 
-class _Server:
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.control: socket.socket | None = None
-        self.obstacle = ""
+def _connect(line: socket.socket, address: str, timeout: float | None) -> str:
+    """Waits for the interpreter's offer. Returns why it cannot be used, or nothing."""
+    line.settimeout(timeout)
+    try:
+        line.connect(address)
+        with line.makefile("rb") as answers:
+            return str(json.loads(answers.readline())["obstacle"])
+    except TimeoutError:
+        return "the preloaded modules did not import in time"
+    except (OSError, ValueError):
+        return "the interpreter died while importing the preloaded modules"
+
+
+@dataclasses.dataclass
+class _Interpreter:
+    starting: threading.Lock = dataclasses.field(default_factory=threading.Lock)
+    address: str = ""
+    obstacle: str = ""
 
 
 class WarmPool:
-    """One interpreter for each distinct environment and list of modules, started when it is first needed."""
+    """For plain commands whose imports are listed: one interpreter for each distinct environment and list."""
 
     def __init__(self, launcher: LocalLauncher, logs: Path) -> None:
         self._launcher = launcher
         self._logs = logs
-        self._servers: dict[Hashable, _Server] = {}
+        self._interpreters: dict[Hashable, _Interpreter] = {}
         self._lock = threading.Lock()
         self._running = contextlib.ExitStack()
 
     def close(self) -> None:
         self._running.close()
-        self._servers.clear()
+        self._interpreters.clear()
 
     def run(self, command: Command, python: str, modules: Sequence[str], *, alone: bool = False) -> Exit:
-        flags, program, path_entry = _split(command, python)
-        fixed = frozenset(item for item in command.env.items() if item[0] != OBSERVER_VARIABLE)
-        key = (python, *flags, path_entry, command.cwd, tuple(modules), fixed)
-        with self._lock:
-            server = self._servers.setdefault(key, _Server())
-        with server.lock:
-            if not server.control and not server.obstacle:
-                self._start(server, command, [python, *flags], [path_entry, *modules])
-        if server.obstacle or not server.control:
-            raise NotWarm(server.obstacle)
-        with self._launcher.slot(alone), self._launcher.lifeline() as (ours, theirs):
-            with server.lock:
-                socket.send_fds(server.control, [b"!"], [theirs.fileno()])
-            theirs.close()
-            self._launcher.send(ours, command, program)
-            record = self._launcher.wait(ours, command, warm=True)
-        late = Path(f"{command.log}.late")
-        if late.exists():
+        flags, program, first_on_path = _split(command, python)
+        recipe = Recipe(tuple(modules), required=True, first_on_path=first_on_path)
+        address = self._address(dataclasses.replace(command, argv=[python, *flags], watch=None), recipe)
+        with self._launcher.slot(alone), socket.socket(socket.AF_UNIX) as line:
+            self._raise_if(_connect(line, address, command.timeout))
+            with self._launcher.holding(line):
+                with contextlib.suppress(OSError):  # `send` fails too then, and knows whether the run was cancelled.
+                    line.sendall(b"!")  # It comes with no descriptors, since the keeper opens the log.
+                self._launcher.send(line, command, program)
+                ended = self._launcher.wait(line, command, warm=True)
+        if (late := Path(f"{command.log}.late")).exists():
             names = late.read_text()
             late.unlink()
             raise NotWarm(f"the program sets {names} itself, too late for a preloaded library; set it in subject.env")
-        return record
+        return ended
 
-    def _start(self, server: _Server, command: Command, interpreter: list[str], arguments: list[str]) -> None:
-        ours, theirs = socket.socketpair()
-        argv = [*interpreter, str(PROBES / "forkserver.py"), str(theirs.fileno()), *arguments]
-        # It needs no deadline of its own: the imports have one below, and it ends with the stage.
-        serve = dataclasses.replace(
-            command, argv=argv, timeout=None, watch=None, log=self._logs / f"{id(server):x}.log"
-        )
-        with self._launcher.slot():
-            with theirs, self._lock:
-                self._running.enter_context(ours)
-                self._running.enter_context(self._launcher.started(serve, [theirs.fileno()]))
-            ours.settimeout(command.timeout)
-            try:
-                with ours.makefile("rb") as file:
-                    answer = file.readline().decode()
-            except OSError:
-                answer = "the preloaded modules did not import in time"
-        self._launcher.check()
-        server.obstacle = answer.strip() if answer else "the interpreter died while importing the preloaded modules"
-        server.control = None if server.obstacle else ours
+    def _address(self, python: Command, recipe: Recipe) -> str:
+        """Of the interpreter for this command, which is started if it is the first of its kind."""
+        # Observed runs can share an interpreter, though each has another folder for its events.
+        variables = frozenset((name, name == OBSERVER_VARIABLE or value) for name, value in python.env.items())
+        key = (*python.argv, python.cwd, variables, recipe.first_on_path, recipe.modules)
+        with self._lock:
+            interpreter = self._interpreters.setdefault(key, _Interpreter())
+        with interpreter.starting:
+            if not interpreter.address:
+                python = dataclasses.replace(python, log=self._logs / f"{id(interpreter):x}.log")
+                with self._launcher.slot(), socket.socket(socket.AF_UNIX) as line:  # The imports take a core.
+                    with self._lock:
+                        interpreter.address = self._running.enter_context(started(self._launcher, python, recipe))
+                    interpreter.obstacle = _connect(line, interpreter.address, python.timeout)
+        self._raise_if(interpreter.obstacle)
+        return interpreter.address
+
+    def _raise_if(self, obstacle: str) -> None:
+        self._launcher.check()  # Cancelling ends the interpreter too, and that is no reason to start cold.
+        if obstacle:
+            raise NotWarm(obstacle)

@@ -1,16 +1,13 @@
 """Stands in for a launch, so that a recipe's arguments can be read and nothing trains.
 
-As a program (`intercept.py NAME ARGUMENT...`) it is a launcher such as sbatch. Copied onto the path as sitecustomize,
-it stops Python launchers and the plan's named calls. $QUALIFY_INTERCEPT holds its settings.
+As a program (`intercept.py NAME ARGUMENT...`) it is a launcher such as sbatch. Installed by bootstrap.py, it
+stops Python launchers and the plan's named calls. $QUALIFY_INTERCEPT holds its settings.
 """
 
 from __future__ import annotations
 
 import argparse
 import dataclasses
-import importlib
-import importlib.machinery
-import importlib.util
 import json
 import os
 import subprocess
@@ -128,7 +125,7 @@ def remember_parsing() -> None:
     argparse.ArgumentParser.parse_known_args = parse_known_args  # type: ignore[method-assign]
 
 
-def as_site() -> None:
+def install() -> None:
     with open("/proc/self/cmdline", "rb") as file:
         words = [os.fsdecode(word) for word in file.read().split(b"\0")[1:-1]]
     while words and words[0].startswith("-") and words[0] not in ("-m", "-c"):
@@ -141,13 +138,7 @@ def as_site() -> None:
     if SETTINGS["calls"]:
         remember_parsing()
         sys.meta_path.insert(0, CallFinder())
-    here = os.path.dirname(os.path.abspath(__file__))
-    own = importlib.machinery.PathFinder.find_spec("sitecustomize", [p for p in sys.path if os.path.abspath(p) != here])
-    if own and own.loader:
-        own.loader.exec_module(importlib.util.module_from_spec(own))
 
 
 if __name__ == "__main__":
     sys.exit(as_program(sys.argv[1], sys.argv[2:]))
-elif SETTINGS:
-    as_site()

@@ -1,16 +1,14 @@
 """Records where a worker ran, as a line in the folder that $QUALIFY_WORKERS names.
 
-Copied onto a trainer's path as sitecustomize, it does so for every process that ends with torch loaded. A worker that
-has another path, or is killed rather than ended, calls `record` itself.
+Through bootstrap.py, it does so for every process that ends with torch loaded. A worker that has another path, or is
+killed rather than ended, calls `record` itself.
 """
 
 from __future__ import annotations
 
 import atexit
 import contextlib
-import importlib.machinery
 import importlib.metadata
-import importlib.util
 import json
 import os
 import platform
@@ -88,9 +86,9 @@ def observe(request: dict[str, Any]) -> dict[str, Any]:
     return {"driver": driver(), "gpus": gpus, "why": "" if gpus else why}
 
 
-if __name__ == "sitecustomize":
-    atexit.register(lambda: record() if "torch" in sys.modules and os.environ.get("QUALIFY_WORKERS") else None)
-    here = os.path.dirname(os.path.abspath(__file__))
-    own = importlib.machinery.PathFinder.find_spec("sitecustomize", [p for p in sys.path if os.path.abspath(p) != here])
-    if own and own.loader:
-        own.loader.exec_module(importlib.util.module_from_spec(own))
+def install() -> None:
+    def at_exit() -> None:
+        if "torch" in sys.modules:
+            record()
+
+    atexit.register(at_exit)

@@ -8,6 +8,7 @@ from pathlib import Path
 from qualification.core import reference
 from qualification.io import placeholders
 from qualification.resume.config import Config
+from qualification.runs.run import Run
 
 _PRELOAD = {
     "torch": (*reference.TORCH, "qualification.reference.main"),
@@ -35,16 +36,18 @@ class Contract:
     ranks: int
     resume_ranks: int
 
-    def command(self, python: str, out: Path, start: int, stop: int, save_every: int = 1) -> list[str]:
-        values = {"python": python, "out": str(out), "stop": stop, "updates": self.updates, "save_every": save_every}
-        values["ranks"] = self.resume_ranks if start else self.ranks
-        if not start:
-            return placeholders.fill_all(self.train, values)
-        return placeholders.fill_all(self.resume, values | {"step": start, "step0": start - 1})
+    def run(self, name: str, stop: int, hash_seed: str, parent: Run | None = None, save_every: int = 1) -> Run:
+        """That which trains up to the update `stop`, from nothing or from where its parent stopped."""
+        start = parent.stop if parent else 0
+        values = {"stop": stop, "updates": self.updates, "save_every": save_every, "ranks": self.ranks}
+        if parent:
+            values |= {"ranks": self.resume_ranks, "step": start, "step0": start - 1}
+        argv = placeholders.fill_all(self.resume if parent else self.train, values)
+        return Run(name, tuple(argv), stop - start, parent, hash_seed=hash_seed)
 
     def paths(self, out: Path, step: int) -> dict[str, Path]:
         """By the prefix of their keys, which is the same at every step. A lone folder needs none."""
-        paths = {own.removeprefix("{out}").strip("/"): _found(own, out, step) for own in self.checkpoints}
+        paths = {form.removeprefix("{out}").strip("/"): _found(form, out, step) for form in self.checkpoints}
         (template, path), *others = paths.items()
         return paths if others else {"" if path.is_dir() else os.path.basename(template): path}
 

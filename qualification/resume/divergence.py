@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
-from qualification.core import diagnosis, stakes
+from qualification.core import diagnosis, lost_state
 from qualification.core.chains import Chain
 from qualification.core.diagnosis import Basis
 from qualification.core.findings import Finding
@@ -103,5 +103,5 @@ def diverged(
         actual="\n".join([key.actual, by_group(first), *([f"still equal: {', '.join(equal)}"] if equal else [])]),
         hint=" ".join(cause.advice for cause in causes if cause.advice),
         repeat=repeat(truth, arm),
-        **stakes.of_losing(min(measured, key=lambda state: (state == "rng", state), default="")),
+        **lost_state.importance(min(measured, key=lambda state: (state == "rng", state), default="")),
     )

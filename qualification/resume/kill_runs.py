@@ -7,19 +7,18 @@ the older checkpoint from one that started again from zero, which would otherwis
 import contextlib
 import json
 import re
-import shutil
 from collections import Counter
 from pathlib import Path
 
 import msgspec
 
 from qualification.core.command import Watch
-from qualification.core.folder import Recorder
 from qualification.io.messages import InputError
-from qualification.resume import arms
+from qualification.resume import arms, dyed_runs, folders
 from qualification.resume.arm_policy import ArmPolicy
-from qualification.resume.phases import FIRST_SEED, SECOND_SEED, PhaseRunner
-from qualification.resume.records import Gaps, Snapshot, phase_name
+from qualification.resume.phases import PhaseRunner
+from qualification.resume.records import Gaps, Snapshot
+from qualification.runs.run import FIRST_HASHES, OTHER_HASHES, Run
 
 ARM, KILLS_FILE = "kill", "kills.json"
 _LOG = re.compile(r"\.(?:log|jsonl|csv|tsv|out)$|tfevents|(?:^|[/_.-])logs?(?:[/_.-]|$)")
@@ -63,21 +62,18 @@ def choose(changes: list[str], limit: int) -> tuple[int, ...]:
     return tuple(sorted(decisive + spread([n for n in everything if n not in decisive], limit - len(decisive))))
 
 
-def _restore(image: Path, folder: Path) -> None:
-    """Under the arm's own path, which the trainer may have noted in a link or a file."""
-    shutil.rmtree(folder, ignore_errors=True)
-    arms.copy_folder(image, folder)
+class _Watched(msgspec.Struct, frozen=True):
+    """What probes/freezer.py saw of a run."""
+
+    changes: list[str]
+    error: str
 
 
-def _watched(
-    runner: PhaseRunner, out: Recorder, older: int, copy_at: tuple[int, ...]
-) -> tuple[Path, list[str], str] | None:
-    folder, results = runner.folder(ARM), runner.session.scratch()
-    watch = Watch(str(folder), (str(runner.contract.trace_in(folder)),), str(results), copy_at)
-    if not runner.run(folder, older, older + 1, SECOND_SEED, out, watch=watch):
+def _watch(runner: PhaseRunner, run: Run, results: Path, copy_at: tuple[int, ...] = ()) -> _Watched | None:
+    folder = runner.folder_of(run)
+    if not runner.run(run, watch=Watch(str(folder), (str(runner.contract.trace_in(folder)),), str(results), copy_at)):
         return None
-    seen = json.loads((results / "changes.json").read_bytes())
-    return results, seen["changes"], seen["error"]
+    return msgspec.convert(json.loads((results / "changes.json").read_bytes()), _Watched)
 
 
 def _snapshot(runner: PhaseRunner, folder: Path, step: int) -> Snapshot | None:
@@ -86,37 +82,50 @@ def _snapshot(runner: PhaseRunner, folder: Path, step: int) -> Snapshot | None:
     return None
 
 
-def run(runner: PhaseRunner, out: Recorder) -> None:
-    config, folder, out = runner.config, runner.folder(ARM), out / ARM
-    older, newer, last = config.updates - 2, config.updates - 1, config.updates
-    if not runner.run(folder, 0, older, FIRST_SEED, out / phase_name(0, older)) or runner.absent(folder, older):
+def _gaps(runner: PhaseRunner, finished: Path, number: int) -> Gaps:
+    """Between the run that was never killed and the one that has just resumed from a point."""
+    moved, last = runner.folder(ARM).rename(runner.folder(f"{ARM}.point-{number}")), runner.config.updates
+    with contextlib.suppress(InputError):
+        return dyed_runs.gaps_between(runner.read(finished, last), runner.read(moved, last))
+    return {}
+
+
+def run(runner: PhaseRunner) -> None:
+    """Every run is in the arm's one folder, whose path the trainer may have noted in a link or a file."""
+    config, contract, folder, policy = runner.config, runner.contract, runner.folder(ARM), ArmPolicy(runner.config)
+    last = config.updates
+    older = arms.phase(contract, ARM, last - 2, FIRST_HASHES)
+    newer = arms.phase(contract, ARM, last - 1, OTHER_HASHES, older)
+
+    if not runner.run(older) or runner.absent(folder, older.stop):
         return
-    policy = ArmPolicy(config)
-    dyed = (
-        not config.accept_dye_refusal and arms.dye_checkpoint(runner, policy, folder, older, ("weights",)).weights > 0
-    )
-    whole = {older: _snapshot(runner, folder, older)}
-    arms.copy_folder(folder, before := runner.folder(f"{ARM}.before"))
-    if not (counted := _watched(runner, out / phase_name(older, newer), older, ())):
+    dyed = False
+    if not config.accept_dye_refusal:
+        dyed = dyed_runs.dye_checkpoint(runner, policy, folder, older.stop, ("weights",)).weights > 0
+    whole = {older.stop: _snapshot(runner, folder, older.stop)}
+    folders.remember(folder, older.stop)
+
+    # The two right endings, from each whole checkpoint. The first of these runs also counts the save's changes.
+    if not (counted := _watch(runner, newer, runner.session.scratch())):
         return
-    whole[newer] = _snapshot(runner, folder, newer)
-    runner.run(folder, newer, last, FIRST_SEED, out / phase_name(newer, last))
-    folder.rename(finished := runner.folder(f"{ARM}.finished"))
-    _restore(before, folder)
-    runner.run(folder, older, last, SECOND_SEED, out / phase_name(older, last))
-    _restore(before, folder)
-    chosen = choose(counted[1], config.kill_points)
-    if not (watched := _watched(runner, out / phase_name(older, newer, "copied"), older, chosen)):
+    whole[newer.stop] = _snapshot(runner, folder, newer.stop)
+    runner.run(arms.phase(contract, ARM, last, FIRST_HASHES, newer))
+    finished = folder.rename(runner.folder(f"{ARM}.finished"))
+    folders.restore(folder, older.stop)
+    runner.run(arms.phase(contract, ARM, last, OTHER_HASHES, older))
+
+    folders.restore(folder, older.stop)
+    chosen, images = choose(counted.changes, config.kill_points), runner.session.scratch()
+    if not (watched := _watch(runner, arms.variant(contract, newer, "copied"), images, chosen)):
         return
-    images, changes, error = watched
     points = []
-    for number in (number for number in chosen if (images / str(number)).exists() and not error):
-        _restore(images / str(number), folder)
+    for number in chosen:
+        if watched.error or not (images / str(number)).exists():
+            continue
+        folders.copy(images / str(number), folder)
         intact = [step for step, stored in whole.items() if stored and _snapshot(runner, folder, step) == stored]
-        start, gaps = older if runner.absent(folder, newer) else newer, {}
-        if runner.run(folder, start, last, FIRST_SEED, out / f"point-{number}") and policy.tolerances:
-            with contextlib.suppress(InputError):
-                folder.rename(moved := runner.folder(f"{ARM}.point-{number}"))
-                gaps = arms.gaps_between(runner.read(finished, last), runner.read(moved, last))
-        points.append(Point(number, changes[number], start, intact, gaps))
-    out.record(KILLS_FILE, Kills(len(changes), dyed, points, error))
+        parent = older if runner.absent(folder, newer.stop) else newer
+        succeeded = runner.run(contract.run(f"{ARM}/point-{number}", last, FIRST_HASHES, parent))
+        gaps = _gaps(runner, finished, number) if succeeded and policy.tolerances else {}
+        points.append(Point(number, watched.changes[number], parent.stop, intact, gaps))
+    (runner.out / ARM).record(KILLS_FILE, Kills(len(watched.changes), dyed, points, watched.error))

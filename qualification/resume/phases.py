@@ -1,13 +1,11 @@
-"""Runs one phase and records what it left: its exit, its part of the trace and snapshots of its checkpoints."""
+"""Runs one phase, and records what only its folder can show: its part of the trace, and snapshots of its checkpoints."""
 
 import contextlib
 import dataclasses
 import os
 import stat
-import sys
 import threading
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -18,23 +16,21 @@ from qualification.checkpoints.flatten import add
 from qualification.checkpoints.reader import Checkpoint
 from qualification.checkpoints.summary import summarise_all
 from qualification.checkpoints.values import Leaf, Scalar
-from qualification.core import bystanders, exits, secrets
-from qualification.core.command import Exit, Watch
+from qualification.core import exits, secrets
+from qualification.core.command import Watch
 from qualification.core.folder import Recorder
-from qualification.core.session import Session, keep
+from qualification.core.session import LOG_FILE, Session
 from qualification.history import stored
-from qualification.history.journals import Journals
 from qualification.io.hashing import sha256_file
 from qualification.io.messages import InputError
 from qualification.io.text import read_bytes
-from qualification.probes.observer.settings import Settings
+from qualification.resume import arms
 from qualification.resume.config import Config
-from qualification.resume.contract import Contract
-from qualification.resume.records import PHASE_FILE, TRACE_FILE, PhaseRecord, Snapshot, Start
-from qualification.runs import entering
+from qualification.resume.contract import contract_for
+from qualification.resume.records import PHASE_FILE, START_FILE, TRACE_FILE, PhaseRecord, Snapshot, Start
+from qualification.runs.executor import Executor
+from qualification.runs.run import Run
 
-# Two interpreters that order their sets differently. Cold phases get the same seeds, so that their results are equal.
-FIRST_SEED, SECOND_SEED = "1", "2"
 MAX_REMEMBERED_BYTES = 64 << 20
 MAX_STEPS_TO_SNAPSHOT_ALL = 12
 
@@ -43,18 +39,22 @@ class Crowded(Exception):
     """Two phases wanted the same port."""
 
 
-@dataclass(frozen=True)
 class PhaseRunner:
-    config: Config
-    contract: Contract
-    session: Session
-    start: Start
-    _snapshots: dict[str, Path] = dataclasses.field(default_factory=dict)
-    """By content. Arms that agree write the same files, and one of many small values is slow to take apart."""
-    _taking_apart: threading.Lock = dataclasses.field(default_factory=threading.Lock)
+    def __init__(self, config: Config, session: Session, out: Recorder, start: Start) -> None:
+        self.config, self.session, self.out = config, session, out
+        self.contract = contract_for(config, session.shared)
+        preload = self.contract.preload if start.warm else ()
+        self._executor = Executor(session, out, config.timeout, alone=start.one_at_a_time, preload=preload)
+        # By content. Arms that agree write the same files, and one of many small values is slow to take apart.
+        self._snapshots: dict[str, Path] = {}
+        self._taking_apart = threading.Lock()
+        out.record(START_FILE, start)
 
     def folder(self, arm: str) -> Path:
         return self.session.work / f"arm-{arm}"
+
+    def folder_of(self, run: Run) -> Path:
+        return self.folder(arms.arm_of(run))
 
     def read(self, out: Path, step: int) -> Checkpoint:
         """With the arm's own folder name taken out of keys and text."""
@@ -68,58 +68,34 @@ class PhaseRunner:
             add(leaves, key.replace(out.name, "{arm}"), leaf)
         return dataclasses.replace(checkpoint, leaves=leaves)
 
-    def run(
-        self,
-        out: Path,
-        start: int,
-        stop: int,
-        seed: str,
-        record: Recorder,
-        save_every: int = 1,
-        watch: Watch | None = None,
-    ) -> bool:
-        """Whether the command succeeded."""
-        seed = self.session.subject.own_env.get("PYTHONHASHSEED", seed)
-        earlier_trace = self._trace(out)[0]
-        argv = self.contract.command(self.session.subject.python, out, start, stop, save_every)
-        ended = self._launch(argv, out, {"PYTHONHASHSEED": seed}, record, watch)
-        phase = PhaseRecord(str(out), seed, [])
-        if ended.status == 0:
-            trace, error = self._trace(out)
+    def run(self, run: Run, folder: Path | None = None, watch: Watch | None = None) -> bool:
+        """In its arm's folder, unless another is given. Returns whether the command succeeded."""
+        folder, record = folder or self.folder_of(run), self.out / run.name
+        earlier_trace, _ = self._trace(folder)
+        succeeded = self._execute(run, folder, watch=watch)
+        phase = PhaseRecord(str(folder), self._executor.hash_seed(run.hash_seed), [])
+        if succeeded:
+            trace, error = self._trace(folder)
             if trace:
-                record.write(TRACE_FILE, trace.removeprefix(earlier_trace).replace(out.name.encode(), b"{arm}"))
-            phase = msgspec.structs.replace(self._observe(phase, out, start, stop, record), trace_error=error)
+                record.write(TRACE_FILE, trace.removeprefix(earlier_trace).replace(folder.name.encode(), b"{arm}"))
+            phase = self._with_snapshots(phase, folder, run.start, run.stop, record)
+            phase = msgspec.structs.replace(phase, trace_error=error)
         record.record(PHASE_FILE, phase)
-        return ended.status == 0
+        return succeeded
 
-    def run_observed(self, out: Path, start: int, stop: int, seed: str, record: Recorder) -> bool:
-        """Whether the observer saw it train."""
-        subject, events = self.session.subject, self.session.scratch() / "events"
-        env = entering.environment(Settings(sys.maxsize), events, self.session.shared, subject.env, self.config.timeout)
-        env["PYTHONHASHSEED"] = subject.own_env.get("PYTHONHASHSEED", seed)
-        if self._launch(self.contract.command(subject.python, out, start, stop), out, env, record).status != 0:
-            return False
-        stored.write(record, observed := Journals(events).observed())
-        return bool(observed.ranks)
+    def observe(self, run: Run, folder: Path) -> bool:
+        """Records its history in place of its checkpoints. Returns whether the observer saw it train."""
+        return self._execute(run, folder, observe=True) and bool(stored.read(self.out.folder / run.name).ranks)
 
-    def _launch(
-        self, argv: list[str], out: Path, env: dict[str, str], record: Recorder, watch: Watch | None = None
-    ) -> Exit:
-        session = self.session
-        out.mkdir(parents=True, exist_ok=True)
-        env = entering.unobserved(session.shared, session.subject.env) | env
-        env |= bystanders.guards(session.shared, session.subject.env)
-        command = dataclasses.replace(session.command(argv, self.config.timeout, env), watch=watch)
-        session.say("/".join(record.folder.name.split("/")[-2:]))
-        alone = self.start.one_at_a_time
-        if self.start.warm and session.warm:
-            ended = session.warm.run(command, session.subject.python, self.contract.preload, alone=alone)
-        else:
-            ended = session.launcher.run(command, alone=alone)
-        keep(command, ended, record)
-        if ended.status and not alone and exits.PORT_TAKEN.search(record.folder.bytes(command.log.name)):
+    def _execute(self, run: Run, folder: Path, observe: bool = False, watch: Watch | None = None) -> bool:
+        status = self._executor.in_place(run, folder, observe, watch).status
+        if (
+            status
+            and not self._executor.alone
+            and exits.PORT_TAKEN.search((self.out.folder / run.name).bytes(LOG_FILE))
+        ):
             raise Crowded
-        return ended
+        return status == 0
 
     def _trace(self, out: Path) -> tuple[bytes, str]:
         try:
@@ -147,7 +123,7 @@ class PhaseRunner:
             if files and set(checkpoint.files) <= set(files):
                 self._snapshots[key] = record.path / name
 
-    def _observe(self, phase: PhaseRecord, out: Path, start: int, stop: int, record: Recorder) -> PhaseRecord:
+    def _with_snapshots(self, phase: PhaseRecord, out: Path, start: int, stop: int, record: Recorder) -> PhaseRecord:
         updates = self.config.updates
         if absent := self.absent(out, stop):
             there = sorted(path.name for path in out.iterdir())[:20] if out.is_dir() else []
@@ -177,5 +153,5 @@ def _small_files(roots: Iterable[Path]) -> list[Path]:
         path for root in roots for path in (root, *root.rglob("*")) if path.is_symlink() or not path.is_dir()
     )
     states = [path.lstat() for path in paths]
-    plain = all(stat.S_ISREG(own.st_mode) for own in states)
-    return paths if plain and sum(own.st_size for own in states) <= MAX_REMEMBERED_BYTES else []
+    plain = all(stat.S_ISREG(state.st_mode) for state in states)
+    return paths if plain and sum(state.st_size for state in states) <= MAX_REMEMBERED_BYTES else []

@@ -18,7 +18,7 @@ from qualification.history import trace
 
 CONTINUOUS, CONTROL, UNSAVED = "continuous", "control", "unsaved"
 START_FILE, PHASE_FILE, GAPS_FILE, TRACE_FILE = "start.json", "phase.json", "gaps.json", "trace.jsonl"
-DYE = "dye"
+DYE, DYE_FILE = "dye", "dye.json"
 PROBE = "probe"
 OBSERVED, OBSERVED_UNBROKEN = "observed", "observed-unbroken"
 

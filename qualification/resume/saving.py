@@ -3,17 +3,10 @@
 from collections.abc import Iterator
 
 from qualification.core.findings import Finding
-from qualification.core.folder import Recorder
 from qualification.resume import divergence, rules
 from qualification.resume.arm_policy import ArmPolicy
 from qualification.resume.compare import compare
-from qualification.resume.phases import SECOND_SEED, PhaseRunner
-from qualification.resume.records import UNSAVED, Arm, phase_name
-
-
-def run(runner: PhaseRunner, out: Recorder) -> None:
-    updates = runner.config.updates
-    runner.run(runner.folder(UNSAVED), 0, updates, SECOND_SEED, out / UNSAVED / phase_name(0, updates), updates)
+from qualification.resume.records import Arm
 
 
 def check(policy: ArmPolicy, truth: Arm, unsaved: Arm) -> Iterator[Finding]:

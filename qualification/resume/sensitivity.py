@@ -8,9 +8,8 @@ from qualification.core.findings import INCOMPLETE, PASS, Finding
 from qualification.history.trace import Update
 from qualification.resume import rules, traced
 from qualification.resume.arm_policy import ArmPolicy
-from qualification.resume.arms import DYE_FILE
 from qualification.resume.config import Config
-from qualification.resume.records import DYE, Arm, DyeRecord, Gaps, Phase, Snapshot
+from qualification.resume.records import DYE, DYE_FILE, Arm, DyeRecord, Gaps, Phase, Snapshot
 
 _FIRST_MOMENT = re.compile(r"(?:^|[/.])exp_avg(?:$|[/.])")
 

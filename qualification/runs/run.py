@@ -1,10 +1,10 @@
-"""One start of a training command, as a value."""
+"""One start of a training command, as a value. runs/executor.py carries it out."""
 
 from dataclasses import dataclass, field
 
 from qualification.probes.observer.settings import Variation
 
-# Python's hash seeds: of the first run and of each that saves, and of all others. They order their sets differently.
+# Python's hash seeds, which order sets differently. Two runs that are compared should not have the same.
 FIRST_HASHES, OTHER_HASHES = "1", "2"
 
 
@@ -13,8 +13,9 @@ class Run:
     name: str
     """Its folder in the evidence."""
     argv: tuple[str, ...]
+    """With `{python}` and `{out}` still to be filled in."""
     updates: int
-    """How many it does before it is ended."""
+    """How many it does itself."""
     parent: "Run | None" = None
     """It starts on the disk as that run left it. Without a parent, it starts on the user's files."""
     experiments: tuple[str, ...] = ()
@@ -25,8 +26,21 @@ class Run:
     """Runs with the same text get the same seeds for the generators that the program leaves unseeded."""
     hash_seed: str = OTHER_HASHES
     python: str = ""
-    """Another interpreter than the subject's, as the plan names it."""
+    """Another interpreter than the subject's."""
     env: dict[str, str] | None = field(default=None, hash=False)
     """In place of the entry's variables."""
     cold: bool = False
     """It must do its own imports."""
+    is_first: bool = False
+    """Its history is kept whole, and it tells what it has imported, for the warm starts of the others."""
+    timeout: float | None = None
+    """If it has less time than its entry gives."""
+
+    @property
+    def start(self) -> int:
+        """The updates that were done before it."""
+        return self.parent.stop if self.parent else 0
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.updates

@@ -1,141 +1,191 @@
-"""Runs the command unbroken, then its control, and then the resumes and twins that were written or can be derived."""
+"""Runs the command once, then its control, and then whatever the checks ask for, until they ask for nothing new."""
 
+import contextlib
 import shlex
-from functools import partial
+import threading
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from qualification.checks import layout, repeatable, splits
-from qualification.checks.layout import CONTINUOUS, CONTROL, DERIVED, NUDGED, TWIN_BASE, Derivation, Setup
+from qualification.checks import registry, repeatable, splits
+from qualification.checks.check import Evidence
+from qualification.checks.layout import CONTINUOUS, CONTROL, SETUP_FILE, Setup
 from qualification.core import reference
 from qualification.core.command import Exit
+from qualification.core.findings import FAIL, WARN
 from qualification.core.folder import Recorder
 from qualification.core.session import EXIT_FILE, Session
 from qualification.core.subject import Subject, find_python
 from qualification.history.journals import Journals
 from qualification.history.records import Observed
 from qualification.io import placeholders
-from qualification.runs import understudies
-from qualification.training import deriving, leftovers, phases, workspace
-from qualification.training.arms import FIRST_HASHES, Arms, Task
-from qualification.training.config import Config, with_another_seed
-from qualification.training.endings import ending
+from qualification.probes.observer.settings import MINIATURE
+from qualification.runs import schedule, warm
+from qualification.runs.executor import Executor
+from qualification.runs.run import FIRST_HASHES, Run
+from qualification.training import deriving, leftovers, workspace
+from qualification.training.config import Config, on_interpreter, with_another_seed
 from qualification.training.evidence import evidence_of
+from qualification.training.judge import judge
 from qualification.training.workspace import Workspace
 
-# With fewer further runs than this, importing once for all of them saves nothing.
-LEAST_FOR_WARM = 2
-# Arms run side by side only if each is one process, on the CPU, with a model smaller than this.
+# With fewer runs than this after the first, importing once for all of them saves nothing.
+LEAST_FOR_WARM = 3
+# Runs go side by side only if each is one process, on the CPU, with a model smaller than this.
 SMALL_MODEL_BYTES = 200 << 20
 
 
 def describe(config: Config, subject: Subject) -> list[str]:
     if not (config.command or config.reference):
         return ["nothing, since it has no command yet"]
-    values = {"python": subject.python, "out": "<work>/out"}
-    command, resume = (shlex.join(placeholders.fill_all(own, values)) for own in config.commands(Path("<work>")))
-    lines = [f"{name}, for {config.updates} updates: {command}" for name in (CONTINUOUS, CONTROL)]
-    for name, twin in config.twins.items():
-        own = values | {"python": twin.python or subject.python}
-        lines.append(
-            f"{name}: {shlex.join(placeholders.fill_all(twin.command or config.commands(Path('<work>'))[0], own))}"
-        )
-    lines += [f"after some of its saves: {resume}"] if config.resumes else []
-    return lines + (["the twins and resumes that its framework allows, if it has one"] if config.derive else [])
+
+    def line(argv: tuple[str, ...], python: str = "") -> str:
+        return shlex.join(placeholders.fill_all(argv, {"python": python or subject.python, "out": "<work>/out"}))
+
+    command, resume = config.commands(Path("<work>"))
+    lines = [f"{name}, for {config.updates} updates: {line(command)}" for name in (CONTINUOUS, CONTROL)]
+    lines += [f"{name}: {line(twin.command or command, twin.python)}" for name, twin in config.twins.items()]
+    if config.resumes:
+        lines.append(f"after some of its saves: {line(resume)}")
+    if config.derive:
+        lines.append("the twins and resumes that its framework allows, if it has one")
+    return lines
 
 
 def check_inputs(config: Config, base: Path) -> None:
-    for twin in (twin for twin in config.same if twin.python):
-        find_python(twin.python, base)
-
-
-def _went_well(arms: Arms) -> bool:
-    return not ending(arms.out.folder, CONTINUOUS)[1]
-
-
-def _first_run(arms: Arms, first: Workspace) -> tuple[Observed, Journals]:
-    phase = arms.phase(hash_seed=FIRST_HASHES, learn=True)
-    truth, journals = phases.run(arms.config, phase, first, arms.out, CONTINUOUS)
-    arms.first, went_well = first, _went_well(arms)
-    arms.hidden = leftovers.find(first, journals, truth, arms.command)
-    if arms.hidden:
-        arms.session.say("an earlier run's checkpoints are there; starting again with them hidden")
-        truth = arms.unbroken(CONTINUOUS, hash_seed=FIRST_HASHES)
-        if went_well and not _went_well(arms):  # They were its inputs after all.
-            arms.hidden = []
-            truth = arms.unbroken(CONTINUOUS, hash_seed=FIRST_HASHES)
-    return truth, journals
-
-
-def _repeats(arms: Arms, truth: Observed) -> bool:
-    """The first run was cold, so a warm control that equals it shows that a warm start changes nothing."""
-    arms.unbroken(CONTROL, timeout=arms.patience if arms.understudies else None)
-    differs = not repeatable.repeats(evidence_of(arms.config, arms.out.folder))
-    if differs and arms.understudies:
-        arms.session.say("a warm start did not repeat the first run; starting each run cold")
-        arms.understudies = None
-        return _repeats(arms, truth)
-    return not differs
-
-
-def _comparisons(arms: Arms, setup: Setup) -> list[Task]:
-    config, derived = arms.config, setup.derived
-    tasks: list[Task] = [partial(arms.split, chain, config.updates) for chain in setup.chains]
-    if derived.unbroken:
-        tasks += [partial(arms.unbroken, DERIVED + layout.UNBROKEN, derived.unbroken, updates=derived.updates)]
-    for name in (TWIN_BASE, NUDGED):
-        twin = partial(arms.unbroken, twin=True, nudge=name == NUDGED)
-        tasks += [partial(twin, name)] if config.same else []
-        tasks += [partial(twin, DERIVED + name, derived.twin_base, updates=derived.updates)] if derived.twins else []
-    tasks += [partial(arms.twin, name, twin) for name, twin in config.twins.items()]
-    tasks += [partial(arms.unbroken, DERIVED + t.name, t.vary, twin=True, updates=t.updates) for t in derived.twins]
-    reseeded = with_another_seed(arms.command)
-    return tasks + ([partial(arms.unbroken, layout.OTHER_SEED, argv=reseeded)] if setup.other_seed else [])
-
-
-def _derived_resumes(arms: Arms, derived: Derivation) -> list[Task]:
-    unbroken, problem = ending(arms.out.folder, DERIVED + layout.UNBROKEN)
-    if problem or not (loop := unbroken.ranks[0].loop):
-        return []
-    return [
-        partial(arms.split, own, derived.updates, derived.unbroken, loop.replays) for own in splits.derived(unbroken)
-    ]
+    for twin in config.same:
+        if twin.python:
+            find_python(twin.python, base)
 
 
 def collect(config: Config, session: Session, out: Recorder) -> None:
     if not (config.command or config.reference):
-        return out.record(layout.SETUP_FILE, None)
+        return out.record(SETUP_FILE, None)
     if config.reference:
         reference.stage(session.shared)
-    arms = Arms(config, session, out, config.isolation == "auto" and workspace.can_layer(session))
-    arms.alone = not config.reference  # Nothing is known yet of what another command needs.
-    with arms.workspace() as first:
-        truth, journals = _first_run(arms, first)
-        went_well = _went_well(arms)
-        chains = splits.choose(truth, config.chains) if config.resumes and went_well else []
-        reseeds = bool(config.derive and went_well and with_another_seed(arms.command))
-        derived = deriving.plan(config, truth) if went_well else Derivation()
-        out.record(
-            layout.SETUP_FILE, setup := Setup(arms.layered, list(map(str, arms.hidden)), chains, reseeds, derived)
-        )
-        arms.tell()
-        if not went_well:
-            return
-        arms.alone &= not _is_small(truth)
-        arms.program = next((own.program for own in journals.trainers), "")
-        seconds = (out.folder / CONTINUOUS).read(EXIT_FILE, Exit).seconds
-        arms.patience = 60 + 4 * seconds * max(derived.updates / truth.done, 1)
-        padded = next((n for n, update in enumerate(truth.ranks[0].updates, 1) if update.padded), 0)
-        probes: list[Task] = [partial(arms.unbroken, layout.PADDING, twin=True, padding=True, updates=padded)]
-        probes, tasks = probes if padded else [], _comparisons(arms, setup)
-        with understudies.learnt(session, journals) as warm:
-            arms.understudies = warm if len(probes) + len(tasks) + len(chains) >= LEAST_FOR_WARM else None
-            if arms.understudies and (chains or derived.unbroken):  # It imports while the other does.
-                arms.understudies.for_hash_seed(FIRST_HASHES)
-            arms.run_all([*tasks, *probes] if _repeats(arms, truth) else probes)
-            arms.run_all(_derived_resumes(arms, derived))
+    _Collector(config, session, out).collect()
 
 
-def _is_small(run: Observed) -> bool:
-    rank, *others = run.ranks
-    simple = not others and rank.rank is None and rank.device == "cpu"
-    return simple and sum(parameter.bytes for parameter in rank.parameters) < SMALL_MODEL_BYTES
+class _Collector:
+    def __init__(self, config: Config, session: Session, out: Recorder) -> None:
+        self.config, self.session, self.out = config, session, out
+        self.command = config.commands(session.shared)[0]
+        self.layered = config.isolation == "auto" and workspace.can_layer(session)
+        # Nothing is known yet of what a command of the user's needs.
+        self.executor = Executor(session, out, config.timeout, alone=not config.reference)
+        # These three come from the first run.
+        self.downloads: Workspace | None = None
+        self.program = ""
+        """That of the processes which train."""
+        self.patience: float | None = None
+        """For a run that qualify has changed, and that may therefore hang."""
+        self._told: set[tuple[str, str]] = set()
+        self._telling = threading.Lock()
+
+    def collect(self) -> None:
+        with self._new_workspace() as first:
+            journals = self._run_first(first)
+            evidence = self._evidence()
+            history, setup = evidence.history, self._setup(evidence)
+            self.out.record(SETUP_FILE, setup)
+            self._tell_findings()
+            if evidence.ending(CONTINUOUS).problem:
+                return
+            if _is_small(history):
+                self.executor.alone = False
+            self.program = next((trainer.program for trainer in journals.trainers), "")
+            seconds = (self.out.folder / CONTINUOUS).read(EXIT_FILE, Exit).seconds
+            self.patience = 60 + 4 * seconds * max(setup.derived.updates / history.done, 1)
+            with warm.learnt_from(journals, self.session) as interpreters:
+                expected = {run.name: run for run in registry.runs(evidence, assuming_repeats=True)}
+                if interpreters and len(expected) >= LEAST_FOR_WARM:
+                    self.executor.warm = interpreters
+                    if setup.chains or setup.derived.unbroken:  # Runs that save need it. It imports beside the other.
+                        interpreters.for_hash_seed(self.executor.hash_seed(FIRST_HASHES))
+                self._run_control(expected[CONTROL])
+                self._run_the_rest()
+
+    def _run_first(self, first: Workspace) -> Journals:
+        run = Run(CONTINUOUS, self.command, self.config.updates, hash_seed=FIRST_HASHES, is_first=True)
+        history, journals = self.executor.in_sandbox(self._completed(run), first)
+        self.downloads, was_sound = first, self._first_is_sound()
+        self.executor.hidden = leftovers.find(first, journals, history, self.command)
+        if self.executor.hidden:
+            self.session.say("an earlier run's checkpoints are there; starting again with them hidden")
+            self._run_one(run)
+            if was_sound and not self._first_is_sound():  # They were its inputs after all.
+                self.executor.hidden = []
+                self._run_one(run)
+        return journals
+
+    def _setup(self, evidence: Evidence) -> Setup:
+        config, history, hidden = self.config, evidence.history, list(map(str, self.executor.hidden))
+        if evidence.ending(CONTINUOUS).problem:
+            return Setup(self.layered, hidden)
+        chains = splits.choose(history, config.chains) if config.resumes else []
+        other_seed = bool(config.derive and with_another_seed(self.command))
+        return Setup(self.layered, hidden, chains, other_seed, deriving.plan(config, history))
+
+    def _run_control(self, control: Run) -> None:
+        """The first run was cold, so a warm control that equals it shows that a warm start changes nothing."""
+        if self.executor.warm:
+            self._run_one(replace(control, timeout=self.patience))
+            if repeatable.repeats(self._evidence()):
+                return
+            self.session.say("a warm start did not repeat the first run; starting each run cold")
+            self.executor.warm = None
+        self._run_one(control)
+
+    def _run_the_rest(self) -> None:
+        """A check may ask for more once it has seen the runs that it asked for first."""
+        done = {CONTINUOUS, CONTROL}
+        while runs := [self._completed(run) for run in registry.runs(self._evidence()) if run.name not in done]:
+            schedule.run_all(self.executor, runs, self._new_workspace, self._tell_findings)
+            done.update(run.name for run in runs)
+
+    def _run_one(self, run: Run) -> None:
+        with self._new_workspace() as place:
+            self.executor.in_sandbox(self._completed(run), place)
+
+    def _completed(self, run: Run) -> Run:
+        """With what the plan says of every run, and with what a check cannot know from the evidence."""
+        if run.env is None:
+            run = replace(run, env=self.config.env)
+        if self.config.miniature:
+            run = replace(run, experiments=(*run.experiments, MINIATURE))
+        if run.vary:
+            run = replace(run, vary=replace(run.vary, program=self.program), timeout=self.patience)
+        if run.python:
+            python = find_python(run.python, self.session.base)
+            run = replace(run, python=python, argv=on_interpreter(run.argv, self.session.subject.python, python))
+        return run
+
+    @contextlib.contextmanager
+    def _new_workspace(self) -> Iterator[Workspace]:
+        with workspace.opened(self.session, self.layered) as opened:
+            if self.downloads:
+                opened.take_downloads(self.downloads)
+            yield opened
+
+    def _evidence(self) -> Evidence:
+        """A new one each time, since it remembers what it has read."""
+        return evidence_of(self.config, self.out.folder, self.session.shared)
+
+    def _first_is_sound(self) -> bool:
+        return not self._evidence().ending(CONTINUOUS).problem
+
+    def _tell_findings(self) -> None:
+        """As soon as they are known, and each once."""
+        with self._telling:
+            for finding in judge(self.config, self.out.folder).findings:
+                if finding.verdict in (FAIL, WARN) and (finding.rule, finding.where) not in self._told:
+                    self._told.add((finding.rule, finding.where))
+                    self.session.found(finding)
+                    self.session.say(f"found {finding.rule}: {finding.message}")
+
+
+def _is_small(history: Observed) -> bool:
+    rank, *others = history.ranks
+    if others or rank.rank is not None or rank.device != "cpu":
+        return False
+    return sum(parameter.bytes for parameter in rank.parameters) < SMALL_MODEL_BYTES

@@ -7,10 +7,7 @@ computes the same bits as without them. Its experiments change tensors, seeds an
 
 from __future__ import annotations
 
-import importlib.machinery
-import importlib.util
 import os
-import sys
 from typing import TYPE_CHECKING
 
 from . import kernels
@@ -23,22 +20,9 @@ _observer: Observer | None = None
 """This process's, which holds all the state that there is."""
 
 
-def _run_own_sitecustomize() -> None:
-    """With our folder off the path meanwhile, since that one may look for another too, and must not find ours again."""
-    site = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-    sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != site]
-    try:
-        spec = importlib.machinery.PathFinder.find_spec("sitecustomize")
-        if spec and spec.loader:
-            spec.loader.exec_module(importlib.util.module_from_spec(spec))
-    finally:
-        sys.path.insert(0, site)
-
-
 def steady() -> None:
     """All that is done in a run which is compared without being observed."""
     after_import("torch", kernels.settle)
-    _run_own_sitecustomize()
 
 
 def _start_observer() -> None:

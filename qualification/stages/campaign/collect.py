@@ -49,12 +49,11 @@ def _job(
     )
 
 
-def command_of(
-    config: Config, python: str, shared: Path, objective: str, out: Path, start: int, stop: int
-) -> list[str]:
-    """With the model and the prompts as the plan names them."""
+def _commands(config: Config, python: str, shared: Path, objective: str, out: Path) -> dict[str, list[str]]:
+    """By step, with the model and the prompts as the plan names them."""
     check = commands.check_to_run(config, objective, config.model, config.prompts, config.distinct_gpus)
-    return contract_for(check, shared).command(python, out, start, stop)
+    runs = step.runs_by_step(contract_for(check, shared), config.split)
+    return {name: placeholders.fill_all(run.argv, {"python": python, "out": out}) for name, run in runs.items()}
 
 
 def first_commands(config: Config, python: str, work: Path) -> dict[str, list[str]]:
@@ -63,7 +62,7 @@ def first_commands(config: Config, python: str, work: Path) -> dict[str, list[st
         return {
             name: placeholders.fill_all(config.training_of(name).commands(work)[0], values) for name in config.names
         }
-    return {name: command_of(config, python, work, name, work / "out", 0, config.updates) for name in config.names}
+    return {name: _commands(config, python, work, name, work / "out")["continuous"] for name in config.names}
 
 
 def describe(config: Config, subject: Subject) -> list[str]:
@@ -87,16 +86,10 @@ def describe(config: Config, subject: Subject) -> list[str]:
         return lines + [
             f"{n}, {line}" for n in config.names for line in training.describe(config.training_of(n), subject)
         ]
-    spans = {
-        "continuous, control": (0, config.updates),
-        "split": (0, config.split),
-        "resumed, dye": (config.split, config.updates),
-    }
     for objective in config.names:
-        for name, span in spans.items():
-            lines.append(
-                f"{objective}, {name}: {shlex.join(command_of(config, subject.python, folder, objective, folder / '<arm>', *span))}"
-            )
+        argv = _commands(config, subject.python, folder, objective, folder / "<arm>")
+        for steps in (("continuous", "control"), ("split",), ("resumed", "dye")):
+            lines.append(f"{objective}, {', '.join(steps)}: {shlex.join(argv[steps[0]])}")
     return lines
 
 

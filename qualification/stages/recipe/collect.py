@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shlex
-import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,6 +19,7 @@ from qualification.core.stage import Entry, Seconds
 from qualification.core.subject import Subject
 from qualification.io import placeholders, tables
 from qualification.io.text import read_bytes
+from qualification.runs import bootstrap
 from qualification.stages.recipe.arguments import Launch
 
 LAUNCHES_FILE = "launches.json"
@@ -78,18 +78,17 @@ def describe(config: Config, subject: Subject) -> list[str]:
 
 
 def collect(config: Config, session: Session, out: Recorder) -> None:
-    programs, site, seen = session.scratch(), session.scratch(), session.scratch()
+    programs, seen, no_cluster = session.scratch(), session.scratch(), session.scratch() / "slurm.conf"
     names = [name for name in config.intercepted if name not in config.calls]
     settings = {"folder": str(seen), "programs": names, "calls": config.calls, "follow_batch": config.follow_batch}
     settings["variables"] = ["COMMAND", *config.expect_env]
-    shutil.copy(PROBES / "intercept.py", site / "sitecustomize.py")
     env = {
         "QUALIFY_INTERCEPT": json.dumps(settings),
         "PATH": os.pathsep.join([str(programs), session.subject.env.get("PATH", os.defpath)]),
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(site), session.subject.env.get("PYTHONPATH")])),
-        "SLURM_CONF": str(site / "no-cluster.conf"),  # Even sbatch by its full path then finds no cluster.
+        "PYTHONPATH": bootstrap.python_path(session.shared, session.subject.env),
+        "SLURM_CONF": str(no_cluster),  # Even sbatch by its full path then finds no cluster.
     }
-    (site / "no-cluster.conf").touch()
+    no_cluster.touch()
     for name in (*names, *DISARMED):
         recorder = shlex.join([sys.executable, "-I", "-S", "-B", str(PROBES / "intercept.py"), name])
         _write_program(programs / name, f'exec {recorder} "$@"' if name in names else "exit 0")

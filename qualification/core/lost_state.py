@@ -14,6 +14,6 @@ _BY_STATE = {
 }
 
 
-def of_losing(state: str) -> dict[str, Any]:
+def importance(state: str) -> dict[str, Any]:
     """As the fields of a finding."""
     return {"matters": _BY_STATE.get(state, ""), "minor": state == "rng"}

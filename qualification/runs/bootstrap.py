@@ -1,0 +1,52 @@
+"""Gets probes/bootstrap.py, and through it the observer, into every Python process of a command."""
+
+import dataclasses
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from qualification.core.command import PROBES
+from qualification.probes.observer.settings import SETTINGS_FILE, VARIABLE, Settings
+
+WITNESS_FILE = "_qualify_witness.py"
+# They get names that no program uses, since their folder comes first on its path.
+_COPIES = {"bootstrap.py": "sitecustomize.py", "witness.py": WITNESS_FILE, "intercept.py": "_qualify_intercept.py"}
+
+
+def stage(shared: Path) -> Path:
+    """The folder for the path. It appears whole or not at all, since other threads and nodes may want it too."""
+    site = shared / "bootstrap"
+    if site.exists():
+        return site
+    shared.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=shared) as temporary:
+        draft = Path(temporary, site.name)
+        shutil.copytree(PROBES / "observer", draft / "_qualify_observer")
+        for name, copy in _COPIES.items():
+            shutil.copy(PROBES / name, draft / copy)
+        try:
+            draft.rename(site)
+        except OSError:
+            if not site.exists():
+                raise
+    return site
+
+
+def python_path(shared: Path, inherited: Mapping[str, str]) -> str:
+    """The value of PYTHONPATH that brings the bootstrap in."""
+    return os.pathsep.join(filter(None, [str(stage(shared)), inherited.get("PYTHONPATH")]))
+
+
+def observing(settings: Settings, events: Path, shared: Path, timeout: float) -> dict[str, str]:
+    """The variable that has the bootstrap install the observer. It writes into `events`, which is made here."""
+    settings = dataclasses.replace(
+        settings, site=str(stage(shared)), deadline=time.time() + 2 * timeout, forward=(VARIABLE, *settings.forward)
+    )
+    events.mkdir(parents=True)
+    (events / SETTINGS_FILE).write_bytes(msgspec.json.encode(settings))
+    return {VARIABLE: str(events)}

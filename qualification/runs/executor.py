@@ -1,0 +1,168 @@
+"""Carries out a `Run`, and records its exit, its log and its history in the evidence."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Protocol
+
+import msgspec
+
+from qualification import frameworks
+from qualification.core import bystanders
+from qualification.core.command import Command, Exit, Watch
+from qualification.core.folder import Recorder
+from qualification.core.session import Session, keep
+from qualification.history import stored
+from qualification.history.journals import Journals
+from qualification.history.records import Observed
+from qualification.io import placeholders
+from qualification.io.messages import some
+from qualification.probes.observer.settings import END_FILE, Settings, Variation
+from qualification.runs import bootstrap
+from qualification.runs.run import Run
+from qualification.runs.stopping import Stopper
+from qualification.runs.warm import WarmInterpreters
+
+REPORTERS_OFF = {
+    "WANDB_MODE": "disabled",
+    "SWANLAB_MODE": "disabled",
+    "COMET_MODE": "offline",
+    "COMET_START_ONLINE": "0",
+    "NEPTUNE_MODE": "debug",
+    "CLEARML_OFFLINE_MODE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+
+
+class Workspace(Protocol):
+    """A view of the disk that one run and those which continue it have to themselves."""
+
+    @property
+    def folder(self) -> Path: ...
+    @property
+    def out(self) -> Path: ...
+    @property
+    def changes(self) -> Path: ...
+    @property
+    def temporary(self) -> Path: ...
+    @property
+    def cwd(self) -> Path: ...
+    @property
+    def env(self) -> Mapping[str, str]: ...
+    def wrap(self, argv: Sequence[str], hidden: Sequence[Path]) -> list[str]: ...
+
+
+@dataclass
+class Executor:
+    """For the runs of one entry. A command that is unchanged runs `in_sandbox`, and one written for qualify `in_place`."""
+
+    session: Session
+    out: Recorder
+    timeout: float
+    alone: bool = True
+    """No other command may run beside one of these."""
+    hidden: Sequence[Path] = ()
+    """The user's files that a run in a sandbox must not find."""
+    warm: WarmInterpreters | None = None
+    """For the processes of a run in a sandbox to hand their programs to."""
+    preload: Sequence[str] = ()
+    """The modules that are imported ahead of a run in place. If that cannot be done, the run raises NotWarm."""
+
+    def in_sandbox(self, run: Run, workspace: Workspace, continued: bool = False) -> tuple[Observed, Journals]:
+        """Observes it, and ends all its processes once it has done its updates. A child follows if it is `continued`."""
+        session, events = self.session, workspace.folder / "records" / run.name
+        argv, env = self._filled(run, workspace.out)
+        # Threads that spin while they wait make two runs at a time ten times slower. No result depends on this.
+        env.setdefault("OMP_WAIT_POLICY", session.subject.env.get("OMP_WAIT_POLICY", "PASSIVE"))
+        env |= REPORTERS_OFF | {"MLFLOW_TRACKING_URI": (workspace.temporary / "mlruns").as_uri()}
+        env |= bootstrap.observing(self._settings(run, workspace, env), events, session.shared, self.timeout)
+        wrapped = workspace.wrap(argv, () if run.parent else self.hidden)
+        command = self._command(run, wrapped, {**env, **workspace.env}, workspace.cwd)
+
+        journals = Journals(events)
+        saves = [workspace.out, workspace.changes] if continued else []
+        stopper = Stopper(run, journals, command.log, saves, session.say)
+        session.say(f"{run.name}: started")
+        try:
+            ended = session.launcher.run(command, alone=self.alone, until=stopper.is_over)
+        finally:
+            (events / END_FILE).touch()
+
+        history = _history(run, journals, continued)
+        if stopper.log_size is not None and ended.status is None:
+            history.stopped = not journals.is_stuck
+            os.truncate(command.log, stopper.log_size)  # The rest is a launcher's complaint about being ended.
+        if journals.cold_for:
+            session.say(f"{run.name}: a process started cold, since its imports read {some(sorted(journals.cold_for))}")
+        ended = msgspec.structs.replace(ended, argv=tuple(argv), cwd=str(session.subject.cwd), warm=journals.warm)
+        keep(command, ended, self.out / run.name)
+        stored.write(self.out / run.name, history)
+        return history, journals
+
+    def in_place(self, run: Run, out: Path, observe: bool = False, watch: Watch | None = None) -> Exit:
+        """Lets it end by itself, with `out` as its `{out}`. The observer, if it is asked for, only watches."""
+        session = self.session
+        out.mkdir(parents=True, exist_ok=True)
+        argv, env = self._filled(run, out)
+        events = session.scratch() / "events" if observe else None
+        if events:
+            env |= bootstrap.observing(Settings(sys.maxsize), events, session.shared, self.timeout)
+        command = replace(self._command(run, argv, env, session.subject.cwd), watch=watch)
+        session.say(run.name)
+        if session.warm and self.preload and not run.cold:
+            ended = session.warm.run(command, session.subject.python, self.preload, alone=self.alone)
+        else:
+            ended = session.launcher.run(command, alone=self.alone)
+        if events and ended.status == 0:
+            stored.write(self.out / run.name, Journals(events).observed())
+        return keep(command, ended, self.out / run.name)
+
+    def hash_seed(self, wanted: str) -> str:
+        """The plan's choice comes first."""
+        return self.session.subject.own_env.get("PYTHONHASHSEED", wanted)
+
+    def _filled(self, run: Run, out: Path) -> tuple[list[str], dict[str, str]]:
+        """Its arguments, and the variables that it adds to the subject's."""
+        subject = self.session.subject
+        values = {"python": run.python or subject.python, "out": str(out)}
+        env = {"PYTHONHASHSEED": self.hash_seed(run.hash_seed)}
+        if run.python:
+            env["PATH"] = os.pathsep.join([os.path.dirname(run.python), subject.env.get("PATH", os.defpath)])
+        env |= {name: placeholders.fill(value, values) for name, value in (run.env or {}).items()}
+        return placeholders.fill_all(run.argv, values), env
+
+    def _command(self, run: Run, argv: Sequence[str], env: dict[str, str], cwd: Path) -> Command:
+        session = self.session
+        inherited = {**session.subject.env, **env}
+        env = env | {"PYTHONPATH": bootstrap.python_path(session.shared, inherited)}
+        env |= bystanders.guards(session.shared, inherited)
+        return session.command(argv, min(run.timeout or self.timeout, self.timeout), env, cwd)
+
+    def _settings(self, run: Run, workspace: Workspace, env: Mapping[str, str]) -> Settings:
+        subject = self.session.subject
+        return Settings(
+            run.updates,
+            run.seed,
+            is_check=True,
+            watch=(str(workspace.out), str(workspace.changes)),
+            forward=(*env, *subject.caches, *filter(None, subject.env.get("QUALIFY_FORWARD", "").split(","))),
+            experiments=run.experiments,
+            vary=replace(run.vary or Variation(), folder=str(workspace.out / "derived")),
+            learn=run.is_first,
+            warm=self.warm.for_hash_seed(env["PYTHONHASHSEED"]) if self.warm and not run.cold else None,
+        )
+
+
+def _history(run: Run, journals: Journals, continued: bool) -> Observed:
+    """Without the parts that no check reads, to keep the evidence small."""
+    history = journals.observed()
+    if journals.trainers:
+        imported = {name for trainer in journals.trainers for name in trainer.tops}
+        history.frameworks = sorted(imported & frameworks.modules())
+    if not run.is_first:
+        history.drop_samples()
+    if continued and not run.parent:
+        history.keep_last_update()
+    return history
