@@ -181,7 +181,8 @@ def reseed(worker):
 
 
 @pytest.mark.parametrize(("initialise", "states"), [(None, 1), (reseed, 2)])
-def test_each_loader_worker_tells_what_its_generators_drew(observe, initialise, states):
+def test_each_loader_worker_tells_what_its_generators_drew(observe, monkeypatch, initialise, states):
+    monkeypatch.setattr(os, "getppid", lambda: 1)  # As under a fork server, whose children the workers are.
     with observe() as watched:
         list(DataLoader(Noisy(), 2, num_workers=2, worker_init_fn=initialise, multiprocessing_context="fork"))
         train(updates=1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import itertools
+import multiprocessing
 import os
 import re
 import weakref
@@ -230,5 +231,7 @@ class Loaders(Listener):
         batch = original(fetcher, indices)
         now = self._generator_states(fetcher.dataset)
         drawn = {name: state + now[name] for name, state in then.items() if now.get(name, state) != state}
-        self.observer.journal.write(Worker(os.getppid(), worker.id, drawn))
+        # Under a fork server, the process that started this worker is not its parent.
+        starter: Any = multiprocessing.parent_process()
+        self.observer.journal.write(Worker(starter.pid, worker.id, drawn))
         return batch
