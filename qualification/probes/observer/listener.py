@@ -107,7 +107,7 @@ class Listener:
         return loss
 
     def backward_started(self, losses: Any) -> None:
-        """The outermost one only."""
+        """The outermost one only. `losses` is empty if their values cannot be relied on."""
 
     def backward_ended(self) -> None:
         """The outermost one only."""

@@ -46,6 +46,8 @@ class _Thread(threading.local):
     trains = False
     """The outermost call is one with gradients."""
     hidden = False
+    losses: Any = ()
+    """What `torch.autograd.backward` was given, until the engine takes it."""
 
     def __init__(self) -> None:
         self.seen = tokens.Pass()
@@ -55,8 +57,6 @@ class Passes(Listener):
     def __init__(self, observer: Observer) -> None:
         super().__init__(observer, "torch")
         self.window = Window()
-        self.in_backward = False
-        """Shared by all threads, since a GPU's backward pass has a thread to itself."""
         self.keeps_trained_outputs = False
         """Whether a pass over tokens also keeps outputs that need a gradient. That costs memory, so it has to be asked for."""
         self._thread = _Thread()
@@ -75,6 +75,13 @@ class Passes(Listener):
                 return self._leave(module, inputs_and_output[:-1], inputs_and_output[-1])
             return None
 
+        class Engine(torch._C._ImperativeEngine):
+            """Every backward pass starts here, also one that a library starts without `torch.autograd.backward`."""
+
+            def run_backward(engine, /, *arguments: Any, **named: Any) -> Any:
+                return self._run_engine(super().run_backward, *arguments, **named)
+
+        self.observer.patches.set(torch.autograd.Variable, "_execution_engine", Engine())
         on_undo = self.observer.patches.on_undo
         on_undo(modules.register_module_forward_pre_hook(entering).remove)
         if hasattr(modules, "_global_forward_hooks_with_kwargs"):
@@ -86,6 +93,11 @@ class Passes(Listener):
 
     def hooks(self) -> Iterator[Hook]:
         yield Hook("torch.autograd:backward", self._backward)
+
+    @property
+    def in_backward(self) -> bool:
+        """Whether autograd is running this code, in whichever thread."""
+        return bool(torch._C._current_graph_task_id() != -1)
 
     @contextlib.contextmanager
     def hidden(self) -> Iterator[None]:
@@ -146,17 +158,26 @@ class Passes(Listener):
                 listener.tokens_scored(seen)
 
     def _backward(self, original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+        """Only here are the losses sure to hold their values. Those who call the engine itself have often freed them."""
         if self.in_backward:
             return original(*arguments, **named)
-        self._start_backward(arguments[0] if arguments else named.get("tensors"))
+        self._thread.losses = arguments[0] if arguments else named.get("tensors")
         if arguments and isinstance(arguments[0], torch.Tensor):
             for listener in self.observer.hearing(Listener.change_loss):
                 arguments = (listener.change_loss(arguments[0]), *arguments[1:])
-        self.in_backward = True
         try:
             return original(*arguments, **named)
         finally:
-            self.in_backward = False
+            self._thread.losses = ()
+
+    def _run_engine(self, run: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+        accumulates = named.get("accumulate_grad", len(arguments) > 6 and arguments[6])
+        if self.in_backward or not accumulates:  # `torch.autograd.grad` adds to no parameter's gradient.
+            return run(*arguments, **named)
+        self._start_backward(self._thread.losses)
+        try:
+            return run(*arguments, **named)
+        finally:
             self._end_backward()
 
     @quietly

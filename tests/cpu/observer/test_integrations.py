@@ -59,9 +59,13 @@ def test_a_frameworks_loop_is_described_varied_and_resumed(project, frameworks, 
     assert "`1 micro-batch of" in checks(ran)["derived twins"]["covered"]
 
 
-def test_megatrons_step_is_seen_with_its_float32_gradient(project):
-    ran = check(project, "with_megatron.py", "uncleared", options=["--updates", "2"])
-    assert ran.trouble == {"training.stale-gradient": "fail"}, ran
+@pytest.mark.parametrize(
+    ("flag", "trouble"),
+    [("uncleared", {"training.stale-gradient": "fail"}), pytest.param("recompute", {}, marks=pytest.mark.long)],
+)
+def test_megatrons_backward_pass_and_step_are_seen(project, flag, trouble):
+    ran = check(project, "with_megatron.py", "direct", flag, options=["--updates", "2"])
+    assert ran.trouble == trouble, ran
 
 
 def test_rays_workers_are_observed_and_keep_their_path(project):
