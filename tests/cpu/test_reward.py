@@ -58,6 +58,9 @@ def alarm(response, row):
 
 def drops_commas(response, row): return float(final(response).replace(",", "") == row["expected_answer"].replace(",", ""))
 def truncates(response, row): return sound(response[:8000], row)
+def reads_the_end(response, row): return sound(response[-2000:], row)
+def reads_last_lines(response, row): return sound("\n".join(response.split("\n")[-20:]), row)
+def wants_the_answer_last(response, row): return sound(response, row) * (not response.endswith("change."))
 def like_verl(data_source, solution_str, ground_truth, extra_info, pay): return pay * sound(solution_str, {"expected_answer": ground_truth})
 
 limit = asyncio.Semaphore(2)
@@ -101,6 +104,10 @@ CASES = {
     "coin": ({}, {"false-reject": "fail", "format-rejected": "warn", "varies": "fail"}),
     "drops_commas": ({}, {"false-accept": "fail"}),
     "truncates": ({}, {"false-reject": "fail"}),
+    "reads_the_end": ({}, {"false-reject": "fail"}),
+    "reads_the_end:stated": ({"response_length": 1500}, {}),
+    "reads_last_lines": ({}, {"false-reject": "fail"}),
+    "wants_the_answer_last": ({}, {}),
     "truncates:stated": ({"response_length": 4000}, {}),
     "truncates:formats": ({"formats": ["\\boxed{{answer}}"]}, {"false-reject": "fail"}),
     "only_a_box:formats": ({"formats": ["\\boxed{{answer}}"]}, {"false-reject": "fail", "format-rejected": "warn"}),

@@ -13,10 +13,11 @@ from qualification.stages.reward.config import Config
 
 HUGE_ROWS, BROKEN_ROWS, LONG_ROWS = 1, 3, 5
 AFTER_REASONING = "after reasoning"
+BEFORE_A_REMARK = "before a closing remark"
 NO_ANSWER = "a row with no answer"
 BROKEN = {NO_ANSWER: None, "a row with a blank answer": "", "a row whose answer is unreadable": "?? }\\frac{ see (fig"}
 
-Kind = Literal["right", "optional", "wrong", "long", "unjudged", "barely", "huge", "broken"]
+Kind = Literal["right", "optional", "wrong", "long", "early", "unjudged", "barely", "huge", "broken"]
 
 
 class Row(msgspec.Struct, frozen=True):
@@ -54,11 +55,15 @@ def _dressed(form: str) -> dict[str, str]:
 
 
 def _long(config: Config, number: int, row: Row) -> Iterator[Case]:
-    form = (*config.formats, responses.BOXED)[0]
-    form = responses.after_reasoning(form, responses.long_reasoning(config.response_length))
+    plain = (*config.formats, responses.BOXED)[0]
+    form = responses.after_reasoning(plain, responses.long_reasoning(config.response_length))
     miss, wrong = next(iter(responses.near_misses(row.answer, row.question).items()))
     yield Case(number, "long", "after long reasoning", _wrap(form, row.answer))
     yield Case(number, "wrong", f"{miss}, after long reasoning", _wrap(form, wrong))
+    afterword = responses.long_afterword(config.response_length)
+    yield Case(number, "unjudged", BEFORE_A_REMARK, _wrap(plain, row.answer) + responses.AFTERWORD)
+    yield Case(number, "early", "before long closing remarks", _wrap(plain, row.answer) + afterword)
+    yield Case(number, "wrong", f"{miss}, before long closing remarks", _wrap(plain, wrong) + afterword)
 
 
 def _of_row(config: Config, number: int, row: Row, thorough: bool) -> Iterator[Case]:

@@ -16,7 +16,7 @@ from qualification.core.folder import Folder
 from qualification.core.session import EXIT_FILE, LOG_FILE
 from qualification.io.messages import count
 from qualification.stages.reward import rules
-from qualification.stages.reward.cases import AFTER_REASONING, NO_ANSWER, Case, Row
+from qualification.stages.reward.cases import AFTER_REASONING, BEFORE_A_REMARK, NO_ANSWER, Case, Row
 from qualification.stages.reward.collect import CALLS_FILE, Calls, Result
 from qualification.stages.reward.config import Config
 
@@ -62,6 +62,7 @@ def judge(config: Config, folder: Folder) -> Outcome:
         [call for call in first if call.case.kind in kinds]
         for kinds in (("right", "optional", "long"), ("wrong", "barely", "huge"))
     )
+    right += _answered_early(first)
     counts = {"rows": len(record.rows), "right": len(right), "false_rejects": sum(not call.accepted for call in right)}
     counts |= {"wrong": len(wrong), "false_accepts": sum(call.accepted for call in wrong)}
     coverage = (
@@ -73,6 +74,12 @@ def judge(config: Config, folder: Folder) -> Outcome:
     graded = {call.case.kind for call in first if call.result.reward is not None and call.case.response}
     is_whole = len(made) == len(record.cases) and graded >= {"right", "wrong"}
     return Outcome(findings, coverage if is_whole else "", COUNTS(counts))
+
+
+def _answered_early(calls: Sequence[Call]) -> list[Call]:
+    """A grader may insist that the answer comes last. One that takes a short remark after it must take a long one."""
+    lenient = {call.case.row for call in calls if call.case.label == BEFORE_A_REMARK and call.accepted}
+    return [call for call in calls if call.case.kind == "early" and call.case.row in lenient]
 
 
 def _endings(config: Config, folder: Folder, made: Sequence[Call], planned: int) -> Iterator[Finding]:
@@ -117,17 +124,22 @@ def _grades(config: Config, calls: Sequence[Call]) -> Iterator[Finding]:
     # Only where short reasoning is taken is it the length that was refused.
     short = {call.case.row for call in graded(True, "optional") if call.case.label == AFTER_REASONING}
     too_long = [call for call in graded(False, "long") if call.case.row in short]
+    missed = [call for call in _answered_early(calls) if call.result.reward is not None and not call.accepted]
     why_rejected = ""
     if not graded(True, "right"):
         why_rejected = 'If it wants answers in another form, state `formats`, such as ["#### {answer}"].'
     elif too_long:
         why_rejected = "If your responses are never this long, or length is meant to cost, state `response_length`."
+    elif missed:
+        why_rejected = (
+            "It takes a short remark after the answer, and not a long one. See if it reads only a reply's end."
+        )
     checks = [
         (rules.FALSE_ACCEPT, "wrong, and rewarded", graded(True, "wrong", "huge"), ""),
         (
             rules.FALSE_REJECT,
             "right, and not rewarded",
-            graded(False, "right") + too_long,
+            graded(False, "right") + too_long + missed,
             why_rejected,
         ),
         (

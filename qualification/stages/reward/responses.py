@@ -28,6 +28,9 @@ PREAMBLES = {
 }
 BOXED_STYLES = {"boxed, in display math": f"**Final Answer**\n\n\\[\n{BOXED}\n\\]\n\nI hope that this helps."}
 _THOUGHT = "Wait, let me check that again. If $n = 987654321$, then $\\frac{n}{n} + (n - n)$ stays as it was.\n"
+# What models write after their answer. It holds no number and no word that marks an answer.
+AFTERWORD = "\n\nI went through each step once more, and found nothing to change."
+_MAX_AFTERWORD = 5000
 NOTHING = {"an empty response": "", "only spaces": " \n", "a refusal": "I cannot work this out."}
 HUGE = {
     "a tower of powers": "9**9**9**9",
@@ -51,6 +54,10 @@ _OPERATION = re.compile(r"[\w)]\s*(?:[-+*/])\s*[-\w(]")
 
 def long_reasoning(length: int) -> str:
     return _THOUGHT * (length // len(_THOUGHT))
+
+
+def long_afterword(length: int) -> str:
+    return AFTERWORD * max(min(length, _MAX_AFTERWORD) // len(AFTERWORD), 1)
 
 
 def after_reasoning(form: str, thoughts: str) -> str:
