@@ -13,6 +13,11 @@ def finite(values: Any) -> Any:
     return float(f"{values:.9g}") if math.isfinite(values) else None
 
 
+def floats(values: Any) -> Any:
+    """Infinity arrives as text."""
+    return [floats(value) for value in values] if isinstance(values, list) else float(values)
+
+
 def reply(
     function: Any, lists: dict[str, Any], integers: list[str], variable: str, dtypes: dict[str, str]
 ) -> dict[str, Any]:
@@ -20,8 +25,10 @@ def reply(
 
     batch = dict(lists)
     for key, value in lists.items():
-        if isinstance(value, list):
-            batch[key] = torch.tensor(value, dtype=torch.int64 if key in integers else torch.float32)
+        if isinstance(value, list) and key in integers:
+            batch[key] = torch.tensor(value, dtype=torch.int64)
+        elif isinstance(value, list):
+            batch[key] = torch.tensor(floats(value), dtype=torch.float32)
     mask = batch["mask"].clone() if "mask" in batch else None
     leaf = batch[variable].requires_grad_() if variable else None
     if leaf is not None:

@@ -61,7 +61,7 @@ def categorical_kl(batch: Batch) -> Tensor:
 
 def entropy(batch: Batch) -> Tensor:
     log_p = objectives.log_distribution(batch["logits"], batch["temperature"])
-    return -(torch.exp(log_p) * log_p).sum(-1)
+    return -(torch.exp(log_p) * log_p.masked_fill(log_p.isneginf(), 0.0)).sum(-1)
 
 
 def k1(batch: Batch) -> Tensor:

@@ -39,11 +39,28 @@ def as_float(batch): return sound(batch | {"logits": batch["logits"].float()})
 def log_of_softmax(batch):
     return sound(batch | {"logits": (batch["logits"] / batch["temperature"]).softmax(-1).log(), "temperature": 1.0})
 
-def entropy(batch, logarithm=lambda scores: scores.log_softmax(-1)):
+def entropy(batch, logarithm=lambda scores: scores.log_softmax(-1).clamp(min=-1e30)):
     scores = batch["logits"] / batch["temperature"]
     return -(scores.softmax(-1) * logarithm(scores)).sum(-1)
 
 def naive_entropy(batch): return entropy(batch, lambda scores: scores.softmax(-1).log())
+
+def unguarded_entropy(batch): return entropy(batch, lambda scores: scores.log_softmax(-1))
+
+def kl(batch, keys=("old_logits", "logits"), floor=-1e30):
+    p, q = ((batch[key] / batch["temperature"]).log_softmax(-1).clamp(min=floor) for key in keys)
+    return (p.exp() * (p - q)).sum(-1)
+
+def unguarded_kl(batch): return kl(batch, floor=-torch.inf)
+def reverse_kl(batch): return kl(batch, ("logits", "old_logits"))
+
+def nan_in_backward(batch):
+    p, q = ((batch[key] / batch["temperature"]).log_softmax(-1) for key in ("logits", "old_logits"))
+    return torch.where(p.isfinite(), p.exp() * (p - q), 0.0).sum(-1)
+
+def by_one_hot(batch):
+    scores = (batch["logits"] / batch["temperature"]).log_softmax(-1)
+    return sound(batch) + 0 * (scores * torch.eye(scores.shape[-1])[batch["tokens"]]).sum()
 
 def k3(d): return (-d).exp() - 1 + d
 def gap(batch): return (batch["logprobs"] - batch["ref_logprobs"]) * batch["mask"]
@@ -95,6 +112,12 @@ CASES = {
     "sound:narrow": ({"dtype": "bfloat16"}, "wrong-gradient", "convert the input to float32"),
     "entropy": ({"definition": "entropy"}, "ok", "value and gradient"),
     "naive_entropy": ({"definition": "entropy"}, "not-finite", "NaN"),
+    "unguarded_entropy": ({"definition": "entropy"}, "not-finite", "masked with -inf"),
+    "kl": ({"definition": "categorical-kl"}, "ok", "value and gradient"),
+    "unguarded_kl": ({"definition": "categorical-kl"}, "not-finite", "masked with -inf"),
+    "reverse_kl": ({"definition": "categorical-kl", "parameters": {"reverse": True}}, "ok", "value and gradient"),
+    "nan_in_backward": ({"definition": "categorical-kl", "parameters": {"reverse": True}}, "not-finite", "with -inf"),
+    "by_one_hot": ({}, "not-finite", "masked with -inf"),
     "masked_first": ({"definition": "k3"}, "ok", "value and gradient"),
     "masked_last": ({"definition": "k3"}, "not-finite", "extreme values under the mask"),
     "capped_first": ({"definition": "k3", "parameters": {"clamp": 10}}, "ok", "value and gradient"),

@@ -27,7 +27,7 @@ _JITTER = 5e-7
 class Case(msgspec.Struct, frozen=True, omit_defaults=True):
     label: str
     batch: dict[str, Any]
-    """Lists that hold float32 values, or integers; and plain numbers."""
+    """Lists that hold float32 values, or integers; and plain numbers. JSON has no infinity, so that is "-inf"."""
     invariance: str = ""
     """It is another case over again, changed in this way."""
     near: bool = False
@@ -51,8 +51,12 @@ def case(label: str, arrays: Mapping[str, Any], **traits: Any) -> Case:
     def stored(key: str, value: Any) -> Any:
         if not isinstance(value := _exact(key, value), np.ndarray):
             return value
+        if key in INTEGERS:
+            return value.tolist()
         # By way of text, so that the evidence has a float32's few digits.
-        return (value if key in INTEGERS else value.astype(np.float32).astype(str).astype(float)).tolist()
+        short = value.astype(np.float32).astype(str).astype(float).astype(object)
+        short[np.isneginf(value)] = "-inf"
+        return short.tolist()
 
     return Case(label, {key: stored(key, value) for key, value in arrays.items()}, **traits)
 

@@ -108,6 +108,8 @@ def _edges(advantage: float) -> Iterator[tuple[str, Arrays]]:
 
     yield "one token among logits of about 100", moved(100.0)
     yield "one token beside another that is ruled out", moved(-1e4 * np.eye(VOCABULARY)[0])
+    # As after a ban on a word, top-k, or padding of the vocabulary. Zero times its logarithm is NaN.
+    yield "one token beside another that is masked with -inf", moved(np.where(np.eye(VOCABULARY)[0], -np.inf, 0))
     yield "one token whose probability has underflowed", _token(advantage, move=-_UNDERFLOWS, temperature=1.0)
 
 

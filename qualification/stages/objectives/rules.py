@@ -25,7 +25,7 @@ NOT_FINITE = Rule(
     "objectives.not-finite",
     (FAIL,),
     "The function gives NaN or infinity where its definition does not.",
-    "Look for a division by an empty mask, or an overflow.",
+    "Look for a division by an empty mask, an overflow, or 0 times the -inf of a masked word.",
 )
 BAD_RESULT = Rule(
     "objectives.bad-result",

@@ -33,9 +33,15 @@ def log_distribution(batch: Batch, key: str, live: Flags) -> Floats:
     return floats(shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True)))
 
 
+def finite_part(log_p: Floats) -> Floats:
+    """0 in place of the logarithm of a probability of 0, for a sum in which that probability is a factor."""
+    return np.where(np.isneginf(log_p), 0.0, log_p)
+
+
 def relative_entropy(log_first: Floats, log_second: Floats) -> Floats:
     """KL(first || second) over the last axis. The floor only removes rounding error."""
-    return floats(np.maximum((np.exp(log_first) * (log_first - log_second)).sum(axis=-1), 0.0))
+    log_ratio = finite_part(log_first) - np.where(np.isneginf(log_first), 0.0, log_second)
+    return floats(np.maximum((np.exp(log_first) * log_ratio).sum(axis=-1), 0.0))
 
 
 def exp_excess(x: Floats) -> Floats:

@@ -9,6 +9,7 @@ from qualification.stages.objectives.oracle.common import (
     blank,
     count,
     exp_excess,
+    finite_part,
     log_distribution,
     relative_entropy,
     unmasked,
@@ -23,7 +24,7 @@ def categorical_kl(batch: Batch, *, reverse: bool = False) -> Answer:
     # Both distributions are uniform at a masked position, which makes the value and the gradient 0 there.
     if reverse:
         divergence = relative_entropy(log_new, log_old)
-        slope = np.exp(log_new) * (log_new - log_old - divergence[..., None])
+        slope = np.exp(log_new) * (finite_part(log_new) - finite_part(log_old) - divergence[..., None])
     else:
         divergence = relative_entropy(log_old, log_new)
         slope = np.exp(log_new) - np.exp(log_old)
@@ -34,8 +35,8 @@ def entropy(batch: Batch) -> Answer:
     """Of the distribution that `logits` (the gradient's variable) give at the batch's temperature."""
     live = unmasked(batch["mask"])
     log_p = log_distribution(batch, "logits", live)  # [B,T,V]
-    value = -(np.exp(log_p) * log_p).sum(axis=-1)
-    slope = -np.exp(log_p) * (log_p + value[..., None])
+    value = -(np.exp(log_p) * finite_part(log_p)).sum(axis=-1)
+    slope = -np.exp(log_p) * (finite_part(log_p) + value[..., None])
     return Answer(blank(value, live), blank(slope, live) / float(batch["temperature"]))
 
 
