@@ -11,5 +11,10 @@ _GROUPS = {
 _LAYOUT = Layout("Lightning", "pytorch-lightning_version", _GROUPS)
 
 LIGHTNING = Framework(
-    "Lightning", "lightning", "pytorch-lightning", preload=lambda script: ["torch", "torch._dynamo"], layout=_LAYOUT
+    "Lightning",
+    "lightning",
+    "pytorch-lightning",
+    preload=lambda script: ["torch", "torch._dynamo"],
+    layout=_LAYOUT,
+    options={"nodes": ["trainer.num_nodes", "num_nodes"]},
 )

@@ -14,7 +14,8 @@ _OPTIONS = {"updates": ["total_training_steps"], "group_size": ["rollout.n"], "p
 _OPTIONS |= {
     "response_length": ["max_response_length"],
     "offload": ["param_offload"],
-    "gpus_per_node": ["n_gpus_per_node"],
+    "gpus_per_node": ["trainer.n_gpus_per_node", "n_gpus_per_node"],
+    "nodes": ["trainer.nnodes"],
 }
 _LAYOUT = Layout("verl", r"(?:actor|critic)/(?:fsdp_config\.json|ckpt_contents\.json|extra_state[^/]*)/.*", _GROUPS)
 

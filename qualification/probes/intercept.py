@@ -40,7 +40,7 @@ def record(launcher: str, argv: list[str], **more: Any) -> None:
     env = {name: os.environ[name] for name in SETTINGS["variables"] if name in os.environ}
     name = os.path.join(SETTINGS["folder"], f"{time.time_ns():020}-{os.getpid()}")
     with open(name, "w") as file:
-        json.dump({"launcher": launcher, "argv": argv, "env": env, **more}, file)
+        json.dump({"launcher": launcher, "argv": argv, "env": env, "cwd": os.getcwd(), **more}, file)
     os.rename(name, name + ".json")
 
 

@@ -20,6 +20,7 @@ from qualification.core.subject import Subject
 from qualification.io import placeholders, tables
 from qualification.io.text import read_bytes
 from qualification.runs import bootstrap
+from qualification.stages.recipe import configs
 from qualification.stages.recipe.arguments import Launch
 
 LAUNCHES_FILE = "launches.json"
@@ -102,10 +103,16 @@ def collect(config: Config, session: Session, out: Recorder) -> None:
     ended = session.launcher.run(command)
     files = sorted(seen.glob("*.json"))[:MAX_LAUNCHES]
     launches = [msgspec.convert(json.loads(read_bytes(path), parse_constant=str), Launch) for path in files]
+    launches = [_with_configs(launch, session.subject.cwd) for launch in launches]
     # The script may have passed on a secret that the harness's own environment never held.
     out.redact.add(found for launch in launches for found in launch.secrets())
     keep(command, ended, out)
     out.record(LAUNCHES_FILE, launches)
+
+
+def _with_configs(launch: Launch, usual_folder: Path) -> Launch:
+    files = [configs.read(command, usual_folder / launch.cwd) for command in launch.commands()]
+    return msgspec.structs.replace(launch, configs=files)
 
 
 def _write_program(path: Path, body: str) -> None:

@@ -10,12 +10,11 @@ from qualification.core.findings import Finding, Outcome
 from qualification.core.folder import Folder
 from qualification.core.session import LOG_FILE
 from qualification.io.messages import count, some
-from qualification.stages.recipe import rules
+from qualification.stages.recipe import resolve, rules
 from qualification.stages.recipe.arguments import Launch, normalised, precision
 from qualification.stages.recipe.collect import LAUNCHES_FILE, Config, Value
 
 EXPECTED = Fact("expected", dict[str, str])
-_FALSE = ("false", "0", "no", "off", "none", "null")
 _HOUSEKEEPING = ("stop", "status")
 
 
@@ -42,34 +41,15 @@ def judge(config: Config, folder: Folder) -> Outcome:
 
 
 def _spelt(value: Value | tuple[Value, ...]) -> str:
-    return (
-        " ".join(map(_spelt, value))
-        if isinstance(value, tuple)
-        else str(value).lower() if isinstance(value, bool) else str(value)
-    )
-
-
-def _mentions(name: str, wanted: object, settings: dict[str, str]) -> dict[str, str]:
-    quantity = "" if name.startswith("-") else normalised(name).lower()
-    names = (quantity, *spelt) if (spelt := frameworks.spellings(quantity)) else (normalised(name),)
-    found = {key: value for key, value in settings.items() if any(f".{key}".endswith(f".{known}") for known in names)}
-    if quantity == "offload" and wanted is False:  # No offload means none of any part.
-        found |= {
-            key: value
-            for key, value in settings.items()
-            if "offload" in key and not key.startswith("no_") and value.lower() == "true"
-        }
-    if quantity == "precision":
-        if len(found) > 1:  # Switched off, it leaves the precision to another option.
-            found = {key: value for key, value in found.items() if "mixed" not in key or value.lower() not in _FALSE}
-        found |= {flag: flag for flag in ("fp32", "bf16", "fp16") if settings.get(flag, "false").lower() not in _FALSE}
-    return found
+    if isinstance(value, tuple):
+        return " ".join(map(_spelt, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _equal(name: str, wanted: Value | tuple[Value, ...], actual: str) -> bool:
     actual = actual.strip("\"'")
     if isinstance(wanted, bool):
-        return wanted == (actual.lower() not in _FALSE)
+        return wanted == (actual.lower() not in resolve.FALSE)
     if isinstance(wanted, tuple):
         return _spelt(wanted).split() == actual.strip("[]").replace(",", " ").split()
     if name.lower() == "precision":
@@ -79,30 +59,40 @@ def _equal(name: str, wanted: Value | tuple[Value, ...], actual: str) -> bool:
     return str(wanted) == actual
 
 
+def _listed(mentions: list[resolve.Mention]) -> str:
+    return some(dict.fromkeys(f"{mention.key} = {mention.value} (in {mention.source})" for mention in mentions))
+
+
 def _check(name: str, wanted: Value | tuple[Value, ...], launches: list[Launch]) -> Iterator[Finding]:
-    commands = [(launch.launcher, settings) for launch in launches for settings in launch.commands()]
-    mentions = [
-        (launcher, key, value)
-        for launcher, arguments in commands
-        for key, value in _mentions(name, wanted, arguments).items()
-    ]
-    if wrong := [
-        f"{key} = {value} (in {launcher})" for launcher, key, value in mentions if not _equal(name, wanted, value)
-    ]:
-        hint = "If two launches rightly differ, choose one with `launcher`, or expect the option by its own name."
+    mentions = [mention for launch in launches for mention in resolve.mentions(name, wanted, launch)]
+    known = [mention for mention in mentions if not mention.is_computed]
+    if wrong := [mention for mention in known if not _equal(name, wanted, mention.value)]:
+        hint = ""
+        if len(mentions) > 1:
+            hint = "If two launches rightly differ, choose one with `launcher`, or expect the option by its own name."
         message = f"the launch resolves {name} to another value than the plan's"
-        yield rules.MISMATCH(
-            name, message, expected=_spelt(wanted), actual=some(wrong), hint=hint if len(mentions) > 1 else ""
+        yield rules.MISMATCH(name, message, expected=_spelt(wanted), actual=_listed(wrong), hint=hint)
+    elif computed := [mention for mention in mentions if mention.is_computed]:
+        message = f"only the trainer can work out the value of {name}"
+        yield rules.UNKNOWN(name, message, expected=_spelt(wanted), actual=_listed(computed))
+    elif not mentions:
+        yield from _absent(name, wanted, launches)
+
+
+def _absent(name: str, wanted: Value | tuple[Value, ...], launches: list[Launch]) -> Iterator[Finding]:
+    if unread := [reason for launch in launches for reason in resolve.unread(launch)]:
+        message = f"the value of {name} is unknown: it is not among the arguments, and may be in a file"
+        yield rules.UNKNOWN(name, message, expected=_spelt(wanted), actual=some(unread))
+    elif wanted is not False:
+        hint = "A default inside the trainer cannot be seen."
+        if names := frameworks.spellings(normalised(name).lower()):
+            hint = f"It was also looked for as {', '.join(names)}."
+        yield rules.NOT_SET(
+            name, f"the launch does not set {name}", expected=_spelt(wanted), actual="absent", hint=hint
         )
-    elif not mentions and wanted is not False:
-        names = frameworks.spellings(normalised(name).lower())
-        hint = (
-            f"It was also looked for as {', '.join(names)}."
-            if names
-            else "A default inside the trainer cannot be seen."
-        )
-        message = f"the launch does not set {name}"
-        yield rules.NOT_SET(name, message, expected=_spelt(wanted), actual="absent", hint=hint)
+    elif any(map(resolve.has_configuration, launches)):
+        message = f"the value of {name} is unknown: the launch leaves it to the trainer's default, which may be true"
+        yield rules.UNKNOWN(name, message, expected="false", actual="absent")
 
 
 def _environment(config: Config, launches: list[Launch]) -> Iterator[Finding]:

@@ -12,6 +12,12 @@ MISMATCH = Rule(
 NOT_SET = Rule(
     "recipe.not-set", (FAIL,), "The launch does not set something that the plan expects.", "Set it in the script."
 )
+UNKNOWN = Rule(
+    "recipe.unknown",
+    (INCOMPLETE,),
+    "A setting is computed by the trainer, is left to its default, or may be in a file that could not be read.",
+    "Give it in the command or its configuration file, or name a Python call in `intercept` that receives it.",
+)
 NO_LAUNCH = Rule(
     "recipe.no-launch",
     (INCOMPLETE,),
