@@ -78,6 +78,23 @@ def network(*middle):
     return nn.Sequential(nn.Linear(4, 8), nn.Tanh(), *middle, nn.Linear(8, 4))
 
 
+class Summing(nn.Module):
+    """Each token sees the sum of those before it."""
+
+    def __init__(self, leaks):
+        super().__init__()
+        self.words, self.head, self.leaks = nn.Embedding(16, 8), nn.Linear(8, 16), leaks
+
+    def forward(self, ids, mask=None, positions=None):
+        sees = torch.ones(len(ids), ids.shape[1], ids.shape[1]).tril()
+        if mask is not None and not self.leaks:
+            sees = sees * mask[:, None, :]
+        if positions is not None and not self.leaks:
+            sequence = (positions == 0).cumsum(1)
+            sees = sees * (sequence[:, :, None] == sequence[:, None, :])
+        return self.head(sees @ self.words(ids))
+
+
 def batch(number=0, rows=6):
     return torch.randn(rows, 4, generator=torch.Generator().manual_seed(number))
 

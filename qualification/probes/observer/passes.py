@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from .observer import Observer
 
 
+_ORIGINAL = "_qualify_original"
+"""An attribute of each replica that `nn.DataParallel` makes of a module."""
+
+
 def quietly(method: Method) -> Method:
     """The method runs outside autograd and the compiler, and as our own fault if it breaks."""
     return cast(Method, _disable_dynamo(guarded(torch.no_grad()(method))))
@@ -30,6 +34,13 @@ def on_gradient(output: Any, action: Callable[[Any], None]) -> None:
     for tensor in tensors.within(output):
         if tensor.grad_fn is not None and not torch._C._functorch.is_functorch_wrapped_tensor(tensor):
             tensor.register_hook(action)
+
+
+def _replicate(original: Callable[..., Any], module: Any) -> Any:
+    """A replica has no parameters, and lasts for one call. So the listeners are told of the module that it stands for."""
+    replica = original(module)
+    vars(replica)[_ORIGINAL] = module
+    return replica
 
 
 @dataclass
@@ -46,6 +57,8 @@ class _Thread(threading.local):
     trains = False
     """The outermost call is one with gradients."""
     hidden = False
+    serves: list[tokens.Pass] | None = None
+    """In a thread that runs a replica for another thread's call, where its pass over tokens is to be left."""
     losses: Any = ()
     """What `torch.autograd.backward` was given, until the engine takes it."""
 
@@ -60,12 +73,14 @@ class Passes(Listener):
         self.keeps_trained_outputs = False
         """Whether a pass over tokens also keeps outputs that need a gradient. That costs memory, so it has to be asked for."""
         self._thread = _Thread()
+        self._of_replicas: dict[int, list[tokens.Pass]] = {}
+        """By thread, for each outermost call that is under way, the passes over tokens that its replicas have made."""
 
     def attach(self) -> None:
         # The compiler traces hooks. To it these two do nothing, so it compiles what it would have without them.
         def entering(module: Any, arguments: Any) -> None:
             if not torch.compiler.is_compiling() and not torch._C._is_tracing() and not self._thread.hidden:
-                if not self._thread.depth and not self.in_backward:
+                if not self._thread.depth and not self.in_backward and _ORIGINAL not in vars(module):
                     for listener in self.observer.hearing(Listener.before_pass):
                         listener.before_pass()
                 self._enter(module, arguments)
@@ -93,6 +108,7 @@ class Passes(Listener):
 
     def hooks(self) -> Iterator[Hook]:
         yield Hook("torch.autograd:backward", self._backward)
+        yield Hook("torch.nn:Module._replicate_for_data_parallel", _replicate)
 
     @property
     def in_backward(self) -> bool:
@@ -108,10 +124,20 @@ class Passes(Listener):
         finally:
             self._thread.hidden = False
 
+    def _start_call(self, module: Any) -> None:
+        """A replica is the outermost module of its thread, but is a part of the call that made it."""
+        callers = list(self._of_replicas.values())
+        if callers and _ORIGINAL in vars(module):
+            self._thread.serves = callers[-1]
+        else:
+            self._of_replicas[threading.get_ident()] = []
+
     @guarded
     def _enter(self, module: Any, arguments: Any) -> None:
         thread, hearing = self._thread, self.observer.hearing
-        depth = thread.depth
+        if not thread.depth:
+            self._start_call(module)
+        module, depth = vars(module).get(_ORIGINAL, module), thread.depth + (thread.serves is not None)
         thread.depth += 1
         for listener in hearing(Listener.module_entered):
             listener.module_entered(module, arguments, depth)
@@ -126,7 +152,8 @@ class Passes(Listener):
     @guarded
     def _leave(self, module: Any, inputs: Any, given: Any) -> Any:
         thread, hearing = self._thread, self.observer.hearing
-        depth = thread.depth = max(thread.depth - 1, 0)
+        thread.depth = max(thread.depth - 1, 0)
+        module, depth = vars(module).get(_ORIGINAL, module), thread.depth + (thread.serves is not None)
         for listener in hearing(Listener.module_left):
             listener.module_left(module, inputs, given, depth)
         trained = not depth and thread.trains
@@ -141,21 +168,26 @@ class Passes(Listener):
             for listener in hearing(Listener.layer_computed):
                 listener.layer_computed(module, output)
         if not self.in_backward:
-            thread.seen.note(module, inputs, output, depth, self.keeps_trained_outputs)
-            if not depth:
-                self._end_pass(trained)
+            thread.seen.note(module, inputs, output, thread.depth, self.keeps_trained_outputs)
+        if not thread.depth:
+            self._end_call(trained)
         return None if output is given else output
 
-    def _end_pass(self, trained: bool) -> None:
-        seen, self._thread.seen = self._thread.seen, tokens.Pass()
-        if seen.ids is None:
+    def _end_call(self, trained: bool) -> None:
+        thread = self._thread
+        mine, thread.seen = thread.seen, tokens.Pass()
+        if thread.serves is not None:
+            thread.serves.append(mine)
+            thread.serves = None
             return
-        if trained:
-            for listener in self.observer.hearing(Listener.tokens_trained):
-                listener.tokens_trained(seen)
-        else:
-            for listener in self.observer.hearing(Listener.tokens_scored):
-                listener.tokens_scored(seen)
+        found = [seen for seen in (mine, *self._of_replicas.pop(threading.get_ident(), ())) if seen.ids is not None]
+        for seen in sorted(found, key=lambda seen: seen.ids.get_device()):  # Threads end in any order.
+            if trained:
+                for listener in self.observer.hearing(Listener.tokens_trained):
+                    listener.tokens_trained(seen)
+            else:
+                for listener in self.observer.hearing(Listener.tokens_scored):
+                    listener.tokens_scored(seen)
 
     def _backward(self, original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
         """Only here are the losses sure to hold their values. Those who call the engine itself have often freed them."""

@@ -16,7 +16,7 @@ from qualification.probes.observer import handover
 from qualification.probes.observer.experiments import miniature, ranks
 from qualification.probes.observer.experiments.replay import Replay
 from qualification.probes.observer.settings import NUDGE, PADDING, TWIN, Variation
-from support.in_process import batch, loss_of, network, train
+from support.in_process import Summing, batch, loss_of, network, train
 
 
 def test_unseeded_generators_get_seeds_by_the_run_and_the_rank(observe, monkeypatch):
@@ -65,23 +65,6 @@ def test_the_rate_can_be_held_at_its_peak(observe, held, rates):
             train(model, 1, optimizer)
             warm_up.step()
     assert [update.rates[0] for update in watched.updates] == rates
-
-
-class Summing(nn.Module):
-    """Each token sees the sum of those before it."""
-
-    def __init__(self, leaks):
-        super().__init__()
-        self.words, self.head, self.leaks = nn.Embedding(16, 8), nn.Linear(8, 16), leaks
-
-    def forward(self, ids, mask=None, positions=None):
-        sees = torch.ones(len(ids), ids.shape[1], ids.shape[1]).tril()
-        if mask is not None and not self.leaks:
-            sees = sees * mask[:, None, :]
-        if positions is not None and not self.leaks:
-            sequence = (positions == 0).cumsum(1)
-            sees = sees * (sequence[:, :, None] == sequence[:, None, :])
-        return self.head(sees @ self.words(ids))
 
 
 ROWS = {

@@ -66,7 +66,7 @@ def _describe(trainer: Any, resumed: bool) -> Loop:
     period = math.lcm(rollout, accumulation) // accumulation
     return Loop(
         Transformers.name,
-        batch=args.per_device_train_batch_size,
+        batch=args.train_batch_size,
         accumulation=accumulation,
         rows=rows.size(trainer.train_dataset),
         repeats=(getattr(args, "num_generations", None) or 1) * getattr(args, "num_iterations", 1),
@@ -169,6 +169,8 @@ class Transformers(Integration):
         if args is None:
             return
         self._vary_arguments(args)
+        if self.variation and self.variation.batch:  # One process may spread its batch over several GPUs.
+            args.per_device_train_batch_size = max(self.variation.batch // max(args.n_gpu, 1), 1)
         args.report_to = []
         if not self.observer.settings.hub_allowed:
             args.push_to_hub = False

@@ -59,7 +59,7 @@ class Directions(Listener):
                 sizes = rows.norm(dim=1, keepdim=True)
                 live = sizes[:, 0] > 0
                 marks = (rows[live] / sizes[live]) @ _axes(rows.shape[1], rows.device)
-                found.append(_chosen(torch.cat([marks, sizes[live]], 1)))
+                found.append(_chosen(torch.cat([marks, sizes[live]], 1)).cpu())  # Replicas are on several devices.
 
     def describe_window(self) -> _Fields:
         by_layer = (torch.cat(found) for found in self._marks.values() if found)
