@@ -9,6 +9,7 @@ from qualification.checks.grids import Grid
 from qualification.checks.layout import CONTINUOUS, Setup
 from qualification.core.catalogue import Rule
 from qualification.core.findings import Finding
+from qualification.history.joining import Joined, join
 from qualification.history.ledger import Ledger, of_observed
 from qualification.history.records import Observed
 from qualification.runs.run import Run
@@ -67,9 +68,13 @@ class Evidence:
         return self.ending(CONTINUOUS).history
 
     @functools.cached_property
-    def ledger(self) -> Ledger:
+    def joined(self) -> list[Joined]:
         """The first run's draws, joined to its training."""
-        return of_observed(self.history)
+        return join(self.history)
+
+    @functools.cached_property
+    def ledger(self) -> Ledger:
+        return of_observed(self.joined)
 
     @functools.cached_property
     def setup(self) -> Setup:

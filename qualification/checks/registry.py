@@ -20,7 +20,7 @@ from qualification.checks import (
 )
 from qualification.checks.check import Check, Evidence, Result
 from qualification.checks.layout import CONTINUOUS
-from qualification.checks.rollouts import apart, scores, tokens, weights
+from qualification.checks.rollouts import apart, joined, scores, tokens, weights
 from qualification.core import rules as common
 from qualification.core.catalogue import Rule
 from qualification.io.messages import InputError
@@ -35,6 +35,7 @@ CHECKS: list[Check] = [
     shared_data.CHECK,
     epoch_order.CHECK,
     epoch_rows.CHECK,
+    joined.CHECK,
     scores.CHECK,
     tokens.CHECK,
     weights.CHECK,

@@ -41,6 +41,8 @@ class Joined:
     update: int
     sampler: Sampler
     scored: Scored
+    holds_draws: bool = False
+    """A row holds a token that was drawn at its place, with a gradient or without."""
     overlapped: bool = False
     """That sampler was drawing while this trainer computed gradients, at some time in the run."""
     pairs: list[tuple[float, Draw]] = field(default_factory=list)
@@ -76,7 +78,7 @@ def _trainer_temperature(slopes: Slopes | None, sharpness: float) -> float:
 def _summarise(joined: Joined) -> None:
     scored, slopes = joined.scored, joined.trainer.updates[joined.update - 1].slopes
     if slopes and not scored.discouraged:  # Behind a fused head, only these show a token's direction.
-        scored.discouraged = len(slopes.lowered)
+        scored.discouraged = slopes.hidden_lowered
     if not joined.pairs:
         return
     draws = [draw for _, draw in joined.pairs]
@@ -136,6 +138,7 @@ class _Joiner:
         sources |= dict.fromkeys(range(best.reply.prompt, agreed), best)
         fresh = [source for _, source in turns.values() if source.rollout.began > batch.last_step]
         draws = {id(source): _draws(source.reply, self._run.stride) for source in fresh}
+        joined.holds_draws |= bool(sources)
         has_stopped = 0 < best.reply.stop <= agreed
         for place, mark in marks.items():
             source = sources.get(place)

@@ -111,7 +111,7 @@ def _take_work(journal: _Journal, event: dict[str, Any]) -> bool:
         case "drew":
             journal.tokens.draw(msgspec.convert(event, Drew))
         case "discarded":
-            journal.tokens.discard(event["rows"])
+            journal.tokens.discard(event["rollout"], event["rows"])
         case "stray_draw":
             _add(process.stray_widths, event["width"])
         case "scored_tokens":

@@ -6,9 +6,8 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from qualification.history import joining, trace
+from qualification.history import trace
 from qualification.history.joining import Joined
-from qualification.history.records import Observed
 from qualification.history.samples import Scored
 
 T = TypeVar("T")
@@ -66,9 +65,9 @@ def _entry(joined: Joined) -> Entry:
     return Entry(joined.update, scored, joined.trainer.label, _lag(joined), pair, update.moves, joined.overlapped)
 
 
-def of_observed(run: Observed) -> Ledger:
+def of_observed(joined: Sequence[Joined]) -> Ledger:
     """Without the samples of other models than the one that is trained."""
-    entries = list(map(_entry, joining.join(run)))
+    entries = list(map(_entry, joined))
     firsts = {entry.pair: entry for entry in reversed(entries) if entry.scored.compared}
     teachers = {
         pair

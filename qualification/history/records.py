@@ -67,6 +67,8 @@ class Update(msgspec.Struct, omit_defaults=True):
     directions: str = ""
     """For some rows or tokens, eight projections of their gradient's direction at an early layer, and its size."""
     sampled: Sampled | None = None
+    follows_draws: bool = False
+    """Some process of the run had drawn before it."""
     slopes: Slopes | None = None
     scored: Scored | None = None
     """Only in a history that was stored in format 1, whose observer joined draws to training itself."""

@@ -86,6 +86,8 @@ class Slopes(msgspec.Struct, frozen=True, omit_defaults=True):
 
     raised: list[float] = []
     lowered: list[float] = []
+    hidden_lowered: int = 0
+    """Of those behind a fused head, how many were made less likely."""
 
 
 class Sampled(msgspec.Struct, frozen=True):

@@ -18,6 +18,7 @@ SHORTEST_ECHO, MOST_ECHOES = 4, 64
 
 
 class RolloutBegan(msgspec.Struct):
+    number: int
     sampler: int
     time: int
     width: int
@@ -29,8 +30,9 @@ class RolloutBegan(msgspec.Struct):
 
 
 class Drew(msgspec.Struct):
-    """One token for each of these rows of the process's latest rollout."""
+    """One token for each of these rows."""
 
+    rollout: int
     time: int
     rows: list[int]
     tokens: list[int]
@@ -51,6 +53,8 @@ class Trained(msgspec.Struct):
     vocabulary: int
     outputs: int
     masked: bool
+    has_gradients: bool
+    """The gradient of the scores was seen. Otherwise the rows have no marks."""
     samplers: list[int]
     rows: list[Row]
 
@@ -79,7 +83,7 @@ class _Rollout:
 class TokenEvents:
     """Those of one process."""
 
-    rollouts: list[_Rollout] = field(default_factory=list)
+    rollouts: dict[int, _Rollout] = field(default_factory=dict)
     batches: list[tuple[int, Trained]] = field(default_factory=list)
     """Each with the number of its update."""
     stops: dict[int, set[int]] = field(default_factory=dict)
@@ -89,25 +93,25 @@ class TokenEvents:
         replies = [
             _Reply(_text(row[:size]), _text(row[size:])) for row, size in zip(event.rows, event.padding, strict=True)
         ]
-        self.rollouts.append(_Rollout(event, event.time, replies))
+        self.rollouts[event.number] = _Rollout(event, event.time, replies)
 
     def draw(self, event: Drew) -> None:
-        rollout = self.rollouts[-1]
+        rollout = self.rollouts[event.rollout]
         rollout.ended = event.time
         for row, token, measures in zip(event.rows, event.tokens, event.measures, strict=True):
             rollout.replies[row].drawn.append(token)
             rollout.replies[row].measures.append(measures)
 
-    def discard(self, rows: Iterable[int]) -> None:
+    def discard(self, number: int, rows: Iterable[int]) -> None:
         """The latest draw of these rows was thrown away, so they had stopped before it."""
-        rollout = self.rollouts[-1]
+        rollout = self.rollouts[number]
         for reply in (rollout.replies[row] for row in rows):
             del reply.drawn[-1:], reply.measures[-1:]
             reply.stopped = True
             self.stops.setdefault(rollout.began.sampler, set()).update(reply.drawn[-1:])
 
     def replies(self) -> Iterator[_Reply]:
-        return (reply for rollout in self.rollouts for reply in rollout.replies if reply.drawn)
+        return (reply for rollout in self.rollouts.values() for reply in rollout.replies if reply.drawn)
 
 
 def _stop(reply: _Reply, stops: set[int]) -> int:
@@ -137,7 +141,8 @@ class Anonymiser:
         self.stride = max(1, math.ceil(max(drawn, trained) / max(MEASURES_PER_RUN, MEASURES_PER_UPDATE * updates)))
         # Only the order of events is kept, so that a run that repeats itself has the same history each time.
         times = {0, *(time for batch in self._batches for time in (batch.began, batch.ended, batch.last_step))}
-        times |= {time for process in processes for r in process.rollouts for time in (r.began.time, r.ended)}
+        for rollout in (rollout for process in processes for rollout in process.rollouts.values()):
+            times |= {rollout.began.time, rollout.ended}
         self._times = sorted(times)
 
     def _moment(self, time: int) -> int:
@@ -155,7 +160,7 @@ class Anonymiser:
         """With the distinct weights that its samplers held."""
         rollouts = []
         weights: dict[tuple[str, ...], int] = {}
-        for rollout in process.rollouts:
+        for rollout in process.rollouts.values():
             event = rollout.began
             stops = process.stops.get(event.sampler, set())
             replies = [self._reply(reply, stops, event.declared_stops) for reply in rollout.replies if reply.drawn]
@@ -180,7 +185,7 @@ class Anonymiser:
         batches = []
         for update, event in process.batches:
             began, ended, last_step = map(self._moment, (event.began, event.ended, event.last_step))
-            rows = [self._row(row, event.masked) for row in event.rows]
+            rows = [self._row(row, event.masked) for row in event.rows if event.has_gradients]
             batches.append(
                 TrainedBatch(update, began, ended, last_step, event.vocabulary, event.outputs, rows, event.samplers)
             )

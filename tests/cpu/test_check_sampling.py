@@ -14,18 +14,25 @@ def said(ran):
     return " ".join(finding["message"] for finding in ran.json["stages"]["training"]["findings"])
 
 
-@pytest.mark.parametrize("kind", ["copied", *(pytest.param(own, marks=long) for own in ("shared", "exploring"))])
+@pytest.mark.parametrize(
+    "kind", ["remote", *(pytest.param(kind, marks=long) for kind in ("copied", "shared", "exploring"))]
+)
 def test_a_trainer_that_scores_what_it_sampled_passes(project, kind):
     ran = check(project, "sampling.py", kind, options=["--strict", "--updates", "4"])
     assert (ran.status, ran.trouble) == (0, {}) and set(checks(ran)) >= CHECKS, ran
     assert "the temperature that their gradient shows" in checks(ran)["sampler's scores"]["covered"]
+    roles = "2 processes: actor, sampler" if kind == "remote" else "1 process: actor and sampler"
+    assert checks(ran)["processes"]["covered"] == roles and project.verify().status == 0
 
 
 @pytest.mark.parametrize(
     ("kind", "trouble", "words"),
     [
-        ("untempered", GAP, "samples at temperature 0.70 and scores at 1.00"),
-        ("lagging", GAP | {"training.stale-sampler": "fail"}, "at update 2, the sampler's weights are 1 step old"),
+        ("remote-forgetful", GAP, "at update 2, the trainer scores sampled tokens otherwise"),
+        pytest.param("untempered", GAP, "samples at temperature 0.70 and scores at 1.00", marks=long),
+        pytest.param(
+            "lagging", GAP | {"training.stale-sampler": "fail"}, "the sampler's weights are 1 step old", marks=long
+        ),
         pytest.param("unmasked", {"training.after-stop": "fail"}, "after the sampler had stopped", marks=long),
         pytest.param("retokenised", {"training.not-sampled": "fail"}, "were not sampled there", marks=long),
     ],

@@ -17,7 +17,7 @@ WORDS, PAD, STOP = 1000, 0, 1
 
 class WrittenRun:
     def __init__(self, folder):
-        self.folder, self.clock = folder, itertools.count(1000)
+        self.folder, self.clock, self.has_drawn = folder, itertools.count(1000), False
         (folder / "events").mkdir()
 
     def process(self, parent=None, rank=None, world=1):
@@ -49,6 +49,7 @@ class WrittenProcess:
         healthy = trainer(self.steps + 1, self.steps, rank=self.identity["rank"])
         if not self.steps:
             self.write("parameters", parameters=list(map(msgspec.structs.asdict, healthy.parameters)))
+        more["follows_draws"] = self.run.has_drawn
         self.write("step", **msgspec.to_builtins(healthy.updates[0]) | more, joins=False, process=self.identity)
         self.steps, self.last_step = self.steps + 1, next(self.run.clock)
 
@@ -56,15 +57,26 @@ class WrittenProcess:
         """With the weights that a trainer has after so many steps. With `discards`, the last draw is thrown away."""
         weights = [measure(steps + 1, place)[0] for place in (0, 1)]
         rows = {"rows": [[PAD] * padding + prompt], "padding": [padding], "declared_stops": declared}
-        self.write("rollout", sampler=0, time=next(self.run.clock), width=WORDS, precision=0, weights=weights, **rows)
+        self.rollout = next(self.run.clock)
+        self.run.has_drawn = True
+        self.write(
+            "rollout",
+            number=self.rollout,
+            sampler=0,
+            time=next(self.run.clock),
+            width=WORDS,
+            precision=0,
+            weights=weights,
+            **rows,
+        )
         for token in reply:
             self.draw(token, **measures)
         if discards:
-            self.write("discarded", rows=[0])
+            self.write("discarded", rollout=self.rollout, rows=[0])
 
     def draw(self, token, raw=-1.0, sharpness=1.0, cut=0.0, processing=0.0):
         measures = [[raw, sharpness, cut, processing]]
-        self.write("drew", time=next(self.run.clock), rows=[0], tokens=[token], measures=measures)
+        self.write("drew", rollout=self.rollout, time=next(self.run.clock), rows=[0], tokens=[token], measures=measures)
 
     def train(self, tokens, marks, logprob=-1.0, outputs=WORDS, masked=True, samplers=()):
         """`marks` are those of the last tokens, or None if the gradient of the scores is not seen."""
@@ -74,5 +86,12 @@ class WrittenProcess:
             rows.append({"tokens": tokens, "marks": marks.rjust(len(tokens), "."), "logprobs": logprobs})
         times = {"began": next(self.run.clock), "ended": next(self.run.clock), "last_step": self.last_step}
         self.write(
-            "trained_tokens", **times, vocabulary=WORDS, outputs=outputs, masked=masked, samplers=samplers, rows=rows
+            "trained_tokens",
+            **times,
+            vocabulary=WORDS,
+            outputs=outputs,
+            masked=masked,
+            has_gradients=bool(rows),
+            samplers=samplers,
+            rows=rows,
         )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from qualification.checks.check import Check, Evidence, Result, skipped
+from qualification.checks.rollouts.joined import has_strays
 from qualification.checks.rollouts.terms import firsts, reinforces
 from qualification.core.catalogue import Rule
 from qualification.core.findings import FAIL, WARN, Finding
@@ -23,7 +24,7 @@ AFTER_STOP = Rule(
 )
 
 
-def _faults(entry: Entry, is_reinforced: bool) -> Iterator[Finding]:
+def _faults(entry: Entry, must_be_drawn: bool) -> Iterator[Finding]:
     scored, when = entry.scored, f"at update {entry.update}{entry.label}"
     if scored.after_seen_stop:
         tokens = count(scored.after_seen_stop, "token")
@@ -33,7 +34,7 @@ def _faults(entry: Entry, is_reinforced: bool) -> Iterator[Finding]:
             f"{when}, {count(scored.after_declared_stop, 'token')} in the loss came after one of the model's stop ids"
         )
         yield AFTER_STOP("declared", f"{message}, at which the sampler does not stop", WARN)
-    if scored.foreign and is_reinforced:
+    if scored.foreign and must_be_drawn:
         total = scored.foreign + scored.matched
         yield NOT_SAMPLED("tokens", f"{when}, {scored.foreign:,} of {total:,} trained tokens were not sampled there")
 
@@ -41,13 +42,15 @@ def _faults(entry: Entry, is_reinforced: bool) -> Iterator[Finding]:
 def judge(evidence: Evidence) -> Result:
     if not evidence.history.has_samples:
         return Result()
-    entries, is_reinforced = evidence.ledger.entries, reinforces(evidence.ledger)
+    entries = evidence.ledger.entries
+    # A token that seems not to have been drawn may be one of the draws that could not be followed.
+    must_be_drawn = reinforces(evidence.ledger) and not has_strays(evidence.history)
     seen = sum(entry.scored.matched + entry.scored.foreign + entry.scored.after_seen_stop for entry in entries)
     if not seen:
         return skipped(
             "The trained tokens were not compared: none that got a gradient follows a prompt of the sampler's."
         )
-    findings = firsts(finding for entry in entries for finding in _faults(entry, is_reinforced))
+    findings = firsts(finding for entry in entries for finding in _faults(entry, must_be_drawn))
     limits = []
     if any(entry.scored.unmatched for entry in entries):
         limits.append("Some trained sequences start with no prompt that was seen to be sampled from.")

@@ -115,6 +115,11 @@ class Passes(Listener):
         """Whether autograd is running this code, in whichever thread."""
         return bool(torch._C._current_graph_task_id() != -1)
 
+    @property
+    def has_embedded_tokens(self) -> bool:
+        """Within the outermost call that is under way."""
+        return self._thread.seen.ids is not None
+
     @contextlib.contextmanager
     def hidden(self) -> Iterator[None]:
         """For passes that the observer itself makes."""

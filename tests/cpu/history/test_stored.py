@@ -19,6 +19,13 @@ def read(folder, document):
     return stored.read(Folder(folder))
 
 
+def test_the_draws_of_format_2_are_joined_again():
+    results = registry.results(evidence(stored.read(Folder(ROOT / "tests/frozen/history-2"))))
+    assert results["processes"].covered == "2 processes: actor, sampler"
+    (finding,) = [finding for result in results.values() for finding in result.findings]
+    assert finding.rule == "training.logprob-gap" and finding.message.startswith("at update 2")
+
+
 def test_format_1_loses_nothing(tmp_path):
     old = json.loads(FORMAT_1.read_text()) | {"processes": 3, "blocked": ["/data"], "withheld": ["an upload"]}
     run = read(tmp_path, old)

@@ -1,6 +1,7 @@
 """Policy gradients in plain torch, with one of the usual mistakes. Usage: sampling.py KIND"""
 
 import copy
+import multiprocessing
 import os
 import sys
 
@@ -29,6 +30,24 @@ def sample(model, rows):
     return rows
 
 
+def serve(pipe):
+    """A sampler in a process of its own, which is sent weights and prompts."""
+    engine = Policy()
+    for weights, prompts in iter(pipe.recv, None):
+        engine.load_state_dict({name: torch.tensor(values) for name, values in weights.items()}, strict=False)
+        pipe.send(sample(engine, torch.tensor(prompts)).tolist())
+
+
+def sample_remotely(prompts, is_first):
+    forgotten = "memory" if kind == "remote-forgetful" and not is_first else None
+    weights = {name: value.tolist() for name, value in policy.state_dict().items() if name.split(".")[0] != forgotten}
+    pipe.send((weights, prompts.tolist()))
+    return torch.tensor(pipe.recv())
+
+
+if kind.startswith("remote"):
+    pipe, other_end = multiprocessing.Pipe()
+    multiprocessing.get_context("fork").Process(target=serve, args=(other_end,), daemon=True).start()
 torch.manual_seed(0)
 model = policy = Policy()
 rank = int(os.environ.get("RANK", 0))
@@ -38,8 +57,9 @@ if "RANK" in os.environ:
     torch.manual_seed(0 if kind == "alike" else rank)
 sampler = copy.deepcopy(policy) if kind in ("copied", "lagging") else Policy() if kind == "teacher" else policy
 optimizer = torch.optim.AdamW(model.parameters(), 1e-2)
-for _ in range(8):
-    rows = sample(sampler, torch.randint(2, WORDS, (4, 3)).repeat(4, 1))
+for step in range(8):
+    prompts = torch.randint(2, WORDS, (4, 3)).repeat(4, 1)
+    rows = sample_remotely(prompts, not step) if kind.startswith("remote") else sample(sampler, prompts)
     stops = rows[:, 3:] == STOP
     live = torch.ones_like(stops) if kind == "unmasked" else stops.cumsum(1) - stops.long() == 0
     if kind == "retokenised":
