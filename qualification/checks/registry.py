@@ -16,6 +16,7 @@ from qualification.checks import (
     seed,
     shared_data,
     stale_gradients,
+    stalls,
     twins,
 )
 from qualification.checks.check import Check, Evidence, Result
@@ -30,6 +31,7 @@ CHECKS: list[Check] = [
     processes.CHECK,
     finite.CHECK,
     learning.CHECK,
+    stalls.CHECK,
     stale_gradients.CHECK,
     replicas.CHECK,
     shared_data.CHECK,
