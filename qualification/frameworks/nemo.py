@@ -9,8 +9,14 @@ _GROUPS = {
     r"training_info\.json/consumed_samples|train_dataloader\w*\.pt/.*": "cursor",
     r"(?:training_info\.json|config\.yaml|tokenizer)/.*": "other",
 }
-_OPTIONS = {"updates": ["grpo.max_num_steps", "max_num_steps"], "group_size": ["num_generations_per_prompt"]}
-_OPTIONS |= {"response_length": ["max_new_tokens"], "precision": ["policy.precision"]}
+_OPTIONS = {
+    "updates": ["grpo.max_num_steps", "max_num_steps"],
+    "group_size": ["grpo.num_generations_per_prompt", "num_generations_per_prompt"],
+}
+_OPTIONS |= {
+    "response_length": ["policy.generation.max_new_tokens", "max_new_tokens"],
+    "precision": ["policy.precision"],
+}
 _OPTIONS |= {"nodes": ["cluster.num_nodes"], "gpus_per_node": ["cluster.gpus_per_node"]}
 _LAYOUT = Layout("NeMo RL", r"training_info\.json/(?:consumed_samples|total_steps|current_step)", _GROUPS)
 
