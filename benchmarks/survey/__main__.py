@@ -53,7 +53,7 @@ def _run(name: str, scratch: Path) -> checking.Checked:
     command = ["{python}", *own.words]
     entry = {
         "command": command,
-        "env": {"GLOO_SOCKET_IFNAME": "lo", "DS_ACCELERATOR": "cpu", "RAY_USAGE_STATS_ENABLED": "0"},
+        "env": {"GLOO_SOCKET_IFNAME": "lo", "DS_ACCELERATOR": "cpu"},
     }
     return checking.run(
         entry | ({"resume": [*command, "--resume"]} if own.resumes else {}), overlays.interpreter(own.pins), scratch

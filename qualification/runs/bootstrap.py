@@ -15,7 +15,12 @@ from qualification.probes.observer.settings import SETTINGS_FILE, VARIABLE, Sett
 
 WITNESS_FILE = "_qualify_witness.py"
 # They get names that no program uses, since their folder comes first on its path.
-_COPIES = {"bootstrap.py": "sitecustomize.py", "witness.py": WITNESS_FILE, "intercept.py": "_qualify_intercept.py"}
+_COPIES = {
+    "closed_ray.py": "_qualify_closed_ray.py",
+    "bootstrap.py": "sitecustomize.py",
+    "witness.py": WITNESS_FILE,
+    "intercept.py": "_qualify_intercept.py",
+}
 
 
 def stage(shared: Path) -> Path:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from qualification.probes import closed_ray
 from qualification.reference.trainable import SYNCHRONOUS
 from support import clusters
 from support.observed import ENV, TORCHRUN, TRAINERS, assert_unchanged_by_watching, check, checks
@@ -94,11 +93,12 @@ def test_accelerate_launch_is_a_console_script_whose_interpreter_is_found(projec
     assert Path(ran.json["subject"]["python"]).parent.samefile(frameworks.parent)
 
 
-def test_a_ray_worker_is_observed(project):
+def test_a_ray_worker_is_observed_and_its_ray_tries_no_outside_address(project):
     with clusters.network() as network:
+        network.trace()
         project.prefix, project.env["TMPDIR"] = network.prefix, str(network.folder)  # Ray's sockets need a short path.
-        project.env |= closed_ray.VARIABLES
         ran = check(project, "with_libraries.py", "ray", "{out}", options=["--updates", "3"])
+        assert {"127.0.0.1"} <= network.addresses_tried() <= {"127.0.0.1", "::1"}
     assert ran.trouble == {"training.stale-gradient": "fail"}, ran
 
 

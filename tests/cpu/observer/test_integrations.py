@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-from qualification.probes import closed_ray
 from qualification.probes.observer.settings import VARIABLE
 from support import clusters
 from support.in_process import write_settings
@@ -73,7 +72,7 @@ def test_rays_workers_are_observed_and_keep_their_path(project):
     project.write("lib/never_clearing.py", NEVER_CLEARING)
     with clusters.network() as network:
         project.prefix, project.env["TMPDIR"] = network.prefix, str(network.folder)  # Ray's sockets need a short path.
-        ran = check(project, closed_ray.__file__, "on_ray.py", options=["--updates", "2"])
+        ran = check(project, "on_ray.py", options=["--updates", "2"])
     assert ran.trouble == {"training.stale-gradient": "fail"}, ran
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ..patching import Hook
@@ -17,6 +18,11 @@ class Ray(Integration):
     def hooks(self) -> Iterator[Hook]:
         yield Hook("ray._private.worker:init", self._initialise, aliases=("ray",))
         yield Hook("ray.dashboard.modules.job.sdk:JobSubmissionClient.submit_job", self._with_observer)
+
+    def check_hooks(self) -> Iterable[Hook]:
+        """A Ray that a checked command starts asks no metadata service, and needs no route out of the sandbox."""
+        importlib.import_module("_qualify_closed_ray").close()
+        return ()
 
     def _initialise(self, original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
         if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:  # A submitted job has it already, and Ray refuses it twice.
