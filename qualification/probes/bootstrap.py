@@ -16,14 +16,12 @@ OBSERVER = "_qualify_observer"
 
 def install() -> None:
     observer = importlib.import_module(OBSERVER)
-    if os.environ.get("QUALIFY_INTERCEPT"):
-        importlib.import_module("_qualify_intercept").install()
+    if os.environ.get("QUALIFY_INTERCEPT"):  # Nothing is to train.
+        importlib.import_module("_qualify_intercept").install(observer.after_import)
+        return
     if os.environ.get("QUALIFY_WORKERS") and not os.environ.get("QUALIFY_WORKERS_RECORD_THEMSELVES"):
         importlib.import_module("_qualify_witness").install()
-    if os.environ.get("QUALIFY_OBSERVER"):
-        observer.install()
-    else:
-        observer.steady()
+    observer.install()
 
 
 def run_hidden_sitecustomize() -> None:

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import functools
 import json
 import os
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 SETTINGS = json.loads(os.environ.get("QUALIFY_INTERCEPT", "{}"))
@@ -21,8 +22,8 @@ LAUNCHER_MODULES = {
     "torch.distributed.run": "torchrun",
     "torch.distributed.launch": "torchrun",
     "ray.scripts.scripts": "ray",
+    "accelerate.commands.launch": "accelerate",
 }
-LAUNCHER_MODULES["accelerate.commands.launch"] = "accelerate"
 parsed: dict[str, Any] = {}
 
 
@@ -87,30 +88,13 @@ def stand_in(call: str) -> Any:
     return stop
 
 
-class CallFinder:
-    """Replaces each named call as soon as the module that offers it has been run."""
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        calls = [call for call in SETTINGS["calls"] if call.startswith(name + ".")]
-        others = [finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec")]
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None) if calls else None
-        if spec is None or not hasattr(spec.loader, "__dict__") or isinstance(spec.loader, type):
-            return spec
-        loader: Any = spec.loader
-        execute = loader.exec_module
-
-        def exec_module(module: Any) -> None:
-            execute(module)
-            for call in calls if module.__name__ == name else ():
-                *owners, attribute = call[len(name) + 1 :].split(".")
-                owner = module
-                for part in owners:
-                    owner = getattr(owner, part, None)
-                if hasattr(owner, attribute):
-                    setattr(owner, attribute, stand_in(call))
-
-        loader.exec_module = exec_module
-        return spec
+def replace_call(call: str, path: list[str], module: Any) -> None:
+    """`path` leads from the module to the call, if this is the module that offers it."""
+    owner = module
+    for name in path[:-1]:
+        owner = getattr(owner, name, None)
+    if hasattr(owner, path[-1]):
+        setattr(owner, path[-1], stand_in(call))
 
 
 def remember_parsing() -> None:
@@ -125,7 +109,7 @@ def remember_parsing() -> None:
     argparse.ArgumentParser.parse_known_args = parse_known_args  # type: ignore[method-assign]
 
 
-def install() -> None:
+def install(after_import: Callable[[str, Callable[[Any], None]], None]) -> None:
     with open("/proc/self/cmdline", "rb") as file:
         words = [os.fsdecode(word) for word in file.read().split(b"\0")[1:-1]]
     while words and words[0].startswith("-") and words[0] not in ("-m", "-c"):
@@ -137,7 +121,10 @@ def install() -> None:
         leave()
     if SETTINGS["calls"]:
         remember_parsing()
-        sys.meta_path.insert(0, CallFinder())
+    for call in SETTINGS["calls"]:
+        parts = call.split(".")
+        for length in range(1, len(parts)):  # Any of these may be the module.
+            after_import(".".join(parts[:length]), functools.partial(replace_call, call, parts[length:]))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from qualification.reference.config import ModelConfig
 from qualification.reference.training import process
 from qualification.reference.training.dataset import TEMPORARY_FAILURE
-from qualification.reference.training.measures import testify
+from qualification.reference.training.measures import record_worker
 from qualification.reference.training.rollout import Publication, Response
 from qualification.reference.training.settings import Settings
 from qualification.reference.training.trainer import local_engine
@@ -30,8 +30,8 @@ class EngineActor:
     def call(self, method: str, *arguments: Any) -> Any:
         return getattr(self.engine, method)(*arguments)
 
-    def testify(self) -> None:
-        testify("rollout", self.engine.device)
+    def record_worker(self) -> None:
+        record_worker("rollout", self.engine.device)
 
 
 class RemoteEngine:
@@ -70,7 +70,7 @@ class TrainerActor:
             process.run(settings, RemoteEngine(engine, ModelConfig.load(settings.config_file)))
         except SystemExit as stop:
             return stop.code
-        ray.get(engine.testify.remote())
+        ray.get(engine.record_worker.remote())
         return None
 
 

@@ -57,7 +57,7 @@ class PhaseRunner:
         return self.folder(arms.arm_of(run))
 
     def read(self, out: Path, step: int) -> Checkpoint:
-        """With the arm's own folder name taken out of keys and text."""
+        """With the name of the arm's folder taken out of keys and text."""
         self.session.launcher.check()
         checkpoint = reader.read_all(self.contract.paths(out, step))
         self.session.launcher.check()

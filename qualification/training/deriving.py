@@ -1,7 +1,7 @@
 """Chooses the twins and resumes that a known framework allows, from what the first run showed of its settings."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 from qualification.checks.layout import ACCUMULATION, CHECKPOINTING, EVALUATION, RANKS, RESUME, Derivation, DerivedTwin
@@ -10,79 +10,118 @@ from qualification.io.messages import count
 from qualification.probes.observer.settings import Variation
 from qualification.training.config import Config
 
+# In updates. An epoch above the longest is cut to the short one, and a derived run goes on for some past its end.
 SHORT_EPOCH, LONGEST_EPOCH, PAST_THE_END = 4, 5, 4
-"""In updates."""
-Change = tuple[str, dict[str, Any]] | str
-"""A twin's label and settings, or the reason why there is none."""
 
 
-def _grouped(batch: int, accumulation: int, ranks: int = 0) -> Change:
+@dataclass(frozen=True)
+class _Change:
+    label: str
+    settings: dict[str, Any]
+    """Fields of a `Variation`."""
+
+
+@dataclass(frozen=True)
+class _Epoch:
+    """That of the derived runs."""
+
+    whole_updates: int
+    ends_short: bool
+    """One more update follows them, with fewer rows."""
+    cut_to_rows: int = 0
+
+
+def _grouped(batch: int, accumulation: int, ranks: int = 0) -> _Change:
     label = f"{count(accumulation, 'micro-batch', 'micro-batches')} of {batch}"
-    label = f"{count(ranks, 'rank')} with {label}" if ranks else label
-    return label, {"batch": batch, "accumulation": accumulation, "ranks": ranks}
+    if ranks:
+        label = f"{count(ranks, 'rank')} with {label}"
+    return _Change(label, {"batch": batch, "accumulation": accumulation, "ranks": ranks})
 
 
-def _accumulation(loop: Loop) -> Change:
-    if loop.accumulation > 1 and loop.batch and not loop.halves:
+def _accumulation(loop: Loop) -> _Change | str:
+    if not loop.batch:
+        return "its batch size is not known"
+    if loop.accumulation > 1 and not loop.halves:
         return _grouped(loop.batch * loop.accumulation, 1)
     if loop.batch > 1 and not (loop.halves and loop.batch % 2):
-        parts = next(own for own in range(2, loop.batch + 1) if not loop.batch % own)
+        parts = next(divisor for divisor in range(2, loop.batch + 1) if loop.batch % divisor == 0)
         return _grouped(loop.batch // parts, loop.accumulation * parts)
-    return "its batches cannot be regrouped" if loop.batch else "its batch size is not known"
+    return "its batches cannot be regrouped"
 
 
-def _ranks(loop: Loop, run: Observed) -> Change:
-    first = run.ranks[0]
+def _ranks(loop: Loop, history: Observed) -> _Change | str:
+    first = history.ranks[0]
     if not loop.batch:
         return "its batch size is not known"
     if first.world > 1:
-        whole = len({rank.part for rank in run.ranks}) == 1 and first.part is not None
-        return _grouped(loop.batch * first.world, loop.accumulation, 1) if whole else "its ranks are not data-parallel"
-    if not loop.batch % 2:
+        if first.part is None or any(rank.part != first.part for rank in history.ranks):
+            return "its ranks are not data-parallel"
+        return _grouped(loop.batch * first.world, loop.accumulation, 1)
+    if loop.batch % 2 == 0:
         return _grouped(loop.batch // 2, loop.accumulation, 2)
-    if not loop.accumulation % 2 and ACCUMULATION not in loop.fixed:
+    if loop.accumulation % 2 == 0 and ACCUMULATION not in loop.fixed:
         return _grouped(loop.batch, loop.accumulation // 2, 2)
     return "an update's rows cannot be halved"
 
 
-def _checkpointing(can: bool, run: Observed) -> Change:
-    if any(update.recomputed for rank in run.ranks for update in rank.updates):
-        return "activation checkpointing off", {"recompute": False}
-    return ("activation checkpointing on", {"recompute": True}) if can else "the model has no switch for it"
+def _checkpointing(loop: Loop, history: Observed) -> _Change | str:
+    if any(update.recomputed for rank in history.ranks for update in rank.updates):
+        return _Change("activation checkpointing off", {"recompute": False})
+    if loop.can_recompute:
+        return _Change("activation checkpointing on", {"recompute": True})
+    return "the model has no switch for it"
 
 
-def _changes(loop: Loop, run: Observed) -> Iterator[tuple[str, Change]]:
-    yield ACCUMULATION, _accumulation(loop)
-    yield CHECKPOINTING, _checkpointing(loop.can_recompute, run)
-    yield EVALUATION, ("evaluation between updates", {"evaluate": True})
-    yield RANKS, _ranks(loop, run)
+def _changes(loop: Loop, history: Observed) -> dict[str, _Change | str]:
+    """By twin, what it changes, or the reason why there is no such twin."""
+    changes = {
+        ACCUMULATION: _accumulation(loop),
+        CHECKPOINTING: _checkpointing(loop, history),
+        EVALUATION: _Change("evaluation between updates", {"evaluate": True}),
+        RANKS: _ranks(loop, history),
+    }
+    return {name: loop.fixed.get(name, change) for name, change in changes.items()}
 
 
-def plan(config: Config, run: Observed) -> Derivation:
-    loop = run.ranks[0].loop
+def _epoch(loop: Loop, world: int) -> _Epoch:
+    """One that is cut ends with as short an update as the real one, so that it has no fault which that lacks."""
+    rows_per_update = loop.batch * loop.accumulation * world
+    if not rows_per_update:
+        return _Epoch(0, False)
+    whole, rest = divmod(loop.rows * loop.repeats, rows_per_update)
+    if whole + bool(rest) <= LONGEST_EPOCH:
+        return _Epoch(whole, bool(rest))
+    whole = SHORT_EPOCH - bool(rest)
+    return _Epoch(whole, bool(rest), math.ceil((whole * rows_per_update + rest) / loop.repeats))
+
+
+def plan(config: Config, history: Observed) -> Derivation:
+    loop, world = history.ranks[0].loop, history.ranks[0].world
     if not config.derive or not loop:
         return Derivation()
+    changes, epoch = _changes(loop, history), _epoch(loop, world)
     if "all" in loop.fixed:
-        return Derivation(left_out=dict.fromkeys([*dict(_changes(loop, run)), RESUME], loop.fixed["all"]))
-    # The shortened epoch ends with as short a window as the whole one, so that it has no fault which that lacks.
-    window = loop.batch * loop.accumulation * run.ranks[0].world
-    full, rest = divmod(loop.rows * loop.repeats, window or 1) if window else (0, 0)
-    rows = 0
-    if full + bool(rest) > LONGEST_EPOCH:
-        full = SHORT_EPOCH - bool(rest)
-        rows = -(-(full * window + rest) // loop.repeats)
-    updates = max(config.updates, (full + bool(rest) or SHORT_EPOCH) + PAST_THE_END)
+        return Derivation(left_out=dict.fromkeys([*changes, RESUME], loop.fixed["all"]))
+    updates = max(config.updates, (epoch.whole_updates + epoch.ends_short or SHORT_EPOCH) + PAST_THE_END)
     # The Trainer is given its data set whole. Elsewhere the loader is changed as the program makes it.
-    usual = Variation(loop.kind, 0 if loop.kind == "Transformers" else loop.rows, loop.batch, loop.accumulation, rows)
+    all_rows = 0 if loop.kind == "Transformers" else loop.rows
+    usual = Variation(loop.kind, all_rows, loop.batch, loop.accumulation, epoch.cut_to_rows)
     base = replace(usual, in_order=True, steady=not loop.owns_schedule, evaluate=False)
+
     twins, left_out = [], {}
-    for name, change in ((name, loop.fixed.get(name, change)) for name, change in _changes(loop, run)):
-        # Ranks fill a short last window with repeated rows, and what `drop_last` drops depends on the batch size.
-        padded = name == RANKS or (name == ACCUMULATION and (loop.drops_rows or run.ranks[0].world > 1))
-        if isinstance(change, str) or (padded and rest and not full):
-            left_out[name] = change if isinstance(change, str) else "an epoch is shorter than one update"
+    for name, change in changes.items():
+        # Ranks fill a short last update with repeated rows, and what `drop_last` drops depends on the batch size.
+        regroups_the_end = name == RANKS or (name == ACCUMULATION and (loop.drops_rows or world > 1))
+        comparable = epoch.whole_updates if regroups_the_end and epoch.ends_short else updates
+        if isinstance(change, str):
+            left_out[name] = change
+        elif not comparable:
+            left_out[name] = "an epoch is shorter than one update"
         else:
-            twins.append(DerivedTwin(name, change[0], replace(base, **change[1]), full if padded and rest else updates))
-    resumes = not config.resume and not config.reference and config.splits is None
-    left_out |= {RESUME: loop.fixed[RESUME]} if resumes and RESUME in loop.fixed else {}
-    return Derivation(updates, base, twins, usual if resumes and RESUME not in loop.fixed else None, left_out)
+            twins.append(DerivedTwin(name, change.label, replace(base, **change.settings), comparable))
+
+    if config.resume or config.reference or config.splits is not None:  # The plan has its way to resume, or wants none.
+        return Derivation(updates, base, twins, None, left_out)
+    if RESUME in loop.fixed:
+        return Derivation(updates, base, twins, None, left_out | {RESUME: loop.fixed[RESUME]})
+    return Derivation(updates, base, twins, usual, left_out)

@@ -32,9 +32,11 @@ def starts(project):
     return {path.parent.name: json.loads(path.read_text())["warm"] for path in paths}
 
 
-@pytest.mark.parametrize("isolation", ["auto", "copy"])
-@pytest.mark.slow
-@pytest.mark.long
+def updates(project, run):
+    return [rank.updates for rank in stored.read(Folder(project.bundle, f"stages/training/training/{run}")).ranks]
+
+
+@pytest.mark.parametrize("isolation", ["auto", pytest.param("copy", marks=[pytest.mark.slow, pytest.mark.long])])
 def test_later_runs_are_warm_through_a_shell_script_and_leave_nothing(project, isolation):
     shutil.copytree(TRAINERS, project.root, dirs_exist_ok=True)
     project.write("launch.sh", f'#!/bin/sh\n{sys.executable} single.py odd runs "$@"\n')
@@ -42,6 +44,7 @@ def test_later_runs_are_warm_through_a_shell_script_and_leave_nothing(project, i
     ran = project.run(table("[[training]]", **entry, isolation=isolation), "--strict")
     assert (ran.status, ran.trouble) == (0, {}) and "resume" in checks(ran), ran
     assert starts(project) == {"continuous": False, "control": True, "from-0": True, "from-2": True}
+    assert updates(project, "control") == updates(project, "continuous") != []
     assert not (project.root / "runs").exists()
 
 

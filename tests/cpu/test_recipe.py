@@ -78,6 +78,14 @@ def test_a_named_python_call_stops_the_program_and_shows_its_defaults(project):
     }
 
 
+def test_a_call_inside_a_submodule_of_torch_is_intercepted(project):
+    project.write("torch/__init__.py", "")
+    project.write("torch/distributed.py", "def init_process_group(**_): pass")
+    project.write("main.py", "import torch.distributed\ntorch.distributed.init_process_group(num_gpus=2)\n" + TRAINER)
+    ran = run(project, "python main.py", {"num_gpus": 2}, intercept="torch.distributed.init_process_group")
+    assert ran.status == 0, ran
+
+
 @pytest.mark.slow
 def test_real_ray_init_is_intercepted(project, frameworks):
     project.write("main.py", "import ray\nray.init(num_gpus=2)\n" + TRAINER)

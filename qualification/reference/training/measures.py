@@ -24,7 +24,7 @@ class Meter:
         self.seconds[activity] = self.seconds.get(activity, 0.0) + time.perf_counter() - started
 
 
-def testify(role: str, device: str, **measures: Any) -> None:
+def record_worker(role: str, device: str, **measures: Any) -> None:
     """As any trainer's worker may (docs/campaigns.md). Outside a campaign it does nothing."""
     if witness := os.environ.get("QUALIFY_WITNESS"):
         runpy.run_path(witness)["record"](role, device, **measures)

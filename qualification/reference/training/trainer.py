@@ -14,7 +14,7 @@ from qualification.reference.training import dataset, ranks, storage, task
 from qualification.reference.training.asynchronous import AsynchronousSource
 from qualification.reference.training.controllers import Controllers
 from qualification.reference.training.learner import Learner, read
-from qualification.reference.training.measures import Meter, testify
+from qualification.reference.training.measures import Meter, record_worker
 from qualification.reference.training.offload import Offload
 from qualification.reference.training.rollout import Engine, Publication, RolloutEngine, digest
 from qualification.reference.training.samples import Rollout
@@ -94,9 +94,9 @@ class Trainer:
             if self.updates_done % settings.save_every == 0 or self.updates_done == settings.stop:
                 with self.meter("save"):
                     self.save()
-        testify("trainer", settings.device, seconds=self.meter.seconds, offload=self.offload.pauses)
+        record_worker("trainer", settings.device, seconds=self.meter.seconds, offload=self.offload.pauses)
         if isinstance(self.engine, RolloutEngine):
-            testify("rollout", self.engine.device)
+            record_worker("rollout", self.engine.device)
 
     def publication(self) -> Publication:
         weights = self.actor.weights()

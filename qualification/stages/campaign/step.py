@@ -58,7 +58,7 @@ def _witnessed(job: Job, shell: Shell, workers: Path | None) -> Shell:
         added["QUALIFY_WORKERS"] = str(workers)
         if job.config.is_reference:
             added["QUALIFY_WORKERS_RECORD_THEMSELVES"] = "1"
-        else:
+        else:  # So that it is among the variables which the trainer passes on.
             added["PYTHONPATH"] = bootstrap.python_path(job.path, env)
     services = [name for name in env if name.startswith(("QUALIFY_SERVICE_", "SLURM_MASTER_NODE"))]
     env = {**env, **added, "QUALIFY_FORWARD": ",".join([*job.env, *job.secrets, *added, *services])}
