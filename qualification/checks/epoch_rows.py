@@ -38,21 +38,34 @@ def _whole_epochs(run: Observed) -> Iterator[tuple[Epoch, ...]]:
                 yield shares
 
 
+def _grows(run: Observed, epoch: Epoch) -> bool:
+    """Whether a later pass of the same loader gives more rows, as under a curriculum."""
+    for rank in run.ranks:
+        alike = [other for other in rank.training_epochs if (other.kind, other.size) == (epoch.kind, epoch.size)]
+        lengths = [len(other.batches) for other in alike]
+        if any(other is epoch for other in alike):
+            return max(lengths) > lengths[0] and lengths[:-1] == sorted(lengths[:-1])
+    return False
+
+
 def judge(evidence: Evidence) -> Result:
     run = evidence.history
-    whole, findings = list(_whole_epochs(run)), {}
+    whole, findings, limits = list(_whole_epochs(run)), {}, set()
     for shares in whole:
         given = Counter(index for share in shares for index in share.indices)
         size, kind = shares[0].size or 0, shares[0].kind
         slack = sum(max(len(batch.indices) for batch in share.batches) for share in shares)
         lost, extra = size - len(given), given.total() - len(given) * min(given.values())
         # A sampler that gives each prompt several times drops a last, short group of that many batches.
-        if lost >= slack * min(given.values()):
+        loses_rows = lost >= slack * min(given.values())
+        if loses_rows and _grows(run, shares[0]):
+            limits.add("The epochs grow, as under a curriculum. Raise `updates` to see one that has every row.")
+        elif loses_rows:
             findings["lost"] = ROWS_LOST(kind, f"an epoch of {kind} leaves out {lost:,} of {size:,} rows")
         if extra >= slack:
             findings["extra"] = ROWS_REPEATED(kind, f"an epoch of {kind} repeats {extra:,} of {size:,} rows")
     if whole:
-        return Result(f"every row's turns in {count(len(whole), 'whole epoch')}", list(findings.values()))
+        return Result(f"every row's turns in {count(len(whole), 'whole epoch')}", list(findings.values()), list(limits))
     reason = "that takes `updates` that cover a whole epoch of a sampler over all rows"
     return skipped(f"Rows were not counted: {reason if run.ranks[0].training_epochs else NO_LOADER}.")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from qualification.checks.check import STAGE, Check, Evidence, Result
 from qualification.core import rules as common
 from qualification.core.catalogue import Rule
-from qualification.core.findings import FAIL, WARN, Finding, Verdict
+from qualification.core.findings import FAIL, INCOMPLETE, WARN, Finding, Verdict
 from qualification.history.records import ZERO, Observed, Parameter
 from qualification.io.messages import count, some
 
@@ -18,6 +18,12 @@ UNTRAINED = Rule(
     "If it is meant to stay as it is, set `requires_grad` to false.",
 )
 
+NOT_YET = Rule(
+    "training.not-yet-trained",
+    (INCOMPLETE,),
+    "Some parameters were held at a learning rate of 0 while the others learnt, and the run was ended before that could change.",
+    "Raise `updates` past the update at which their rate is to rise. If it never is, set `requires_grad` to false.",
+)
 # Gradients reach a parameter only once those after it have left zero, as in LoRA, and a warm-up starts at rate 0.
 PATIENCE = 4
 
@@ -142,7 +148,14 @@ def _unmoved(held: list[_Life], run: Observed) -> Result:
     rounded = [life for life in still if not life.rates or any(life.rates.values())]
     verdict = FAIL if 2 * len(still) > len(held) else WARN
     what = f"at a learning rate of 0 in all {count(run.done, 'update')}"
-    findings = list(_finding(halted, what, verdict, "Check the schedule."))
+    findings: list[Finding] = []
+    # A backbone may be held still while a new head warms up. Only the rest of the run would tell.
+    if halted and run.stopped and not run.migrated_from and any(life.fed and life.moved for life in held):
+        names = list(dict.fromkeys(life.parameter.name for life in halted))
+        message = f"{count(len(names), 'parameter')} {what}, while others learnt: {some(names, 4)}"
+        findings.append(NOT_YET(names[0], message, also=tuple(names[1:])))
+    else:
+        findings += _finding(halted, what, verdict, "Check the schedule.")
     hint = "Keep float32 master weights, or raise the learning rate."
     kinds = some(sorted({life.parameter.dtype for life in rounded}))
     findings += _finding(rounded, f"in {kinds} that every step left unchanged, despite a gradient", verdict, hint)
@@ -168,4 +181,4 @@ def judge(evidence: Evidence) -> Result:
     return Result(covered, findings, not_shown)
 
 
-CHECK = Check("parameters learn", (UNTRAINED,), judge)
+CHECK = Check("parameters learn", (UNTRAINED, NOT_YET), judge)

@@ -90,6 +90,8 @@ def _stalls(run: Observed) -> dict[tuple[str, str], _Stall | None]:
 
 def judge(evidence: Evidence) -> Result:
     run = evidence.history
+    if run.migrated_from:
+        return Result()
     if run.done <= SHORTEST_CUT:
         return skipped(f"Whether learning goes on was not checked. That takes {SHORTEST_CUT + 1} updates.")
     stalls, findings = _stalls(run), []

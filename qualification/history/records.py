@@ -265,6 +265,8 @@ class Observed(msgspec.Struct, kw_only=True):
     """The history of one run."""
 
     format: Literal[2] = 2
+    migrated_from: int | None = None
+    """The format that it was stored in, if that is an older one. Later checks do not apply to it."""
     processes: list[Process] = []
     """In the order of their start."""
     stopped: bool = False

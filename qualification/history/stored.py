@@ -23,7 +23,7 @@ def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
     old = msgspec.convert(document, _Format1)
     trainers = [rank | {"roles": [Role.TRAINER]} for rank in old.ranks]
     others = [{"roles": [Role.OTHER]}] * min(old.processes - len(trainers), MAX_UNRECORDED)
-    return document | {"format": 2, "processes": [*trainers, *others]}
+    return document | {"format": 2, "migrated_from": 1, "processes": [*trainers, *others]}
 
 
 def exists(folder: Folder) -> bool:

@@ -1,5 +1,6 @@
 """The checks that read the first run alone. Each test changes one thing in a healthy history."""
 
+import itertools
 import math
 
 import pytest
@@ -57,14 +58,46 @@ def test_a_parameter_in_no_optimizer_fails():
     assert "with a gradient, in no optimizer: head" in said(judged(learning, process))
 
 
-def test_replicas_that_part_fail_with_the_cause():
-    ranks = two_ranks()
+@pytest.mark.parametrize(
+    ("held", "stopped", "expected"),
+    [((0,), True, "incomplete"), ((0,), False, "warn"), ((0, 1), True, "fail")],
+    ids=["while the head learns", "for the whole of a run", "all of the model"],
+)
+def test_a_rate_of_zero_may_yet_rise_if_something_else_learns(held, stopped, expected):
+    process = trainer()
+    for update, place in itertools.product(process.updates, held):
+        update.rates[place], update.weights[place], update.after[place] = 0, "initial", ("initial", "")
+    assert list(trouble(judged(learning, process, stopped=stopped)).values()) == [expected]
+
+
+def parted(places, updates=4, is_apart=lambda step: step >= 2):
+    ranks = [trainer(updates, rank=number, world=2, part="") for number in (0, 1)]
     ranks[1].updates[1].gradient[0] = measure(5, 5)
-    for update in ranks[1].updates[2:]:
-        update.weights[0] += " apart"
-    result = judged(replicas, *ranks)
-    assert trouble(result) == {"replicas-differ": "fail"}
+    for step, place in itertools.product(filter(is_apart, range(updates)), places):
+        ranks[1].updates[step].weights[place] += " apart"
+    return history(*ranks)
+
+
+def test_replicas_that_part_fail_with_the_cause():
+    given = evidence(parted([0]))
+    result = replicas.judge(given)
+    assert trouble(result) == {"replicas-differ": "fail"} and not list(replicas.runs(given))
     assert "part at update 2" in said(result) and "their gradients differ" in said(result)
+
+
+@pytest.mark.parametrize(
+    ("longer", "expected"),
+    [
+        (parted([0, 1], 33, lambda step: step >= 2 and step % 16), {}),
+        (parted([0, 1], 33), {"replicas-differ": "fail"}),
+        (None, {"not-run": "incomplete"}),
+    ],
+    ids=["local SGD", "never averaged", "not yet run"],
+)
+def test_ranks_that_each_go_their_way_are_watched_for_longer(longer, expected):
+    given = evidence(parted([0, 1]), {"longer": longer})
+    assert [(run.name, run.updates) for run in replicas.runs(given)] == [("longer", 33)]
+    assert trouble(replicas.judge(given)) == expected
 
 
 def test_ranks_with_the_same_inputs_fail():
@@ -97,3 +130,9 @@ def test_a_second_epoch_must_have_another_order(step, expected):
 def test_an_epoch_may_lose_or_repeat_less_than_a_batch(rows, expected):
     result = judged(epoch_rows, trainer(epochs=[epoch(list(rows), 16)]))
     assert trouble(result) == expected and result.covered
+
+
+@pytest.mark.parametrize(("sizes", "expected"), [((8, 12, 16), {}), ((8, 8, 8), {"rows-lost": "warn"})])
+def test_epochs_that_grow_are_a_curriculum(sizes, expected):
+    epochs = [epoch(list(range(size)), 64, start=10 * number) for number, size in enumerate(sizes)]
+    assert trouble(judged(epoch_rows, trainer(epochs=epochs))) == expected

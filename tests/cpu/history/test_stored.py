@@ -30,6 +30,7 @@ def test_format_1_loses_nothing(tmp_path):
     old = json.loads(FORMAT_1.read_text()) | {"processes": 3, "blocked": ["/data"], "withheld": ["an upload"]}
     run = read(tmp_path, old)
     assert (run.blocked, run.withheld, run.stopped) == (["/data"], ["an upload"], old["stopped"])
+    assert run.migrated_from == 1
     assert [process.roles for process in run.processes] == [["trainer"], ["other"], ["other"]]
     gradients = [{str(place): list(value) for place, value in each.gradient.items()} for each in run.ranks[0].updates]
     assert gradients == [update["gradient"] for update in old["ranks"][0]["updates"]]
