@@ -1,10 +1,13 @@
 """A loader that is meant to shuffle, and gives each epoch in the same order."""
 
+import math
+from collections.abc import Iterator
+
 from qualification.checks.check import Check, Evidence, Result, skipped
 from qualification.checks.shared_data import NO_LOADER, TELLING_ROWS
 from qualification.core.catalogue import Rule
 from qualification.core.findings import WARN
-from qualification.history.records import Epoch
+from qualification.history.records import Epoch, Process
 from qualification.io.messages import count
 
 SAME_ORDER = Rule(
@@ -13,12 +16,30 @@ SAME_ORDER = Rule(
     "A loader that is meant to shuffle repeats its order each epoch.",
     "See that `set_epoch` reaches the sampler, or that its generator is not seeded again.",
 )
+# Fewer batches than this can come in the same order by chance.
+TELLING_UPDATES = 4
 
 
 def _order(epoch: Epoch) -> list[object]:
     if epoch.size is None:  # A stream has no row numbers.
         return [row for batch in epoch.batches for row in batch.rows]
     return list(epoch.indices)
+
+
+def _kept_passes(rank: Process) -> Iterator[tuple[Epoch, int, bool]]:
+    """For each shuffled pass that was read whole and then lasted for more updates than it has batches for: the first
+    update after those, and whether the model's inputs then repeat in their order."""
+    kept = [
+        epoch for epoch in rank.epochs if epoch.shuffles and epoch.batches and epoch.ended == epoch.batches[0].update
+    ]
+    for epoch, following in zip(kept, [*kept[1:], None], strict=False):
+        start = epoch.batches[0].update
+        updates = rank.updates[start : following.ended if following else None]
+        period = math.ceil(len(epoch.batches) / max(updates[0].backwards, 1)) if updates else 0
+        inputs = [tuple(update.batch) for update in updates]
+        again = inputs[period : 2 * period]
+        if len(set(again)) >= TELLING_UPDATES:
+            yield epoch, start + period + 1, again == inputs[: len(again)]
 
 
 def judge(evidence: Evidence) -> Result:
@@ -38,6 +59,16 @@ def judge(evidence: Evidence) -> Result:
                 start = epoch.batches[0].update + 1
                 message = f"from update {start}{rank.label}, {epoch.kind} repeats the last epoch's order of rows"
                 findings.append(SAME_ORDER(epoch.kind, message))
+        for epoch, start, repeats in _kept_passes(rank):
+            compared += 1
+            if repeats:
+                message = (
+                    f"from update {start}{rank.label}, the model is given the last epoch's batches again in their order"
+                )
+                hint = (
+                    "The loader was read once, and its batches were kept. Go through the loader itself in each epoch."
+                )
+                findings.append(SAME_ORDER(epoch.kind, message, hint=hint))
     if compared:
         return Result(f"{count(compared, 'epoch')}, each against the one before", findings[:1])
     epochs = [epoch for rank in run.ranks for epoch in rank.training_epochs]

@@ -43,7 +43,7 @@ OLDER_CHECKPOINT = Rule(
 )
 RULES = (RESUME_DIVERGED, RESUME_ROUNDED, OLDER_CHECKPOINT)
 
-FLOAT32_ROUNDING, GROWN_ROUNDING = 1e-5, 0.05
+FLOAT32_ROUNDING, GROWN_ROUNDING, UNRELATED_WEIGHTS = 1e-5, 0.05, 0.5
 _ADVICE = {
     "weights": "Save every parameter in full precision, and load them after anything that initialises the model.",
     "buffers": "Save the model's whole state_dict, which has its buffers too.",
@@ -99,18 +99,34 @@ def _beyond_rounding(compared: Sequence[Compared]) -> Compared | None:
     return None
 
 
+def _starts_anew(unbroken: Observed, run: Observed, position: int | None, parting: Compared) -> bool:
+    """Whether the resumed run's first update is a first update of all, so that it cannot have read a checkpoint."""
+    if position == 0:
+        return True
+    firsts = [step for step in chain.compare(unbroken.ranks, run.ranks) if step.update == 1]
+    differing = {link for step in firsts for link in step.differs}
+    if not firsts or differing & {"optimizer", "schedule"}:
+        return False
+    if "weights" not in differing:  # The first steps of a warm-up leave the weights as they were.
+        return "batch" not in differing
+    # Weights that the program leaves unseeded are drawn anew. Those that were loaded, even rounded, are near the saved ones.
+    return position is None and parting.gap_of("after") > UNRELATED_WEIGHTS
+
+
 def _diverged(parting: Compared, context: str, restarted: bool, repeat: str) -> Finding:
     link = "optimizer" if parting.link == NEW_WEIGHTS else parting.link
     part = parting.differs[parting.link][0].partition(" ")[0]
+    if restarted and link != "weights":
+        link, part = "weights", ""
     when = f"{context}, update {parting.update}{parting.rank.label} is the first to differ."
-    cause = "the resumed run starts from the initial weights" if restarted else parting.cause
+    cause = "the resumed run starts from the initial weights, as a new run does" if restarted else parting.cause
     return RESUME_DIVERGED(
         f"{link}: {part}" if part else link,
         f"{when} Cause, as measured: {cause}.",
         actual=parting.sizes,
         hint="See that the resume command finds the checkpoint." if restarted else _ADVICE[parting.link],
         repeat=(repeat,),
-        **lost_state.importance("weights" if restarted else link),
+        **lost_state.importance(link),
     )
 
 
@@ -155,7 +171,7 @@ def compare(evidence: Evidence, unbroken: Observed, stops: Chain, updates: int, 
         if rounded:
             parting = _beyond_rounding(steps)
         if parting:
-            finding = _diverged(parting, context, position == 0, resumed.command_line)
+            finding = _diverged(parting, context, _starts_anew(unbroken, run, position, parting), resumed.command_line)
             if parting.link == "batch" and parting.update == start + 1 and splits.is_inside_rollout(unbroken, start):
                 finding = replace(finding, hint="Save the rollout too, or save only after its last update.")
             return Resume(compared, finding)

@@ -1,6 +1,7 @@
 """Reads the files of events that observed processes are writing, as they grow, and makes one history of them."""
 
 import json
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,22 @@ def _join(update: Update, more: Update) -> None:
     update.rates |= more.rates
     update.schedule += more.schedule
     update.stale += more.stale
+
+
+def _read_ahead(process: Process) -> list[Epoch]:
+    """The passes that may have fed the updates, although none had an update between its batches."""
+    epochs = []
+    for epoch in process.epochs:
+        later = process.updates[epoch.batches[0].update :] if epoch.batches else []
+        inputs = {digest for update in later for digest in update.batch}
+        # What every batch holds, such as a mask of ones, shows nothing.
+        digests = Counter(digest for batch in epoch.batches for digest in set(batch.tensors))
+        used = sum(
+            any(digests[digest] == 1 for digest in inputs.intersection(batch.tensors)) for batch in epoch.batches
+        )
+        if used > 1 or (later and epoch.shuffles):
+            epochs.append(msgspec.structs.replace(epoch, reaches_model=used > 1))
+    return epochs
 
 
 def _add(values: list[Any], value: Any) -> None:
@@ -232,7 +249,7 @@ class Journals:
             process.rollouts, process.sampler_weights = anonymiser.rollouts(journal.tokens)
             process.batches = anonymiser.batches(journal.tokens)
             process.loaded_batches = sum(len(epoch.batches) for epoch in process.epochs)
-            process.epochs = process.training_epochs
+            process.epochs = process.training_epochs or _read_ahead(process)
             places[journal.pid] = len(processes)
             processes.append(process)
         run = msgspec.structs.replace(

@@ -101,10 +101,14 @@ class Epoch(msgspec.Struct):
     ended: int | None = None
     share: list[int] = []
     """Which of how many shares its sampler gives, if it divides the rows."""
+    reaches_model: bool = False
+    """It was read to its end with no update between, as by `list(loader)`, and its batches were trained on later."""
 
     @property
     def trains(self) -> bool:
         """An evaluation has no update between its batches."""
+        if self.reaches_model:
+            return True
         return bool(self.batches) and max(self.batches[-1].update, self.ended or 0) > self.batches[0].update
 
     @property

@@ -49,6 +49,31 @@ def test_a_resume_is_blamed_on_the_first_link_that_differs(link, value):
     assert finding.rule == "training.resume-diverged" and finding.where.startswith(link)
 
 
+def warming_up(start, stop):
+    """Its first step is at rate 0, so the weights after it are the initial ones."""
+    process = trainer()
+    process.updates[1].weights = process.updates[0].weights
+    process.updates = process.updates[start:stop]
+    return process
+
+
+@pytest.mark.parametrize("reads_checkpoint", [False, True])
+def test_a_resume_from_nothing_is_told_from_a_lost_optimizer_in_a_warm_up(reads_checkpoint):
+    process = warming_up(1, 4) if reads_checkpoint else warming_up(0, 3)
+    process.updates[0].optimizer = trainer().updates[0].optimizer
+    others = {"split-1/from-0": history(warming_up(0, 1)), "split-1/from-1": history(scaled(process, 2))}
+    given = evidence(history(warming_up(0, 4)), others, Setup(True, chains=[(1,)]), resume=("again",))
+    (finding,) = resume.judge(given).findings
+    assert finding.hint.startswith("Save the optimizer's" if reads_checkpoint else "See that the resume command finds")
+
+
+@pytest.mark.parametrize(("after", "hint"), [((-3, 5), "See that the resume"), ((4.01, 0), "Save every parameter")])
+def test_weights_that_were_drawn_anew_are_told_from_rounded_ones(after, hint):
+    process = trainer(2)
+    process.updates[0].weights[0], process.updates[0].after = "other", {0: measure(*after), 1: measure(4, 1)}
+    assert resumed_as(process).findings[0].hint.startswith(hint)
+
+
 def test_a_resume_from_an_older_save_warns():
     assert trouble(resumed_as(trainer(3, start=1))) == {"older-checkpoint": "warn"}
 
