@@ -14,6 +14,7 @@ import click
 from qualification import __version__
 from qualification.cli import streams
 from qualification.cli.options import INCOMPLETE, INTERRUPTED, USAGE
+from qualification.cli.wrapping import inert
 from qualification.io.messages import InputError, PlanError
 from qualification.io.text import printable
 
@@ -54,6 +55,7 @@ def qualify() -> None:
 
     Exit codes: 0 pass, 1 fail, 2 bad usage or input, 3 incomplete, 4 evidence does not verify.
     """
+    streams.accept_signals()  # By now, click has imported the command.
 
 
 def _explain(error: BaseException) -> tuple[str, int]:
@@ -93,5 +95,5 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         if isinstance(error, click.ClickException):
             error.show()
         else:
-            print(f"qualify: {printable(message)}", file=sys.stderr)
+            print(f"qualify: {inert(printable(message))}".replace("\n", "\n  | "), file=sys.stderr)
         sys.exit(status)

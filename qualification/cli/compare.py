@@ -9,6 +9,7 @@ from qualification.cli.verify import report
 from qualification.engine import compare as runner
 from qualification.engine.verify import verify
 from qualification.evidence import matching
+from qualification.io.text import one_line
 
 MAX_ROWS = 40
 
@@ -37,7 +38,8 @@ def compare(a: Path, b: Path, as_json: bool) -> int:
     output.say(f"A: {a} (", output.coloured(first.verdict), f")\nB: {b} (", output.coloured(second.verdict), ")\n")
     if result.lost_checks:
         output.say(
-            "Lost checks, which ran in A and not in B:\n" + "".join(f"  {name}\n" for name in result.lost_checks)
+            "Lost checks, which ran in A and not in B:\n"
+            + "".join(f"  {one_line(name)}\n" for name in result.lost_checks)
         )
     for topic, changes in result.changes.items():
         if changes:
@@ -51,7 +53,7 @@ def compare(a: Path, b: Path, as_json: bool) -> int:
             if change.update
             else "Training is unchanged"
         )
-        output.say(f"{start} ({name}): {change.summary}")
+        output.say(one_line(f"{start} ({name}): {change.summary}"))
     if not result.training:
         output.say("Training was not compared. That takes two full bundles in which the same entry trained.")
     output.say(

@@ -14,9 +14,9 @@ from qualification.checkpoints.gaps import Gap
 from qualification.checkpoints.groups import STATE_GROUPS
 from qualification.checkpoints.policy import Tolerance
 from qualification.cli import options
-from qualification.cli.wrapping import wrapped
+from qualification.cli.wrapping import inert, wrapped
 from qualification.io.messages import count, some
-from qualification.io.text import printable
+from qualification.io.text import one_line
 
 MAX_ROWS_PER_GROUP = 12
 
@@ -55,8 +55,8 @@ def diff(a: Path, b: Path, ignore: tuple[str, ...], tolerance: Tolerance | None,
     if as_json:
         print(json.dumps({"verdict": verdict, **msgspec.to_builtins(result), "equal": verdict == "pass"}, indent=1))
     else:
-        for line in map(printable, _lines(result)):
-            print("\n    ".join(wrapped(line, 4)))
+        for line in map(one_line, _lines(result)):
+            print(inert("\n    ".join(wrapped(line, 4))))
     return options.EXIT_CODES[verdict]
 
 

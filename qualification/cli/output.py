@@ -11,12 +11,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from qualification.cli.wrapping import width, wrapped
+from qualification.cli.wrapping import inert, width, wrapped
 from qualification.core.findings import Finding, Verdict
 from qualification.evidence.manifest import Manifest, StageResult
 from qualification.evidence.reports import view
 from qualification.evidence.summary import PublicStage
-from qualification.io.text import printable
+from qualification.io.text import one_line, printable
 
 MAX_OF_ONE_RULE = 10
 MAX_ENTRY_ROWS = 8
@@ -59,8 +59,9 @@ def coloured(word: str) -> Text:
 
 def say(*parts: str | Text) -> None:
     """One line, never wrapped, so that it can be copied."""
-    texts = [part if isinstance(part, Text) else printable(part).replace("##[", "## [") for part in parts]
-    console().print(Text.assemble(*texts), soft_wrap=True)
+    line = Text.assemble(*(part if isinstance(part, Text) else printable(part) for part in parts))
+    line.plain = inert(line.plain)
+    console().print(line, soft_wrap=True)
 
 
 def print_findings(findings: Iterable[Finding]) -> None:
@@ -68,7 +69,7 @@ def print_findings(findings: Iterable[Finding]) -> None:
     for finding in view.ranked(findings):
         told[finding.rule] += 1
         if told[finding.rule] <= MAX_OF_ONE_RULE:
-            title = f" {finding.rule}" + (f" [{finding.name}]" if finding.name else "")
+            title = f" {finding.rule}" + (f" [{one_line(finding.name)}]" if finding.name else "")
             say(coloured(view.label(finding).upper()), Text(title, "bold"))
             # The bar keeps the subject's text off the start of a line, where a CI runner would obey it.
             for name, text in [("", finding.message), *view.details(finding)]:
@@ -88,11 +89,11 @@ def print_table(columns: Iterable[str], rows: Iterable[Iterable[str | Text]]) ->
     for column in columns:
         table.add_column(column, overflow="fold", justify="right" if column == "time" else "left")
     for row in rows:
-        table.add_row(*(cell if isinstance(cell, Text) else Text(printable(cell)) for cell in row))
+        table.add_row(*(cell if isinstance(cell, Text) else Text(one_line(cell)) for cell in row))
     screen = console()
     with screen.capture() as captured:
         screen.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    print(inert("\n".join(line.rstrip() for line in captured.get().splitlines())))
 
 
 def print_manifest(manifest: Manifest) -> None:
@@ -111,7 +112,7 @@ def print_manifest(manifest: Manifest) -> None:
     print_table(("stage", "verdict", "coverage", "time"), rows)
     say()
     subject = manifest.subject
-    say(coloured(manifest.verdict.upper()), f": {subject.name}")
-    say(f"  python:    {subject.python}\n  commit:    {view.revision(subject)}")
+    say(coloured(manifest.verdict.upper()), f": {one_line(subject.name)}")
+    say(f"  python:    {one_line(subject.python)}\n  commit:    {view.revision(subject)}")
     for limit in manifest.scope.not_shown:
         say(Text("  not shown: " + "\n           | ".join(wrapped(limit, 13)), "dim"))

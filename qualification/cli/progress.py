@@ -11,7 +11,7 @@ from rich import progress as bars
 from rich.console import Console
 from rich.markup import escape
 
-from qualification.cli.wrapping import wrapped
+from qualification.cli.wrapping import inert, wrapped
 from qualification.engine.collect import Progress
 from qualification.io.text import printable
 
@@ -37,7 +37,7 @@ class Lines:
     @staticmethod
     def write(line: str) -> None:
         with contextlib.suppress(OSError):  # A closed terminal must not end the run.
-            sys.stderr.write("\n  | ".join(wrapped(printable(line), 4)) + "\n")
+            sys.stderr.write("\n  | ".join(wrapped(inert(printable(line)), 4)) + "\n")
 
 
 class Live:

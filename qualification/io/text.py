@@ -89,6 +89,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c in "\n\t" else c.encode("unicode_escape").decode() for c in text)
 
 
+def one_line(text: str) -> str:
+    """For a name, in which a line break would let the rest pass for a line of ours."""
+    return printable(text).replace("\n", "\\n")
+
+
 def toml_value(value: object) -> str:
     """JSON's scalars are TOML's too, but for the one control character that JSON lets through."""
     if isinstance(value, dict):
