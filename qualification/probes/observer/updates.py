@@ -32,6 +32,8 @@ class Stepper:
     gradient: Callable[[Any], Any] = tensors.gradient_of
     masters: list[Any] | None = None
     skipped: Callable[[], bool] = lambda: False
+    loss_scale: float = 1.0
+    """What the gradient is still multiplied by, if the step itself divides by that."""
 
 
 @dataclass
@@ -82,8 +84,14 @@ def _plain(optimizer: Any) -> Stepper:
     if not isinstance(inner, torch.optim.Optimizer):
         inner = optimizer
     overflow = getattr(optimizer, "found_inf", None)  # A fused optimizer is called even then, and does nothing.
-    parameters = parameters_of([optimizer])
-    return Stepper(id(optimizer), parameters, [inner], skipped=lambda: overflow is not None and bool(overflow))
+    scale = getattr(optimizer, "grad_scale", None)  # A GradScaler leaves the unscaling to a fused optimizer.
+    return Stepper(
+        id(optimizer),
+        parameters_of([optimizer]),
+        [inner],
+        skipped=lambda: overflow is not None and bool(overflow),
+        loss_scale=float(scale) if isinstance(scale, torch.Tensor) else 1.0,
+    )
 
 
 class Updates(Listener):

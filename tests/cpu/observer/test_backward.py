@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
 
+from qualification.probes.observer.settings import TWIN
 from support.in_process import batch, loss_of, network
 
 
@@ -51,18 +52,24 @@ def test_a_gradient_that_is_only_asked_for_is_no_backward_pass(observe):
     assert (watched.updates[0].backwards, watched.updates[0].recomputed) == (1, True)
 
 
-def test_a_step_that_is_compiled_whole_computes_the_same(observe):
+@pytest.mark.parametrize("experiments", [(), (TWIN,)])
+def test_a_step_that_is_compiled_whole_computes_the_same(observe, experiments):
     def run():
         torch.compiler.reset()
         model = network()
         optimizer = torch.optim.SGD(model.parameters(), 0.1)
-        step = torch.compile(lambda inputs: loss_of(model, inputs).backward(), backend="aot_eager")
-        for number in range(2):
-            step(batch(number))
+
+        @torch.compile(backend="aot_eager")
+        def step(inputs):
+            loss_of(model, inputs).backward()
+            model[0].weight.grad.mul_(2)
             optimizer.step()
             optimizer.zero_grad()
+
+        for number in range(2):
+            step(batch(number))
         return [parameter.tolist() for parameter in model.parameters()]
 
-    with observe() as watched:
+    with observe(experiments=experiments) as watched:
         observed = run()
     assert observed == run() and [update.backwards for update in watched.updates] == [1, 1]

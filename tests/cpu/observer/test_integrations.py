@@ -67,6 +67,12 @@ def test_megatrons_backward_pass_and_step_are_seen(project, flag, trouble):
     assert ran.trouble == trouble, ran
 
 
+@pytest.mark.long
+def test_megatrons_loss_scale_is_taken_out_of_its_gradient(project):
+    ran = check(project, "with_megatron.py", options=["--updates", "2", "--same", "scaled"])
+    assert (ran.status, ran.trouble) == (0, {}) and "twins" in checks(ran), ran
+
+
 def test_rays_workers_are_observed_and_keep_their_path(project):
     project.write("on_ray.py", ON_RAY)
     project.write("lib/never_clearing.py", NEVER_CLEARING)

@@ -1,4 +1,4 @@
-"""Megatron Core's wrapper, optimizer and backward step. Usage: with_megatron.py [direct] [recompute] [uncleared]"""
+"""Megatron Core's wrapper, optimizer and backward step. Usage: with_megatron.py [direct] [recompute] [uncleared] [scaled]"""
 
 import sys
 
@@ -31,7 +31,9 @@ with cpu_shim():
         num_layers=1, hidden_size=16, num_attention_heads=1, deallocate_pipeline_outputs="direct" in sys.argv
     )
     model = distributed.DistributedDataParallel(config, distributed.DistributedDataParallelConfig(), Model(config))
-    stepper = optimizer.get_megatron_optimizer(optimizer.OptimizerConfig(lr=1e-2), [model])
+    settings = optimizer.OptimizerConfig(lr=1e-2, bf16="scaled" in sys.argv, loss_scale=1024.0 * ("scaled" in sys.argv))
+    stepper = optimizer.get_megatron_optimizer(settings, [model])
+    config.grad_scale_func = lambda loss: stepper.scale_loss(loss)[0]
     for features, targets in zip(*(tensor.split(8) for tensor in rows().tensors), strict=True):
         if "uncleared" not in sys.argv:
             model.zero_grad_buffer()

@@ -10,6 +10,7 @@ from ..listener import Entry
 REGISTRY = (
     Entry("seeding:Seeding", package=""),
     Entry("dropout:NoDropout"),
+    Entry("clipping:AnyClipping"),
     Entry("nudge:Nudge"),
     Entry("constant_rate:ConstantRate"),
     Entry("padding:Padding"),

@@ -35,6 +35,7 @@ def _stepper(engine: Any) -> Stepper:
         gradient=sys.modules["deepspeed.utils"].safe_get_full_grad,
         masters=list(getattr(wrapper, "fp32_partitioned_groups_flat", None) or parameters_of(optimizers)),
         skipped=lambda: bool(vars(wrapper).get("overflow")),
+        loss_scale=float(getattr(wrapper, "loss_scale", 1.0)),
     )
 
 

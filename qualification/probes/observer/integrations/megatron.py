@@ -29,7 +29,9 @@ def _stepper(optimizer: Any, skipped: Callable[[], bool]) -> Stepper:
     optimizers, parameters = torch_optimizers(optimizer), list(_model_parameters(optimizer))
     held = parameters_of(optimizers)
     masters = None if set(map(id, held)) == set(map(id, parameters)) else held
-    return Stepper(id(optimizer), parameters, optimizers, masters=masters, skipped=skipped)
+    # A rank whose parameters are all frozen has a stub, with no scaler.
+    scale = float(optimizer.get_loss_scale()) if parameters else 1.0
+    return Stepper(id(optimizer), parameters, optimizers, masters=masters, skipped=skipped, loss_scale=scale)
 
 
 class Megatron(Integration):

@@ -1,4 +1,4 @@
-"""The gradient of each step. Clipping hides a wrong scale, so it is measured before that."""
+"""The gradient of each step, without any loss scale. Clipping hides a wrong scale, so it is measured before that."""
 
 from __future__ import annotations
 
@@ -30,32 +30,36 @@ class Gradients(Listener):
         """By the id of the parameter."""
 
     def hooks(self) -> Iterator[Hook]:
+        """These cost nothing. A twin's run, in which the scale matters, also knows any other clipping."""
         aliases = ("torch.nn.utils.clip_grad",)
         yield Hook("torch.nn.utils:clip_grad_norm_", self._clip, aliases)
         yield Hook("torch.nn.utils:clip_grad_value_", self._clip, aliases)
         yield Hook("torch.nn.utils:clip_grads_with_norm_", self._clip, aliases, optional=True)
+        yield Hook("torch.nn.utils.clip_grad:_clip_grads_with_norm_", self._clip, optional=True)
         yield Hook(
             "torch.distributed.fsdp.fully_sharded_data_parallel:FullyShardedDataParallel.clip_grad_norm_",
-            before(lambda model, *_, **__: self._keep_unclipped(list(model.parameters()))),
+            before(lambda model, *_, **__: self.keep_unclipped(list(model.parameters()))),
             optional=True,
         )
 
     def _clip(self, original: Callable[..., Any], /, parameters: Any, *arguments: Any, **named: Any) -> Any:
         parameters = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
-        self._keep_unclipped(parameters)
+        self.keep_unclipped(parameters)
         return original(parameters, *arguments, **named)
 
     @quietly
-    def _keep_unclipped(self, parameters: list[Any]) -> None:
+    def keep_unclipped(self, parameters: list[Any]) -> None:
         if self.observer.updates.step:
             return
         for parameter in parameters:
             if parameter.grad is not None and id(parameter) not in self._unclipped:
                 self._unclipped[id(parameter)] = self._measure(parameter.grad)
 
-    def _measure(self, gradient: Any) -> Measure:
+    def _measure(self, gradient: Any, loss_scale: float = 1.0) -> Measure:
         if TWIN in self.observer.settings.experiments and hasattr(gradient, "full_tensor"):
             gradient = gradient.full_tensor()  # Twins may shard it in other ways.
+        if loss_scale != 1:
+            gradient = gradient.to(torch.promote_types(gradient.dtype, torch.float32)) / loss_scale
         digest = self.observer.models.digest(gradient)
         return digest, "" if digest == tensors.ZERO else tensors.sketch(gradient)
 
@@ -69,6 +73,7 @@ class Gradients(Listener):
             if not parameter.requires_grad or (number in step.held and not is_stepped):  # Its own step will tell.
                 continue
             gradient = step.stepper.gradient(parameter) if is_stepped else tensors.gradient_of(parameter)
+            loss_scale = step.stepper.loss_scale if is_stepped else 1.0
             if gradient is not None:
-                measures[number] = self._unclipped.get(id(parameter)) or self._measure(gradient)
+                measures[number] = self._unclipped.get(id(parameter)) or self._measure(gradient, loss_scale)
         return _Fields(measures)
