@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from qualification.checks import (
     derived_twins,
+    early_end,
     epoch_order,
     epoch_rows,
     finite,
@@ -29,6 +30,7 @@ from qualification.runs.run import Run
 
 CHECKS: list[Check] = [
     processes.CHECK,
+    early_end.CHECK,
     finite.CHECK,
     learning.CHECK,
     stalls.CHECK,

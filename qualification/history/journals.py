@@ -38,6 +38,8 @@ class _Journal:
     tokens: TokenEvents = field(default_factory=TokenEvents)
     epochs: dict[int, Epoch] = field(default_factory=dict)
     parked: bool = False
+    exited: bool = False
+    written_at: int = 0
 
 
 class Program(msgspec.Struct, frozen=True):
@@ -77,6 +79,14 @@ def _read_ahead(process: Process) -> list[Epoch]:
         if used > 1 or (later and epoch.shuffles):
             epochs.append(msgspec.structs.replace(epoch, reaches_model=used > 1))
     return epochs
+
+
+def _has_vanished(journal: _Journal, journals: list[_Journal]) -> bool:
+    """A driver may kill its workers once it is done with them."""
+    if not journal.process.updates or journal.exited or any(other.parked for other in journals):
+        return False
+    others = (other for other in journals if other.parent_pid != journal.pid)
+    return not any(other.exited and other.written_at >= journal.written_at for other in others)
 
 
 def _add(values: list[Any], value: Any) -> None:
@@ -147,6 +157,8 @@ class Journals:
         self._workers: list[tuple[int, Worker]] = []
         self._versions: dict[str, str] = {}
         self._run = Observed()
+        self._is_ending = False
+        """From then on a process may fail only because the harness has ended another."""
         # These paths guide the run, and are not evidence.
         self.written: dict[int, list[str]] = {}
         self.loaded: list[str] = []
@@ -162,12 +174,13 @@ class Journals:
 
     def read(self) -> bool:
         """Whether there was anything new."""
-        news = False
+        news, self._is_ending = False, bool(self.parked or self.is_stuck)
         for path in sorted(self._folder.glob("*.jsonl")):
             if path.stem not in self._journals:
                 self._journals[path.stem] = _Journal(int(path.stem.rpartition("-")[2]))
             journal = self._journals[path.stem]
-            if path.stat().st_size > journal.bytes_read:
+            if (status := path.stat()).st_size > journal.bytes_read:
+                journal.written_at = status.st_mtime_ns
                 with path.open("rb") as file:
                     file.seek(journal.bytes_read)
                     for line in file:
@@ -215,6 +228,10 @@ class Journals:
                 self.cold_for.update(event["variables"])
             case "restores":
                 self.restores = True
+            case "exited":
+                journal.exited = True
+                if not (self._is_ending or process.failure):
+                    process.failure, process.raised = event["failure"], event["raised"]
             case "parked":
                 journal.parked = True
             case kind:
@@ -250,6 +267,7 @@ class Journals:
             process.batches = anonymiser.batches(journal.tokens)
             process.loaded_batches = sum(len(epoch.batches) for epoch in process.epochs)
             process.epochs = process.training_epochs or _read_ahead(process)
+            process.vanished = _has_vanished(journal, journals)
             places[journal.pid] = len(processes)
             processes.append(process)
         run = msgspec.structs.replace(

@@ -233,6 +233,12 @@ class Process(msgspec.Struct, omit_defaults=True):
     """The same for draws that followed no pass of a model over tokens, as far as the observer saw."""
     scored_widths: list[int] = []
     """The same for passes without gradients."""
+    failure: str = ""
+    """How it ended, if badly and before the harness began to end the run."""
+    raised: bool = False
+    """That was by an exception that nothing caught."""
+    vanished: bool = False
+    """It trained, and was gone without a word while no other process was left to have ended it."""
     loaded_batches: int = 0
     ran_model: bool = False
     backward: bool = False

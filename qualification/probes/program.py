@@ -45,7 +45,8 @@ def run(arguments: list[str]) -> int:
             return stop.code or 0
         print(stop.code, file=sys.stderr)
         return 1
-    except BaseException:
+    except BaseException as error:
+        sys.last_value = error  # As the interpreter does, for the handlers that run at exit.
         traceback.print_exc()
         return 1
     return 0

@@ -35,9 +35,13 @@ class Journal:
         self._pid = 0
         self._path = ""
 
+    @property
+    def is_announced(self) -> bool:
+        return self._pid == os.getpid()
+
     def announce(self) -> None:
         """Starts this process's file, unless it has one. A forked child has its parent's journal, but not its file."""
-        if self._pid != os.getpid():
+        if not self.is_announced:
             self._path = os.path.join(self.folder, f"{time.time_ns()}-{os.getpid()}.jsonl")
             self._pid = os.getpid()
             rank = os.environ.get("RANK", "")

@@ -6,6 +6,7 @@ from ..listener import Entry
 
 REGISTRY = (
     Entry("imports:Imports", package=""),
+    Entry("exits:Exits", package=""),
     Entry("activity:Activity"),
     Entry("identity:Identity"),
     Entry("inputs:Inputs"),
@@ -14,6 +15,7 @@ REGISTRY = (
     Entry("gradients:Gradients"),
     Entry("leftovers:Leftovers"),
     Entry("losses:Losses"),
+    Entry("idling:Idling"),
     Entry("directions:Directions"),
     Entry("loaders:Loaders"),
     Entry("loops:Loops"),
