@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import json
 import os
 import sys
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..events import Event
-from ..listener import Listener
+from ..listener import Listener, guarded
 from ..patching import Hook
 from ..settings import MINIATURE
 
@@ -96,38 +97,10 @@ def shrunk(values: dict[str, Any]) -> dict[str, Any]:
     return small
 
 
-def _configuration(original: Callable[..., Any], kind: Any, config_dict: dict[str, Any], **named: Any) -> Any:
-    """A checkpoint that the run itself saved is small already, and has weights to load."""
-    return original(kind, config_dict if MARK in config_dict else {**shrunk(config_dict), MARK: True}, **named)
-
-
 def _is_saved(name: Any) -> bool:
     with contextlib.suppress(OSError, TypeError, ValueError), open(os.path.join(name, "config.json"), "rb") as file:
         return MARK in json.load(file)
     return os.path.exists(os.path.join(str(name), "adapter_config.json"))
-
-
-def _save_random(kind: Any, config: Any, folder: str, name: Any, hub: dict[str, Any]) -> int:
-    """It is saved as its checkpoint's class, so that a new head is still new when it is loaded. Returns its size."""
-    import torch  # A program may read a configuration without it.
-
-    transformers = sys.modules["transformers"]
-    saved_as = getattr(transformers, (config.architectures or [""])[0], kind)
-    if saved_as.config_class is not kind.config_class:
-        saved_as = kind
-    with torch.device("meta"):
-        size: int = sum(parameter.numel() for parameter in saved_as(config).parameters())
-    if size > MAX_PARAMETERS:
-        raise ValueError(f"qualify cannot make a {config.model_type} smaller than {size:,} parameters")
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        model = saved_as(config)
-    with contextlib.suppress(OSError):
-        model.generation_config = transformers.GenerationConfig.from_pretrained(name, **hub)
-        model.generation_config.do_sample |= model.generation_config.temperature not in (None, 1)
-    dtype = vars(config).get("dtype") or vars(config).get("torch_dtype")
-    model.to(getattr(torch, dtype) if isinstance(dtype, str) else dtype).save_pretrained(folder, is_main_process=True)
-    return size
 
 
 class Miniature(Listener):
@@ -135,8 +108,20 @@ class Miniature(Listener):
         return MINIATURE in self.observer.settings.experiments
 
     def check_hooks(self) -> Iterator[Hook]:
-        yield Hook("transformers.configuration_utils:PretrainedConfig.from_dict", _configuration)
+        yield Hook("transformers.configuration_utils:PretrainedConfig.from_dict", self._configure)
         yield Hook("transformers.modeling_utils:PreTrainedModel.from_pretrained", self._load)
+
+    def _configure(self, original: Callable[..., Any], kind: Any, /, config_dict: dict[str, Any], **named: Any) -> Any:
+        if MARK in config_dict:  # A checkpoint that the run itself saved is small already, and has weights to load.
+            return original(kind, config_dict, **named)
+        original(
+            kind, copy.deepcopy(config_dict), **copy.deepcopy(named)
+        )  # If even this is refused, that is the program's.
+        return self._configure_small(original, kind, config_dict, named)
+
+    @guarded
+    def _configure_small(self, original: Callable[..., Any], kind: Any, values: Any, named: dict[str, Any]) -> Any:
+        return original(kind, {**shrunk(values), MARK: True}, **named)
 
     def _load(self, original: Callable[..., Any], kind: Any, name: Any = None, /, *arguments: Any, **named: Any) -> Any:
         name = named.pop("pretrained_model_name_or_path", name)
@@ -147,9 +132,34 @@ class Miniature(Listener):
         config = kind.config_class.from_pretrained(name, **hub)
         # The weights may be mapped from the file, which then lasts as long as they do.
         with tempfile.TemporaryDirectory() as folder:
-            size = _save_random(kind, config, folder, name, hub)
+            size = self._save_random(kind, config, folder, name, hub)
             loaded = original(kind, folder, *arguments, **named)
         model = loaded[0] if isinstance(loaded, tuple) else loaded
         model.name_or_path = model.config.name_or_path = str(name)
         self.observer.journal.write(Shrunk(f"{config.model_type}, {size:,} parameters"))
         return loaded
+
+    @guarded
+    def _save_random(self, kind: Any, config: Any, folder: str, name: Any, hub: dict[str, Any]) -> int:
+        """It is saved as its checkpoint's class, so that a new head is still new when it is loaded. Returns its size."""
+        import torch  # A program may read a configuration without it.
+
+        transformers = sys.modules["transformers"]
+        saved_as = getattr(transformers, (config.architectures or [""])[0], kind)
+        if saved_as.config_class is not kind.config_class:
+            saved_as = kind
+        with torch.device("meta"):
+            size: int = sum(parameter.numel() for parameter in saved_as(config).parameters())
+        if size > MAX_PARAMETERS:
+            raise ValueError(f"qualify cannot make a {config.model_type} smaller than {size:,} parameters")
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            model = saved_as(config)
+        dtype = vars(config).get("dtype") or vars(config).get("torch_dtype")
+        model.to(getattr(torch, dtype) if isinstance(dtype, str) else dtype)
+        model.save_pretrained(folder, is_main_process=True)
+        with contextlib.suppress(OSError):  # It has none.
+            # As they are, since `save_pretrained` refuses some settings for generation that can be loaded.
+            generation = transformers.GenerationConfig.from_pretrained(name, **hub)
+            generation.to_json_file(os.path.join(folder, "generation_config.json"))
+        return size
