@@ -86,8 +86,6 @@ class TokenEvents:
     rollouts: dict[int, _Rollout] = field(default_factory=dict)
     batches: list[tuple[int, Trained]] = field(default_factory=list)
     """Each with the number of its update."""
-    stops: dict[int, set[int]] = field(default_factory=dict)
-    """By sampler, the tokens after which it was seen to stop a row."""
 
     def begin(self, event: RolloutBegan) -> None:
         replies = [
@@ -108,7 +106,14 @@ class TokenEvents:
         for reply in (rollout.replies[row] for row in rows):
             del reply.drawn[-1:], reply.measures[-1:]
             reply.stopped = True
-            self.stops.setdefault(rollout.began.sampler, set()).update(reply.drawn[-1:])
+
+    def stops(self, sampler: int) -> set[int]:
+        """The tokens after which it was seen to stop a row."""
+        replies = (reply for each in self.rollouts.values() if each.began.sampler == sampler for reply in each.replies)
+        ends = {tuple(reply.drawn[-2:]) for reply in replies if reply.stopped and reply.drawn}
+        lasts = {end[-1] for end in ends}
+        # A spare draw that happens to be the padding looks as if it had been kept.
+        return {end[-1] for end in ends if end[0] == end[-1] or end[0] not in lasts}
 
     def replies(self) -> Iterator[_Reply]:
         return (reply for rollout in self.rollouts.values() for reply in rollout.replies if reply.drawn)
@@ -117,11 +122,11 @@ class TokenEvents:
 def _stop(reply: _Reply, stops: set[int]) -> int:
     """Whether a rollout's very last draw was thrown away is not seen, since no step follows it."""
     size = len(reply.prompt) + len(reply.drawn)
-    if reply.stopped:
+    if reply.stopped and reply.drawn[-1] in stops:
         return size
     if len(reply.drawn) > 1 and reply.drawn[-2] in stops:
         return size - 1
-    return size if reply.drawn[-1] in stops else 0
+    return size if reply.stopped or reply.drawn[-1] in stops else 0
 
 
 class Anonymiser:
@@ -159,10 +164,13 @@ class Anonymiser:
     def rollouts(self, process: TokenEvents) -> tuple[list[Rollout], list[list[str]]]:
         """With the distinct weights that its samplers held."""
         rollouts = []
+        known_stops: dict[int, set[int]] = {}
         weights: dict[tuple[str, ...], int] = {}
         for rollout in process.rollouts.values():
             event = rollout.began
-            stops = process.stops.get(event.sampler, set())
+            if event.sampler not in known_stops:
+                known_stops[event.sampler] = process.stops(event.sampler)
+            stops = known_stops[event.sampler]
             replies = [self._reply(reply, stops, event.declared_stops) for reply in rollout.replies if reply.drawn]
             held = None if event.weights is None else weights.setdefault(tuple(event.weights), len(weights))
             began, ended = self._moment(event.time), self._moment(rollout.ended)

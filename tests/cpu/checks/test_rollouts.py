@@ -92,6 +92,12 @@ def test_a_spare_draw_at_the_end_of_a_turn_costs_the_turn_nothing(run, tool, tro
     assert run.results()["sampler's scores"].covered.startswith("5 sampled tokens")
 
 
+def test_a_spare_draw_that_equals_the_padding_makes_no_stop_id_of_it(run):
+    run.sampler.sample([601], [801, STOP, 55], discards=True)
+    run.sampler.sample([602], [801, STOP, PAD, 55], discards=True)
+    assert one_update(run, [801, PAD, 802], [*PROMPT, 801, PAD, 999]) == {"not-sampled": "fail"}
+
+
 def test_a_trainer_that_forgets_the_mask_is_still_joined(run):
     trained = {"masked": False, "logprob": -1.05}
     assert one_update(run, tokens=[PAD, PAD, *PROMPT, *REPLY], trained=trained, padding=2) == {"logprob-gap": "fail"}
