@@ -120,7 +120,7 @@ def _event(line: bytes, source: str, number: int) -> Event | None:
         raise InputError(f"{source}:{number}: in this {kind} event: {error}") from None
     fields, gaps = {name: _packed(value) for name, value in fields.items()}, (0.0, 0.0, 0)
     if isinstance(typed, Sample):
-        arrays = {name: own for name in typed.__struct_fields__ if isinstance(own := fields.get(name), array)}
+        arrays = {name: values for name in typed.__struct_fields__ if isinstance(values := fields.get(name), array)}
         gaps, typed = _gaps(typed), msgspec.structs.replace(typed, **arrays)
     update = fields.get("update")
     return Event(kind, update if type(update) is int else None, fields, typed, gaps)

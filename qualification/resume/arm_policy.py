@@ -82,12 +82,12 @@ class ArmPolicy(Policy):
         for key, role in roles.items():
             a, b = ours.get(key), theirs.get(key)
             kin = [family[re.sub(r"\d+", "#", key)] for family in families]
-            own = scales(*map(len, kin))
+            by_rank = scales(*map(len, kin))
             if a and b and a.floating:  # Copies that all ranks share are compared, and so are shards.
-                own = own and a.shape == b.shape and scales(*(len(set(digests)) for digests in kin))
+                by_rank = by_rank and a.shape == b.shape and scales(*(len(set(digests)) for digests in kin))
             elif a and b:
-                own = own or (a.number, b.number) == ranks or scales(a.elements, b.elements)
-            if own or (role.basis and role.group in ("rng", "cursor")) or role == ("other", "plan"):
+                by_rank = by_rank or (a.number, b.number) == ranks or scales(a.elements, b.elements)
+            if by_rank or (role.basis and role.group in ("rng", "cursor")) or role == ("other", "plan"):
                 roles[key] = Role(PER_RANK, "structure")
             elif role.group == "other":
                 roles[key] = Role("weights") if a and a.floating else role
@@ -96,12 +96,12 @@ class ArmPolicy(Policy):
     def weights(self, values: Values, group: str = "weights") -> dict[str, Summary]:
         """The group's floating-point values that only learning changes."""
         roles = self.roles(values)
-        own = {key: value for key, value in values.items() if roles[key].group == group and value.floating}
-        return {key: value for key, value in own.items() if not _is_running_statistic(key)} or own
+        floating = {key: value for key, value in values.items() if roles[key].group == group and value.floating}
+        return {key: value for key, value in floating.items() if not _is_running_statistic(key)} or floating
 
     def is_generator(self, key: str, values: Values) -> bool:
         role = self.roles(values).get(key, Role(""))
-        seeds = any(at_end(own.seeds).search(key) and own.is_in(values) for own in self.layouts)
+        seeds = any(at_end(layout.seeds).search(key) and layout.is_in(values) for layout in self.layouts)
         return seeds or (role.group == "rng" and bool(role.basis))
 
     def groups(self, values: Values) -> dict[str, str]:

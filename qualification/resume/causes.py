@@ -106,7 +106,7 @@ def _not_restored(divergence: Divergence) -> Iterator[Cause]:
 def _known_issues(divergence: Divergence) -> Iterator[Cause]:
     if start := divergence.phase.start:
         split = Split(start, divergence.arm.snapshots[start].values)
-        yield from (cause for own in FRAMEWORKS for issue in own.known_issues for cause in issue(split))
+        yield from (cause for framework in FRAMEWORKS for issue in framework.known_issues for cause in issue(split))
     if any(re.search(r"[/_]kl$", d.key) and d.actual in ("0.0", "-0.0") for d in divergence.first):
         advice = "Build the KL's reference from the initial weights, not from the policy once it is loaded."
         yield Cause(Basis.KNOWN_ISSUE, "the KL, which falls to zero, is against a copy of the resumed policy", advice)

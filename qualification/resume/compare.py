@@ -135,7 +135,7 @@ def traced(policy: ArmPolicy, arm: Arm) -> dict[str, tuple[int, str, Any]]:
     """By key, the update, group and value of everything in the arm's trace."""
     values: dict[str, tuple[int, str, Any]] = {}
     for phase in arm.phases:
-        own = sum(
+        numbered = sum(
             event.update is None for earlier in arm.phases if earlier.start < phase.start for event in earlier.events
         )
         seen: Counter[tuple[str, int | None]] = Counter()
@@ -145,8 +145,8 @@ def traced(policy: ArmPolicy, arm: Arm) -> dict[str, tuple[int, str, Any]]:
             if isinstance(event.typed, Publication):
                 place = f"trace/publication/{event.typed.version}"
             elif event.update is None:
-                place = f"trace/{event.kind}/{own}"
-                own += 1
+                place = f"trace/{event.kind}/{numbered}"
+                numbered += 1
             else:
                 place = f"trace/{event.kind}/{event.update}" + (
                     f"/{number}" if event.kind != "update" or number else ""

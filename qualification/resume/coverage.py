@@ -15,7 +15,7 @@ def groups(policy: ArmPolicy, truth: Arm, by_step: Mapping[int, Snapshot]) -> tu
     if policy.weights(final):  # The dye shows that they are.
         seen.add("weights")
     for key, (group, basis) in policy.roles(final).items():
-        series = {step: own.values[key] for step, own in by_step.items() if key in own.values}
+        series = {step: snapshot.values[key] for step, snapshot in by_step.items() if key in snapshot.values}
         counts_updates = group != "scheduler" and all(
             value.number in (step, step - 1) for step, value in series.items()
         )

@@ -27,17 +27,19 @@ def _size(difference: Difference) -> float:
 
 def _telling(differences: Sequence[Difference], group: str) -> Difference:
     """The group's largest stored difference; a tensor's says more than a counter's or a digest's."""
-    own = [d for d in differences if d.group == group] or [d for d in differences if d.group != "logs"]
-    return max(own, key=lambda d: (not d.traced, "critic" not in d.key, bool(d.gap and d.gap.elements > 1), _size(d)))
+    candidates = [d for d in differences if d.group == group] or [d for d in differences if d.group != "logs"]
+    return max(
+        candidates, key=lambda d: (not d.traced, "critic" not in d.key, bool(d.gap and d.gap.elements > 1), _size(d))
+    )
 
 
 def by_group(differences: Sequence[Difference]) -> str:
     lines = []
     for group in (*GROUPS, "other", "logs"):
-        if own := [difference for difference in differences if difference.group == group]:
-            keys = f" ({some((d.key.rpartition('/')[2] for d in own), 8)})" if group == "logs" else ""
-            example = "" if keys else f", such as {_telling(own, group)}"
-            lines.append(f"{NAMES.get(group, group)}: {count(len(own), 'key')}{keys}{example}")
+        if of_group := [difference for difference in differences if difference.group == group]:
+            keys = f" ({some((d.key.rpartition('/')[2] for d in of_group), 8)})" if group == "logs" else ""
+            example = "" if keys else f", such as {_telling(of_group, group)}"
+            lines.append(f"{NAMES.get(group, group)}: {count(len(of_group), 'key')}{keys}{example}")
     return "\n".join(lines)
 
 
@@ -72,7 +74,7 @@ def not_repeatable(truth: Arm, control: Arm, comparison: Comparison) -> Finding:
 def _ends_epoch(arm: Arm, step: int) -> bool:
     """For the wording alone: a saved `epoch` has just reached a whole number that it did not have before."""
     now, before = (arm.snapshots[at].values if at in arm.snapshots else {} for at in (step, step - 1))
-    epochs = {key: own.number for key, own in now.items() if re.search(r"(?:^|/)epoch(?:_id)?$", key)}
+    epochs = {key: value.number for key, value in now.items() if re.search(r"(?:^|/)epoch(?:_id)?$", key)}
     return any(n and n.is_integer() and key in before and before[key].number != n for key, n in epochs.items())
 
 

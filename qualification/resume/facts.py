@@ -38,9 +38,9 @@ def grid(comparison: Comparison) -> dict[str, dict[str, str]]:
     cells: dict[str, dict[str, str]] = {}
     for group in (*GROUPS, "other", "logs"):
         for update, groups in sorted(comparison.compared.items()):
-            own = [d for d in comparison.differences if d.update == update and d.group == group]
-            if update and (own or group in groups):
-                state = "equal" if not own else "tolerated" if all(d.tolerated for d in own) else "differs"
+            found = [d for d in comparison.differences if d.update == update and d.group == group]
+            if update and (found or group in groups):
+                state = "equal" if not found else "tolerated" if all(d.tolerated for d in found) else "differs"
                 cells.setdefault(group, {})[str(update)] = state
     return cells
 

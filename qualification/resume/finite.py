@@ -30,7 +30,7 @@ def check(policy: ArmPolicy, arm: str, by_step: Mapping[int, Snapshot]) -> Itera
     for key, step in spoilt.items():
         role, first = policy.roles(steps[step])[key], steps[step][key]
         series = [values[key] for values in steps.values() if key in values]
-        constant = all(first.digest in own for own in digests) and len(steps) > 1
+        constant = all(first.digest in of_step for of_step in digests) and len(steps) > 1
         excused = role.group in UNCOMPARED or (role.basis and role.group in ("logs", "other"))
         if not excused and (verdict := _verdict(series, constant, learns)):
             message = f"a saved value is not finite after update {step} in the {arm} arm"

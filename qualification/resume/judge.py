@@ -81,7 +81,9 @@ def judge(config: Config, folder: Folder) -> Outcome:
     findings += _circumstances(start, truth, known)
     known |= facts.SEEN(seen) | facts.NAMED(named) | facts.NOT_SEEN([g for g in GROUPS if g not in (*seen, *named)])
     known |= facts.BRANCHES(traced.branches(truth)) | facts.of_splits(truth, comparisons)
-    known |= facts.LAYOUTS([own.name for own in policy.layouts if own.is_in(truth.snapshots[config.updates].values)])
+    known |= facts.LAYOUTS(
+        [layout.name for layout in policy.layouts if layout.is_in(truth.snapshots[config.updates].values)]
+    )
     unused = frameworks.ruled_out(facts.LAYOUTS.of(known) or ())
     known |= UNUSED(unused) if unused else {}
     if not noise or len(comparisons) < len(splits) or not all(scenarios):
@@ -179,7 +181,7 @@ def _sight(config: Config, policy: ArmPolicy, truth: Arm, seen: list[str], named
         yield rules.NO_WEIGHTS("", "no weights were found in the checkpoint", actual=some(final.values))
     for group in config.required:
         if group in named:
-            keys = [key for key, own in policy.groups(final.values).items() if own == group]
+            keys = [key for key, found in policy.groups(final.values).items() if found == group]
             message = f"{NAMES.get(group, group)} is required, and rests on the names of: {some(keys, 3)}"
             yield rules.NAMED_ONLY(group, message)
         elif group not in seen:
@@ -246,7 +248,7 @@ def _coverage(
     samples = config.trace or config.reference
     for label, fact in (("seen", facts.SEEN), ("by name only", facts.NAMED), ("not seen", facts.NOT_SEEN)):
         if groups := [
-            own for own in fact.of(known) or () if fact is not facts.NOT_SEEN or samples or own not in _OF_RL
+            group for group in fact.of(known) or () if fact is not facts.NOT_SEEN or samples or group not in _OF_RL
         ]:
             parts.append(f"{label}: {', '.join(NAMES.get(group, group) for group in groups)}")
     ledger = traced.ledger_of(truth)

@@ -17,8 +17,8 @@ def _places(points: list[Point]) -> str:
 
 def _obstacle(folder: Folder, wholes: list[Phase]) -> Finding | None:
     for name in folder.children():
-        own = not name.startswith("point-") and (folder / name).has(PHASE_FILE)
-        if own and (crash := exits.problem(folder / name, "resume", f"the run {name} of the kill scenario")):
+        must_succeed = not name.startswith("point-") and (folder / name).has(PHASE_FILE)
+        if must_succeed and (crash := exits.problem(folder / name, "resume", f"the run {name} of the kill scenario")):
             return crash
     kills = folder.read(KILLS_FILE, Kills) if folder.has(KILLS_FILE) else Kills(0, False, [])
     if len(kills.points) > 1 and all(phase.usable for phase in wholes):

@@ -50,7 +50,7 @@ def test_an_excuse_for_some_weights_is_no_pass_when_none_learns(tmp_path, habit,
     [(4, True, {}), (1, False, {}), (1, True, {"training.unobserved": "incomplete"})],
 )
 def test_a_rank_that_was_left_behind_is_no_pass_unless_the_run_ended_by_itself(tmp_path, updates, stopped, expected):
-    ranks = (rank(own, rank=number, world=2, part="") for number, own in enumerate((4, updates)))
+    ranks = (rank(done, rank=number, world=2, part="") for number, done in enumerate((4, updates)))
     assert trouble(tmp_path, *ranks, stopped=stopped) == expected
 
 
@@ -58,17 +58,17 @@ def held(*histories):
     """Two ranks. For each parameter, whether they hold the same value before each update."""
     parameters = [Parameter(f"p{n}", 0, [2], "float32", 8, "", False, False, True) for n in range(len(histories))]
 
-    def update(step, own):
-        weights = {n: f"{step}" if same[step] == "=" else f"{step} {own}" for n, same in enumerate(histories)}
-        measures = dict.fromkeys(weights, (f"g{own}", ""))
+    def update(step, number):
+        weights = {n: f"{step}" if same[step] == "=" else f"{step} {number}" for n, same in enumerate(histories)}
+        measures = dict.fromkeys(weights, (f"g{number}", ""))
         return Update(
-            weights, gradient=measures, after=measures, batch=[f"{step} {own}"], rates=dict.fromkeys(weights, 1)
+            weights, gradient=measures, after=measures, batch=[f"{step} {number}"], rates=dict.fromkeys(weights, 1)
         )
 
     steps = range(len(histories[0]))
     return [
-        Process(rank=own, world=2, part="", parameters=parameters, updates=[update(step, own) for step in steps])
-        for own in (0, 1)
+        Process(rank=number, world=2, part="", parameters=parameters, updates=[update(step, number) for step in steps])
+        for number in (0, 1)
     ]
 
 
