@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from qualification.checks import (
     derived_twins,
+    dropout,
     early_end,
     epoch_order,
     epoch_rows,
@@ -49,6 +50,7 @@ CHECKS: list[Check] = [
     resume.CHECK,
     twins.CHECK,
     derived_twins.CHECK,
+    dropout.CHECK,
     padding.CHECK,
 ]
 

@@ -12,6 +12,8 @@ SETTINGS_FILE, END_FILE = "settings.json", "end"
 
 TWIN = "twin"
 """Dropout is off, and a sharded gradient is gathered."""
+KEEP_DROPOUT = "keep-dropout"
+"""In a twin's run, dropout stays on after all."""
 NUDGE = "nudge"
 """Every layer's output is changed in its last place."""
 PADDING = "padding"

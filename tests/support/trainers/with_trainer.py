@@ -9,6 +9,9 @@ from language import WORDS, config, texts, tokenizer
 kind = sys.argv[1]
 settings = {"output_dir": "out", "per_device_train_batch_size": 4, "gradient_accumulation_steps": 2, "max_steps": 40}
 settings |= {"learning_rate": 1e-2, "use_cpu": True, "bf16": False, "disable_tqdm": True}
+if kind in ("recomputing", "remasking"):
+    options = {"use_reentrant": False, "preserve_rng_state": kind == "recomputing"}
+    settings |= {"gradient_checkpointing": True, "gradient_checkpointing_kwargs": options}
 hf.set_seed(0)
 
 

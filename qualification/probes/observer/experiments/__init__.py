@@ -9,7 +9,7 @@ from ..listener import Entry
 
 REGISTRY = (
     Entry("seeding:Seeding", package=""),
-    Entry("dropout:NoDropout"),
+    Entry("dropout:Dropout"),
     Entry("clipping:AnyClipping"),
     Entry("nudge:Nudge"),
     Entry("constant_rate:ConstantRate"),
