@@ -75,6 +75,7 @@ def check(
     against: Place | None = None,
     updates: int | None = None,
     miniature: bool = False,
+    allow: str | Sequence[str] = (),
     python: Place | None = None,
     out: Place | None = None,
     strict: bool = False,
@@ -84,7 +85,8 @@ def check(
         raise PlanError("the command is empty")
     subject, other = (os.fspath(own) if own else None for own in (python, against))
     resuming, twins = None if resume is None else _words(resume), list(map(_words, same))
-    plan = plan_of(words, subject, resuming, twins, other, updates=updates, miniature=miniature)
+    opened = [allow] if isinstance(allow, str) else list(allow)
+    plan = plan_of(words, subject, resuming, twins, other, updates=updates, miniature=miniature, allow=opened)
     subject = subject or interpreter_of(words)
     return _run(runner.Options(["training"], None, subject, _path(out), None, default_jobs(), cold, strict, None, plan))
 

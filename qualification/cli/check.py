@@ -30,6 +30,9 @@ def _words(arguments: str, option: str) -> list[str]:
 @click.option(
     "--miniature", is_flag=True, help="Make each Transformers model small and random, from its configuration."
 )
+@click.option(
+    "--allow", multiple=True, metavar="HOST[:PORT]", help="A place that the command may reach. May be repeated."
+)
 @click.option("--cold", is_flag=True, help="Start every run from nothing.")
 @click.option("--timeout", type=click.IntRange(1), metavar="SECONDS", help="For each run of the command. Default: 600.")
 @click.option("--out", type=options.PATH, metavar="DIR", help="The bundle's folder. Default: evidence/<time>-training.")
@@ -46,6 +49,7 @@ def check(
     same: tuple[str, ...],
     against: str | None,
     miniature: bool,
+    allow: tuple[str, ...],
     cold: bool,
     timeout: int | None,
     out: Path | None,
@@ -61,7 +65,9 @@ def check(
     Give --resume "" for a command that resumes by itself.
     """
     resuming, twins = None if resume is None else _words(resume, "--resume"), [_words(own, "--same") for own in same]
-    plan = plan_of(command, python, resuming, twins, against, updates=updates, miniature=miniature, timeout=timeout)
+    plan = plan_of(
+        command, python, resuming, twins, against, updates=updates, miniature=miniature, timeout=timeout, allow=allow
+    )
     python, jobs = python or interpreter_of(command), jobs or options.default_jobs()
     request = runner.Options(
         ["training"], None, python, out, work, jobs, cold, strict=strict, sign=sign, plan_text=plan

@@ -88,9 +88,9 @@ class Session(Shell):
     """Takes a fault that is known before the entry ends, so that an interruption does not lose it."""
 
     @contextlib.contextmanager
-    def annex(self) -> Iterator[Path]:
+    def annex(self, parent: str | None = None) -> Iterator[Path]:
         """A folder with a short path. It is linked from the work folder, to be swept with that if the run is killed."""
-        with tempfile.TemporaryDirectory(prefix="q", ignore_cleanup_errors=True) as name:
+        with tempfile.TemporaryDirectory(prefix="q", dir=parent, ignore_cleanup_errors=True) as name:
             (link := self.shared / f"{ANNEX_PREFIX}{Path(name).name}").symlink_to(name)
             try:
                 yield Path(name)

@@ -24,7 +24,7 @@ from qualification.history.records import (
 )
 from qualification.history.token_events import Anonymiser, Drew, RolloutBegan, TokenEvents, Trained
 
-_OF_A_STEP = {"event", "joins", "process", *Update.__struct_fields__}
+_OF_A_STEP = {"event", "joins", "at", "process", *Update.__struct_fields__}
 
 
 @dataclass
@@ -169,6 +169,7 @@ class Journals:
         self.warm = False
         self.cold_for: set[str] = set()
         """The variables for whose sake a process did its own imports."""
+        self.last_update_at = 0.0
         self.restores = False
         """It loaded an optimizer's state."""
 
@@ -192,6 +193,8 @@ class Journals:
         return news
 
     def _take(self, journal: _Journal, event: dict[str, Any]) -> None:
+        if event["event"] == "step":
+            self.last_update_at = max(self.last_update_at, event.get("at", 0.0))
         if _take_work(journal, event):
             return
         process, run = journal.process, self._run

@@ -16,6 +16,7 @@ import msgspec
 from qualification.core.command import OBSERVER_VARIABLE, PROBES, Command, Exit, Launcher, NotWarm
 from qualification.launch.local import LocalLauncher
 
+_LONGEST_ADDRESS = 107
 _HARMLESS_FLAGS = ("-u", "-B", "-s", "-E", "-O", "-OO")
 
 
@@ -31,20 +32,28 @@ class Recipe(msgspec.Struct, frozen=True):
     """The variables that the program is expected to start with."""
 
 
+def _listen(listener: socket.socket, folder: Path | None) -> str:
+    address = f"{folder}/warm" if folder else f"\0qualify-{secrets.token_hex(16)}"
+    if len(os.fsencode(address)) > _LONGEST_ADDRESS:  # Callers that cannot reach the other kind start cold.
+        return _listen(listener, None)
+    listener.bind(address)
+    listener.listen()
+    return address
+
+
 @contextlib.contextmanager
-def started(launcher: Launcher, python: Command, recipe: Recipe) -> Iterator[str]:
+def started(launcher: Launcher, python: Command, recipe: Recipe, folder: Path | None = None) -> Iterator[str]:
     """Starts a warm interpreter, and yields its address at once. A caller waits there until the imports are done.
 
-    `python` is the interpreter with its flags. It needs no deadline, since each caller has one.
+    `python` is the interpreter with its flags. It needs no deadline, since each caller has one. It listens in
+    `folder`, if it has callers with a network of their own, and otherwise outside the file system.
     """
     python.log.parent.mkdir(parents=True, exist_ok=True)
     # The file is private, since variables may be secret.
     with tempfile.NamedTemporaryFile(dir=python.log.parent) as file, socket.socket(socket.AF_UNIX) as listener:
         file.write(msgspec.json.encode(recipe))
         file.flush()
-        # An address outside the file system can be reached from each run's view of the disk.
-        listener.bind(address := f"\0qualify-{secrets.token_hex(16)}")
-        listener.listen()
+        address = _listen(listener, folder)
         argv = [*python.argv, str(PROBES / "warm_interpreter.py"), str(listener.fileno()), file.name]
         with launcher.started(dataclasses.replace(python, argv=argv, timeout=None), [listener.fileno()]):
             listener.close()  # So that a caller is refused if the interpreter dies.

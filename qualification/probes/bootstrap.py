@@ -15,6 +15,8 @@ OBSERVER = "_qualify_observer"
 
 
 def install() -> None:
+    if os.environ.get("QUALIFY_SANDBOX_WORKERS"):
+        importlib.import_module("_qualify_sandbox.inside").enclose_worker()
     observer = importlib.import_module(OBSERVER)
     if os.environ.get("QUALIFY_INTERCEPT"):  # Nothing is to train.
         importlib.import_module("_qualify_intercept").install(observer.after_import)

@@ -45,8 +45,6 @@ def observe(request: dict[str, Any]) -> Any:
         def follow_parent() -> None:
             ctypes.CDLL(None).prctl(1, signal.SIGTERM)
 
-        # An observed command's private view of the disk must leave this node's sockets and logs as they are.
-        env = {**env, "QUALIFY_RAY_FOLDER": ray._private.worker._global_node.get_temp_dir_path()}
         output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         done = subprocess.run(argv, env={**os.environ, **env}, preexec_fn=follow_parent, check=False, **output)  # type: ignore[call-overload]
         return done.returncode, done.stdout[-20_000:].decode(errors="replace")

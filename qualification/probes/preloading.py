@@ -15,7 +15,7 @@ from typing import Any
 NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 OBSERVER = "_qualify_observer"
 # qualify sets these for each run, and no result depends on them.
-SET_BY_QUALIFY = ("QUALIFY_", "TMPDIR", "PWD", "MLFLOW_TRACKING_URI", "PYTHONHASHSEED")
+SET_BY_QUALIFY = ("QUALIFY_", "TMPDIR", "PWD", "PYTHONHASHSEED")
 
 
 class VariableUse:

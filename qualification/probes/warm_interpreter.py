@@ -12,6 +12,7 @@ The caller is the harness (launch/warm.py) or a process of an observed command (
 from __future__ import annotations
 
 import contextlib
+import importlib
 import json
 import os
 import random
@@ -36,7 +37,7 @@ def load(name: str) -> Any:
     return SimpleNamespace(**runpy.run_path(os.path.join(HERE, f"{name}.py")))
 
 
-keeper, preloading, program, sandbox = map(load, ("keeper", "preloading", "program", "sandbox"))
+keeper, preloading, program = map(load, ("keeper", "preloading", "program"))
 
 
 def prepare(recipe: dict[str, Any]) -> dict[str, Any]:
@@ -81,21 +82,12 @@ def serve(listener: socket.socket, offer: dict[str, Any]) -> tuple[dict[str, Any
     return request, descriptors
 
 
-def join_sandbox(descriptors: list[int]) -> None:
-    """That of the caller, whose variables this process has by now."""
-    for kind, descriptor in zip(("user", "mnt"), descriptors):
-        if os.fstat(descriptor).st_ino != os.stat(f"/proc/self/ns/{kind}").st_ino:
-            sandbox.checked(sandbox.libc.setns(descriptor, 0), "setns")
-    if not os.environ.get("QUALIFY_LAYERED"):
-        sandbox.confine(json.loads(os.environ["QUALIFY_WRITABLE"]))
-
-
 def take_place_of_caller(request: dict[str, Any], descriptors: list[int], offer: dict[str, Any]) -> None:
     os.environ.clear()
     os.environ.update(request["env"] | offer["set"])
     for stream, descriptor in enumerate(descriptors[:3]):
         os.dup2(descriptor, stream)
-    join_sandbox(descriptors[3:])
+    importlib.import_module("_qualify_sandbox.inside").join(descriptors[3:])
     for descriptor in descriptors:
         os.close(descriptor)
     os.chdir(request["cwd"])

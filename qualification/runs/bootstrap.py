@@ -32,6 +32,7 @@ def stage(shared: Path) -> Path:
     with tempfile.TemporaryDirectory(dir=shared) as temporary:
         draft = Path(temporary, site.name)
         shutil.copytree(PROBES / "observer", draft / "_qualify_observer")
+        shutil.copytree(PROBES / "sandbox", draft / "_qualify_sandbox")
         for name, copy in _COPIES.items():
             shutil.copy(PROBES / name, draft / copy)
         try:

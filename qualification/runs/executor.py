@@ -2,10 +2,9 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
 
 import msgspec
 
@@ -20,38 +19,11 @@ from qualification.history.records import Observed
 from qualification.io import placeholders
 from qualification.io.messages import some
 from qualification.probes.observer.settings import END_FILE, Settings, Variation
-from qualification.runs import bootstrap
+from qualification.runs import bootstrap, reporters, shield
 from qualification.runs.run import Run
 from qualification.runs.stopping import Stopper
 from qualification.runs.warm import WarmInterpreters
-
-REPORTERS_OFF = {
-    "WANDB_MODE": "disabled",
-    "SWANLAB_MODE": "disabled",
-    "COMET_MODE": "offline",
-    "COMET_START_ONLINE": "0",
-    "NEPTUNE_MODE": "debug",
-    "CLEARML_OFFLINE_MODE": "1",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-}
-
-
-class Workspace(Protocol):
-    """A view of the disk that one run and those which continue it have to themselves."""
-
-    @property
-    def folder(self) -> Path: ...
-    @property
-    def out(self) -> Path: ...
-    @property
-    def changes(self) -> Path: ...
-    @property
-    def temporary(self) -> Path: ...
-    @property
-    def cwd(self) -> Path: ...
-    @property
-    def env(self) -> Mapping[str, str]: ...
-    def wrap(self, argv: Sequence[str], hidden: Sequence[Path]) -> list[str]: ...
+from qualification.runs.workspace import Workspace, hub_of
 
 
 @dataclass
@@ -76,10 +48,23 @@ class Executor:
         argv, env = self._filled(run, workspace.out)
         # Threads that spin while they wait make two runs at a time ten times slower. No result depends on this.
         env.setdefault("OMP_WAIT_POLICY", session.subject.env.get("OMP_WAIT_POLICY", "PASSIVE"))
-        env |= REPORTERS_OFF | {"MLFLOW_TRACKING_URI": (workspace.temporary / "mlruns").as_uri()}
-        env |= bootstrap.observing(self._settings(run, workspace, env), events, session.shared, self.timeout)
-        wrapped = workspace.wrap(argv, () if run.parent else self.hidden)
-        command = self._command(run, wrapped, {**env, **workspace.env}, workspace.cwd)
+        warm, place = None, None
+        if self.warm and not run.cold:
+            warm, place = self.warm.for_hash_seed(env["PYTHONHASHSEED"])
+        allow = workspace.terms.allow
+        inherited = {**session.subject.env, **env}
+        quiet = reporters.quietened(inherited, {**session.subject.own_env, **env}, allow)
+        env |= {name: value for name, value in quiet.items() if inherited.get(name) != value}
+        enclosed = workspace.enclose(run.name, argv, quiet, () if run.parent else self.hidden, place)
+        settings = replace(
+            self._settings(run, workspace, [*env, *enclosed.for_workers]),
+            warm=warm,
+            hub_allowed=reporters.is_allowed(hub_of(quiet), allow),
+        )
+        env |= enclosed.env | bootstrap.observing(settings, events, session.shared, self.timeout)
+        command = self._command(run, enclosed.argv, env, workspace.cwd)
+        dropped = inherited.keys() - quiet.keys()
+        command = replace(command, env={name: value for name, value in command.env.items() if name not in dropped})
 
         journals = Journals(events)
         saves = [workspace.out, workspace.changes] if continued else []
@@ -99,6 +84,10 @@ class Executor:
         ended = msgspec.structs.replace(ended, argv=tuple(argv), cwd=str(session.subject.cwd), warm=journals.warm)
         keep(command, ended, self.out / run.name)
         stored.write(self.out / run.name, history)
+        means, refusals = workspace.terms.means, shield.refusals(enclosed.state, journals.last_update_at)
+        (self.out / run.name).record(
+            shield.SHIELD_FILE, shield.Shield(1, means.layered, means.supervised, allow, refusals)
+        )
         return history, journals
 
     def in_place(self, run: Run, out: Path, observe: bool = False, watch: Watch | None = None) -> Exit:
@@ -140,18 +129,17 @@ class Executor:
         env |= bystanders.guards(session.shared, inherited)
         return session.command(argv, min(run.timeout or self.timeout, self.timeout), env, cwd)
 
-    def _settings(self, run: Run, workspace: Workspace, env: Mapping[str, str]) -> Settings:
+    def _settings(self, run: Run, workspace: Workspace, forward: Sequence[str]) -> Settings:
         subject = self.session.subject
         return Settings(
             run.updates,
             run.seed,
             is_check=True,
             watch=(str(workspace.out), str(workspace.changes)),
-            forward=(*env, *subject.caches, *filter(None, subject.env.get("QUALIFY_FORWARD", "").split(","))),
+            forward=(*forward, *subject.caches, *filter(None, subject.env.get("QUALIFY_FORWARD", "").split(","))),
             experiments=run.experiments,
             vary=replace(run.vary or Variation(), folder=str(workspace.out / "derived")),
             learn=run.is_first,
-            warm=self.warm.for_hash_seed(env["PYTHONHASHSEED"]) if self.warm and not run.cold else None,
         )
 
 

@@ -6,8 +6,9 @@ from contextlib import AbstractContextManager
 
 from qualification.core import exits
 from qualification.core.session import LOG_FILE
-from qualification.runs.executor import Executor, Workspace
+from qualification.runs.executor import Executor
 from qualification.runs.run import Run
+from qualification.runs.workspace import Workspace
 
 NewWorkspace = Callable[[], AbstractContextManager[Workspace]]
 

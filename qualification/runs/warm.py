@@ -11,38 +11,57 @@ from qualification.history.journals import Journals, Program
 from qualification.launch import warm
 from qualification.probes.observer.settings import Settings, Warm
 from qualification.runs import bootstrap
+from qualification.runs.sandbox import Sandbox
+from qualification.runs.workspace import WarmPlace
+
+# All its other variables are those that the first run's trainer had.
+_OF_A_WORKSPACE = ("QUALIFY_SANDBOX", "TMPDIR", "PWD")
 
 
 class WarmInterpreters:
     """One for each of Python's hash seeds, started when it is first needed."""
 
-    def __init__(self, session: Session, trainer: Program, programs: dict[str, bool], running: contextlib.ExitStack):
+    def __init__(
+        self,
+        session: Session,
+        sandbox: Sandbox,
+        trainer: Program,
+        programs: dict[str, bool],
+        running: contextlib.ExitStack,
+    ):
         self._session = session
+        self._sandbox = sandbox
         self._trainer = trainer
         self._programs = programs
         self._running = running
-        self._started: dict[str, Warm] = {}
+        self._started: dict[str, tuple[Warm, WarmPlace]] = {}
         self._lock = threading.Lock()
 
-    def for_hash_seed(self, seed: str) -> Warm:
+    def for_hash_seed(self, seed: str) -> tuple[Warm, WarmPlace]:
+        """What a run's observer and its sandbox need to know of it."""
         with self._lock:
             if seed not in self._started:
-                self._started[seed] = Warm(self._start(seed), self._programs)
+                self._started[seed] = self._start(seed)
             return self._started[seed]
 
-    def _start(self, seed: str) -> str:
-        session, trainer, folder = self._session, self._trainer, self._session.scratch()
+    def _start(self, seed: str) -> tuple[Warm, WarmPlace]:
+        """It has a workspace of its own, since an import may do anything."""
+        session, trainer = self._session, self._trainer
+        workspace = self._running.enter_context(self._sandbox.for_warm_interpreter())
         # The observer must be there before the imports. It learns each run's settings after the fork.
-        observing = bootstrap.observing(Settings(0, "first"), folder / "events", session.shared, 0)
-        env = trainer.imported | observing | {"PYTHONHASHSEED": seed}
-        python = dataclasses.replace(session.command([trainer.python], 0, cwd=folder), env=env)
+        observing = bootstrap.observing(Settings(0, "first"), workspace.folder / "events", session.shared, 0)
+        enclosed = workspace.enclose("imports", [trainer.python], self._sandbox.env)
+        own_places = {name: value for name, value in enclosed.env.items() if name.startswith(_OF_A_WORKSPACE)}
+        env = trainer.imported | observing | own_places | {"PYTHONHASHSEED": seed}
+        python = dataclasses.replace(session.command(enclosed.argv, 0, cwd=workspace.cwd), env=env)
         # Some names in `sys.modules` are only aliases, and do not import.
         recipe = warm.Recipe(trainer.modules, required=False, started=trainer.started)
-        return self._running.enter_context(warm.started(session.launcher, python, recipe))
+        address = self._running.enter_context(warm.started(session.launcher, python, recipe, workspace.temporary))
+        return Warm(address, self._programs), WarmPlace(workspace.temporary, enclosed.state)
 
 
 @contextlib.contextmanager
-def learnt_from(first: Journals, session: Session) -> Iterator[WarmInterpreters | None]:
+def learnt_from(first: Journals, session: Session, sandbox: Sandbox) -> Iterator[WarmInterpreters | None]:
     """None if no later run could use one."""
     trainers = [trainer for trainer in first.trainers if trainer.program]
     trainer = min(trainers, key=lambda trainer: trainer.started.get("RANK", "0"), default=None)
@@ -53,4 +72,4 @@ def learnt_from(first: Journals, session: Session) -> Iterator[WarmInterpreters 
     prefix = trainer.program.rpartition(":")[0]
     launchers = {name: False for name in first.importers if name.rpartition(":")[0] == prefix}
     with contextlib.ExitStack() as running:
-        yield WarmInterpreters(session, trainer, launchers | {trainer.program: True}, running)
+        yield WarmInterpreters(session, sandbox, trainer, launchers | {trainer.program: True}, running)

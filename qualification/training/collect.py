@@ -3,14 +3,13 @@
 import contextlib
 import shlex
 import threading
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from qualification.checks import registry, repeatable, splits
 from qualification.checks.check import Evidence
 from qualification.checks.layout import CONTINUOUS, CONTROL, SETUP_FILE, Setup
-from qualification.core import reference
+from qualification.core import exits, reference
 from qualification.core.command import Exit
 from qualification.core.findings import FAIL, WARN
 from qualification.core.folder import Recorder
@@ -20,15 +19,18 @@ from qualification.history.journals import Journals
 from qualification.history.records import Observed
 from qualification.io import placeholders
 from qualification.probes.observer.settings import MINIATURE
-from qualification.runs import schedule, warm
+from qualification.probes.sandbox.policy import WRITE
+from qualification.runs import schedule, shield, warm
 from qualification.runs.executor import Executor
 from qualification.runs.run import FIRST_HASHES, Run
-from qualification.training import deriving, leftovers, workspace
+from qualification.runs.sandbox import NoSandbox, Sandbox
+from qualification.training import deriving, leftovers, rules, withheld
 from qualification.training.config import Config, on_interpreter, with_another_seed
 from qualification.training.evidence import evidence_of
 from qualification.training.judge import judge
-from qualification.training.workspace import Workspace
 
+# How often the first run is started again, each time with more of what it could not write to.
+MAX_RESTARTS = 3
 # With fewer runs than this after the first, importing once for all of them saves nothing.
 LEAST_FOR_WARM = 3
 # Runs go side by side only if each is one process, on the CPU, with a model smaller than this.
@@ -63,18 +65,21 @@ def collect(config: Config, session: Session, out: Recorder) -> None:
         return out.record(SETUP_FILE, None)
     if config.reference:
         reference.stage(session.shared)
-    _Collector(config, session, out).collect()
+    try:
+        sandbox = Sandbox(session, config.isolation, config.allow, config.env)
+    except NoSandbox as reason:
+        return out.write(shield.NO_SANDBOX_FILE, str(reason).encode())
+    with contextlib.closing(sandbox):
+        _Collector(config, session, sandbox, out).collect()
 
 
 class _Collector:
-    def __init__(self, config: Config, session: Session, out: Recorder) -> None:
-        self.config, self.session, self.out = config, session, out
+    def __init__(self, config: Config, session: Session, sandbox: Sandbox, out: Recorder) -> None:
+        self.config, self.session, self.sandbox, self.out = config, session, sandbox, out
         self.command = config.commands(session.shared)[0]
-        self.layered = config.isolation == "auto" and workspace.can_layer(session)
         # Nothing is known yet of what a command of the user's needs.
         self.executor = Executor(session, out, config.timeout, alone=not config.reference)
-        # These three come from the first run.
-        self.downloads: Workspace | None = None
+        # These two come from the first run.
         self.program = ""
         """That of the processes which train."""
         self.patience: float | None = None
@@ -83,34 +88,40 @@ class _Collector:
         self._telling = threading.Lock()
 
     def collect(self) -> None:
-        with self._new_workspace() as first:
-            journals = self._run_first(first)
-            evidence = self._evidence()
-            history, setup = evidence.history, self._setup(evidence)
-            self.out.record(SETUP_FILE, setup)
-            self._tell_findings()
-            if evidence.ending(CONTINUOUS).problem:
-                return
-            if _is_small(history):
-                self.executor.alone = False
-            self.program = next((trainer.program for trainer in journals.trainers), "")
-            seconds = (self.out.folder / CONTINUOUS).read(EXIT_FILE, Exit).seconds
-            self.patience = 60 + 4 * seconds * max(setup.derived.updates / history.done, 1)
-            with warm.learnt_from(journals, self.session) as interpreters:
-                expected = {run.name: run for run in registry.runs(evidence, assuming_repeats=True)}
-                if interpreters and len(expected) >= LEAST_FOR_WARM:
-                    self.executor.warm = interpreters
-                    if setup.chains or setup.derived.unbroken:  # Runs that save need it. It imports beside the other.
-                        interpreters.for_hash_seed(self.executor.hash_seed(FIRST_HASHES))
-                self._run_control(expected[CONTROL])
-                self._run_the_rest()
+        journals = self._run_first()
+        evidence = self._evidence()
+        history, setup = evidence.history, self._setup(evidence)
+        self.out.record(SETUP_FILE, setup)
+        self._tell_findings()
+        if evidence.ending(CONTINUOUS).problem:
+            return
+        if _is_small(history):
+            self.executor.alone = False
+        if self.sandbox.runs_must_take_turns:
+            self.executor.alone = True
+        self.program = next((trainer.program for trainer in journals.trainers), "")
+        seconds = (self.out.folder / CONTINUOUS).read(EXIT_FILE, Exit).seconds
+        self.patience = 60 + 4 * seconds * max(setup.derived.updates / history.done, 1)
+        with warm.learnt_from(journals, self.session, self.sandbox) as interpreters:
+            expected = {run.name: run for run in registry.runs(evidence, assuming_repeats=True)}
+            if interpreters and len(expected) >= LEAST_FOR_WARM:
+                self.executor.warm = interpreters
+                if setup.chains or setup.derived.unbroken:  # Runs that save need it. It imports beside the other.
+                    interpreters.for_hash_seed(self.executor.hash_seed(FIRST_HASHES))
+            self._run_control(expected[CONTROL])
+            self._run_the_rest()
 
-    def _run_first(self, first: Workspace) -> Journals:
+    def _run_first(self) -> Journals:
         run = Run(CONTINUOUS, self.command, self.config.updates, hash_seed=FIRST_HASHES, is_first=True)
-        history, journals = self.executor.in_sandbox(self._completed(run), first)
-        self.downloads, was_sound = first, self._first_is_sound()
-        self.executor.hidden = leftovers.find(first, journals, history, self.command)
-        if self.executor.hidden:
+        for restarts in range(MAX_RESTARTS + 1):
+            with self.sandbox.workspace(keep_downloads=True) as workspace:
+                history, journals = self.executor.in_sandbox(self._completed(run), workspace)
+                earlier = leftovers.find(workspace, journals, history, self.command)
+            if restarts == MAX_RESTARTS or not self._made_room():
+                break
+            self.session.say("the command could not write where it wanted to; starting again with more copied")
+        was_sound, self.executor.hidden = self._first_is_sound(), earlier
+        if earlier:
             self.session.say("an earlier run's checkpoints are there; starting again with them hidden")
             self._run_one(run)
             if was_sound and not self._first_is_sound():  # They were its inputs after all.
@@ -118,13 +129,26 @@ class _Collector:
                 self._run_one(run)
         return journals
 
+    def _made_room(self) -> bool:
+        """Whether the sandbox stopped the first run at a write, and has been changed so that it may not do so again."""
+        problem, first = self._evidence().ending(CONTINUOUS).problem, self.out.folder / CONTINUOUS
+        record = shield.read(first)
+        if not (problem and problem.rule == rules.WOULD_WRITE.id and record):
+            return False
+        refused = [refusal.target for refusal in record.refusals if refusal.kind == WRITE]
+        if self.sandbox.make_room_for(refused, self.command):
+            return True
+        tail = exits.last_lines(first, withheld.TAIL_LINES)
+        return bool(withheld.LAYER_TROUBLE.search(tail)) and self.sandbox.give_up_layers()
+
     def _setup(self, evidence: Evidence) -> Setup:
         config, history, hidden = self.config, evidence.history, list(map(str, self.executor.hidden))
+        layered = self.sandbox.terms.means.layered
         if evidence.ending(CONTINUOUS).problem:
-            return Setup(self.layered, hidden)
+            return Setup(layered, hidden)
         chains = splits.choose(history, config.chains) if config.resumes else []
         other_seed = bool(config.derive and with_another_seed(self.command))
-        return Setup(self.layered, hidden, chains, other_seed, deriving.plan(config, history))
+        return Setup(layered, hidden, chains, other_seed, deriving.plan(config, history))
 
     def _run_control(self, control: Run) -> None:
         """The first run was cold, so a warm control that equals it shows that a warm start changes nothing."""
@@ -140,12 +164,12 @@ class _Collector:
         """A check may ask for more once it has seen the runs that it asked for first."""
         done = {CONTINUOUS, CONTROL}
         while runs := [self._completed(run) for run in registry.runs(self._evidence()) if run.name not in done]:
-            schedule.run_all(self.executor, runs, self._new_workspace, self._tell_findings)
+            schedule.run_all(self.executor, runs, self.sandbox.workspace, self._tell_findings)
             done.update(run.name for run in runs)
 
     def _run_one(self, run: Run) -> None:
-        with self._new_workspace() as place:
-            self.executor.in_sandbox(self._completed(run), place)
+        with self.sandbox.workspace() as workspace:
+            self.executor.in_sandbox(self._completed(run), workspace)
 
     def _completed(self, run: Run) -> Run:
         """With what the plan says of every run, and with what a check cannot know from the evidence."""
@@ -159,13 +183,6 @@ class _Collector:
             python = find_python(run.python, self.session.base)
             run = replace(run, python=python, argv=on_interpreter(run.argv, self.session.subject.python, python))
         return run
-
-    @contextlib.contextmanager
-    def _new_workspace(self) -> Iterator[Workspace]:
-        with workspace.opened(self.session, self.layered) as opened:
-            if self.downloads:
-                opened.take_downloads(self.downloads)
-            yield opened
 
     def _evidence(self) -> Evidence:
         """A new one each time, since it remembers what it has read."""

@@ -12,9 +12,10 @@ from qualification.core.chains import MAX_SPLITS, Chain, check_rising
 from qualification.core.stage import Entry
 from qualification.core.subject import check_environment
 from qualification.io import placeholders
+from qualification.probes.sandbox import allowed
 from qualification.reference.trainable import SUPERVISED, SYNCHRONOUS
 
-MAX_UPDATES, MAX_TWINS = 10_000, 32
+MAX_UPDATES, MAX_TWINS, MAX_ALLOWED = 10_000, 32, 256
 PYTHON = re.compile(r"python[\d.]*")
 _SEED = re.compile(r"(?i)((?:^|\0)(?:--?)?(?:\w+\.)*seed[=\0])(\d+)(?=\0|$)")
 
@@ -50,7 +51,8 @@ class Config(Entry, frozen=True, kw_only=True):
     miniature: bool = False
     pending: bool = False
     """The command is yet to be written in."""
-    isolation: Literal["auto", "copy"] = "auto"
+    isolation: Literal["auto", "copy", "none"] = "auto"
+    allow: Annotated[tuple[str, ...], msgspec.Meta(max_length=MAX_ALLOWED)] = ()
 
     reference: Reference | None = None
     fault: str = ""
@@ -66,6 +68,7 @@ class Config(Entry, frozen=True, kw_only=True):
         for key, words in (("command", self.command), ("resume", self.resume), ("env", tuple(self.env.values()))):
             placeholders.check(key, words, {"python": "", "out": ""})
         check_environment(self.env)
+        allowed.openings(self.allow)
         if self.splits and not self.resumes:
             raise ValueError("`splits` needs `resume`, the command that continues from a checkpoint")
         if len(self.chains) > MAX_SPLITS:

@@ -12,7 +12,7 @@ from qualification.core.folder import Folder
 from qualification.core.session import LOG_FILE
 from qualification.history.records import Observed
 from qualification.io.messages import InputError, count, some
-from qualification.training import endings, facts, rules, shield
+from qualification.training import endings, facts, rules, shielding
 from qualification.training.config import Config
 from qualification.training.evidence import evidence_of
 
@@ -52,7 +52,7 @@ def _extent(config: Config, run: Observed, problem: Finding | None) -> str:
 
 def _shield(folder: Folder) -> dict[str, Result]:
     try:
-        return shield.check(folder)
+        return shielding.check(folder)
     except InputError as error:
         return {"sandbox": registry.unreadable("sandbox", error)}
 
@@ -60,6 +60,8 @@ def _shield(folder: Folder) -> dict[str, Result]:
 def judge(config: Config, folder: Folder) -> Outcome:
     if not (config.command or config.reference):
         return Outcome([rules.NO_COMMAND("", "the plan does not say yet how you train")])
+    if no_sandbox := shielding.missing(folder):
+        return Outcome([no_sandbox])
     evidence = evidence_of(config, folder)
     run, problem = evidence.history, evidence.ending(CONTINUOUS).problem
     findings = []

@@ -13,13 +13,21 @@ WOULD_WRITE = Rule(
     "training.would-write",
     (INCOMPLETE,),
     "The command could not go on without changing a file that qualify could not give it a private copy of.",
-    "Point that output at {out}, a folder that each arm gets for itself.",
+    "Point that output at {out}, a folder that each run gets for itself, or at a path relative to the project. If the "
+    "path is written in the program, make it an argument.",
 )
 WOULD_CONNECT = Rule(
     "training.would-connect",
     (INCOMPLETE,),
     "The command could not go on without a host or a server that was not opened for it.",
     "Name it with `--allow`, or in `allow` in the plan. Every run of the command will then really reach it.",
+)
+NO_SANDBOX = Rule(
+    "training.no-sandbox",
+    (INCOMPLETE,),
+    "This host offers no way to keep the command from your files and hosts, so it was not started.",
+    "Use Linux 5.9 or later, where seccomp is not blocked. On a machine that holds and reaches nothing of value, you "
+    'can write `isolation = "none"` in the plan.',
 )
 NO_COMMAND = Rule(
     "training.no-command",

@@ -198,18 +198,18 @@ def test_an_unchanged_command_whose_trainer_is_an_actor_of_the_campaigns_ray(pro
     assert ran.status == 0 and attempts(project, "training/training-1/workers.json")[0], ran
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("strays", [False, True])
+@pytest.mark.parametrize("strays", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_a_worker_of_a_running_cluster_may_write_temporary_files_and_no_others(project, own_ray, frameworks, strays):
     kept = project.write("../elsewhere/kept.txt", "mine").resolve()
     project.write(
         "train.py",
         f"""
-        import ray, runpy, sys, tempfile
+        import os, ray, runpy, sys, tempfile
 
         @ray.remote(num_cpus=0, max_retries=0)
         def train():
             tempfile.NamedTemporaryFile()
+            assert os.system("rm {kept}")
             if {strays}:
                 open("{kept}", "w")
             sys.argv[1:] = ["plain", "cpu"]
@@ -223,8 +223,8 @@ def test_a_worker_of_a_running_cluster_may_write_temporary_files_and_no_others(p
     (local := own_ray.folder / "local").mkdir()
     own_ray.prefix = [*own_ray.prefix, "unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', local]
     own_ray.ray_node(frameworks, head=True)
-    plan = table("[[training]]", command=["{python}", "train.py"], updates=3)
-    env = {"TMPDIR": str(local), "QUALIFY_RAY_FOLDER": str(own_ray.folder / "ray")}
+    plan = table("[[training]]", command=["{python}", "train.py"], updates=3, allow=["localhost"])
+    env = {"TMPDIR": str(local)}
     ran = project.run(plan, "--python", frameworks, "--work", own_ray.folder / "work", **env)
     assert ran.trouble == ({"training.would-write": "incomplete"} if strays else {}), ran
     assert kept.read_text() == "mine" and (not strays or str(kept) in ran.only("training.would-write")["message"])

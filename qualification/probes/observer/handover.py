@@ -57,7 +57,7 @@ def _unexpected_variables(offer: dict[str, Any], trains: bool) -> list[str]:
 
 
 def _send_request(line: socket.socket) -> None:
-    namespaces = [os.open(f"/proc/self/ns/{kind}", os.O_RDONLY) for kind in ("user", "mnt")]
+    namespaces = [os.open(f"/proc/self/ns/{kind}", os.O_RDONLY) for kind in ("user", "mnt", "net")]
     socket.send_fds(line, [b"!"], [0, 1, 2, *namespaces])
     request = {
         "argv": arguments(),

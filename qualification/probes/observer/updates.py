@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -42,6 +43,7 @@ class StepLine(Event):
 
     event = "step"
     joins: bool
+    at: float = field(default_factory=time.time)
 
     def add(self, fields: object) -> None:
         if fields is not None:
