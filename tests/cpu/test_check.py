@@ -157,7 +157,14 @@ def test_runs_that_want_one_port_take_turns(project):
                         line.sendall(b"2" if number == 2 else b"-")
 
         threading.Thread(target=count, daemon=True).start()
-        options = ["--jobs", "2", "--updates", "4", "--resume=--resume", f"--allow=localhost:{counter.getsockname()[1]}"]
+        options = [
+            "--jobs",
+            "2",
+            "--updates",
+            "4",
+            "--resume=--resume",
+            f"--allow=localhost:{counter.getsockname()[1]}",
+        ]
         ran = check(project, project.write("holding.py", script).name, "plain", "{out}", options=options)
         counter.shutdown(socket.SHUT_RDWR)
     assert "resumed after" in checks(ran)["resume"]["covered"], ran

@@ -5,10 +5,12 @@ import shutil
 
 import torch
 
+from qualification.core.folder import Folder
 from qualification.reference.training.learner import TorchLearner
 from qualification.reference.training.settings import Settings
 from qualification.reference.training.trainer import Trainer
 from qualification.rewards.mathematics.examples import Example
+from qualification.runs import shield
 from support.project import ROOT
 
 FROZEN = ROOT / "tests/frozen"
@@ -32,6 +34,12 @@ def test_training_1_gets_the_same_verdicts(project):
     assert (ran.status, ran.json["recomputed"]) == (1, True), ran
     assert ran.trouble == {"training.resume-diverged": "fail", "training.not-same": "fail"}
     assert ran.only("training.resume-diverged")["where"].startswith("optimizer")
+
+
+def test_shield_1_says_what_was_enforced_and_refused():
+    record = shield.read(Folder(FROZEN, "shield-1"))
+    assert (record.enforced, record.allow) == (True, ("localhost:9",))
+    assert [(refusal.kind, refusal.survived) for refusal in record.refusals] == [("write", True), ("connect", False)]
 
 
 def test_summary_1_is_still_what_its_evidence_gives(project):
