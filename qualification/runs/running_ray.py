@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from qualification.probes.sandbox import allowed, namespaces
+from qualification.probes.sandbox import allowed, netlink
 
 _FOLDER_OPTION = "--session_dir="
 
@@ -14,7 +14,7 @@ def _opens_this_host(allow: Sequence[str]) -> bool:
     whole_hosts = [opening for opening in allowed.openings(allow) if opening.port is None]
     if not whole_hosts:
         return False
-    ours = {allowed.address_of(address) for address, _ in namespaces.host_addresses()}
+    ours = {allowed.address_of(address) for address, _ in netlink.host_addresses()}
     ours.add(allowed.address_of("127.0.0.1"))
     for opening in whole_hosts:
         named = allowed.look_up(opening.host)

@@ -8,14 +8,11 @@ import os
 import socket
 import struct
 import time
-from collections.abc import Iterator
 
-from . import kernel
+from . import kernel, netlink
 from .policy import READY_FILE, Policy
 
 _NESTING_SECONDS = 20.0
-_NEW_ADDRESS, _GET_ADDRESSES = 20, 22
-_ADDRESS, _LOCAL, _LABEL = 1, 2, 3
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 
 
@@ -46,50 +43,12 @@ def take_mounts(policy: Policy) -> bool:
     return as_user
 
 
-def _records(data: bytes, header: str) -> Iterator[tuple[int, bytes]]:
-    """Netlink's messages, and their attributes, both start with a length and a kind."""
-    while data:
-        length, kind = struct.unpack_from(header, data)[:2]
-        yield kind, data[struct.calcsize(header) : length]
-        data = data[(length + 3) & ~3 :]
-
-
-def _ask(kind: int, flags: int, body: bytes) -> list[bytes]:
-    error, done = 2, 3
-    answers: list[bytes] = []
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW) as line:
-        line.settimeout(10)
-        line.send(struct.pack("IHHII", 16 + len(body), kind, flags, 0, 0) + body)
-        while True:
-            for answered, payload in _records(line.recv(1 << 16), "IHHII"):
-                if answered in (error, done):
-                    return answers
-                answers.append(payload)
-
-
-def _attribute(kind: int, value: bytes) -> bytes:
-    return struct.pack("HH", 4 + len(value), kind) + value + bytes(-len(value) % 4)
-
-
-def host_addresses() -> list[tuple[bytes, bytes]]:
-    """Each with its interface's name. Those of the loopback, and those that hold on one link only, are left out."""
-    list_all, found = 0x301, []
-    for message in _ask(_GET_ADDRESSES, list_all, bytes(8)):
-        scope, attributes = message[3], dict(_records(message[8:], "HH"))
-        if scope == 0:
-            found.append((attributes.get(_LOCAL) or attributes[_ADDRESS], attributes.get(_LABEL, b"")))
-    return found
-
-
 def take_network() -> None:
     """It has only a loopback, which answers to the host's addresses and interface names, since ranks meet at those."""
-    addresses = host_addresses()
+    addresses = netlink.host_addresses()
     kernel.unshare(kernel.NEW_NETWORK)
     with socket.socket() as handle:
         fcntl.ioctl(handle, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
-    create, no_duplicate_test = 0x405, 2
     for address, name in addresses:
-        family = socket.AF_INET if len(address) == 4 else socket.AF_INET6
-        body = struct.pack("BBBBI", family, 8 * len(address), no_duplicate_test, 0, socket.if_nametoindex("lo"))
-        body += _attribute(_LOCAL, address)
-        _ask(_NEW_ADDRESS, create, body + _attribute(_LABEL, name) if name else body)
+        with contextlib.suppress(OSError):  # Two interfaces may have one address.
+            netlink.add_to_loopback(address, name)

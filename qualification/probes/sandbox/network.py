@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from . import allowed, namespaces, paths, sockets
+from . import allowed, netlink, paths, sockets
 from .allowed import Address
 from .files import Files
 from .names import Names
@@ -52,7 +52,7 @@ class Network:
 
     @functools.cached_property
     def _host_addresses(self) -> set[Address]:
-        return {allowed.address_of(address) for address, _ in namespaces.host_addresses()}
+        return {allowed.address_of(address) for address, _ in netlink.host_addresses()}
 
     def _mark(self, identity: str) -> str:
         """The file that says that a socket, given by its inode or its path, is the run's."""
@@ -63,7 +63,7 @@ class Network:
         return os.path.exists(self._mark(identity))
 
     def _own_socket_of(self, call: Call) -> None:
-        if not self._policy.private_network:
+        if not sockets.has_own_network(call):
             touch(self._mark(sockets.inode(call)))
 
     def decide(self, call: Call) -> int | None:
@@ -102,7 +102,7 @@ class Network:
 
     def _unix(self, call: Call, name: bytes) -> int | None:
         if not name[0]:
-            if self._policy.private_network or any(map(self._is_own, sockets.named(call.thread, name))):
+            if sockets.has_own_network(call) or any(map(self._is_own, sockets.named(call.thread, name))):
                 return None
             if not sockets.named("self", name):
                 return errno.ECONNREFUSED
@@ -143,10 +143,14 @@ class Network:
         if self._is_allowed(address, port):
             return None
         if is_local and kind in ("tcp", "udp"):
-            waiting = sockets.listeners(call.thread, kind, port)
-            if waiting and (self._policy.private_network or all(map(self._is_own, waiting))):
+            on_host = sockets.host_listeners(kind, port)
+            if sockets.has_own_network(call):
+                # It could not reach the host's server anyway, but the attempt is to be reported.
+                if not on_host or sockets.listeners(call.thread, kind, port):
+                    return None
+            elif on_host and all(map(self._is_own, on_host)):
                 return None
-            if kind == "tcp" and not sockets.listeners("self", kind, port):
+            elif not on_host and kind == "tcp":
                 return errno.ECONNREFUSED
         name = "localhost" if is_local else self._names.name_of(address)
         target = f"{name}:{port}" if name else allowed.spell(address, port)

@@ -6,6 +6,7 @@ import contextlib
 import os
 import struct
 
+from . import netlink
 from .seccomp import Call
 
 _LISTENING = "0A"
@@ -48,6 +49,17 @@ def listeners(process: int | str, kind: str, port: int) -> list[str]:
                 if int(fields[1].rpartition(":")[2], 16) == port:
                     found.append(fields[9])
     return found
+
+
+def host_listeners(kind: str, port: int) -> list[str]:
+    if kind == "tcp":
+        with contextlib.suppress(OSError):  # This is far quicker than the tables, but not every kernel has it.
+            return netlink.tcp_listeners(port)
+    return listeners("self", kind, port)
+
+
+def has_own_network(call: Call) -> bool:
+    return os.readlink(f"/proc/{call.thread}/ns/net") != os.readlink("/proc/self/ns/net")
 
 
 def named(process: int | str, name: bytes) -> list[str]:
