@@ -48,7 +48,7 @@ for _ in range(3):
         ("Transformers", ["with_trainer.py", "plain"]),
         ("Accelerate", ["with_libraries.py", "accelerate", "out"]),
         ("Lightning", ["with_libraries.py", "lightning", "out"]),
-        ("DeepSpeed", [*TORCHRUN[:-1], "1", "with_deepspeed.py", "3", "out", "--loader"]),
+        ("DeepSpeed", [*TORCHRUN[:-1], "1", "with_deepspeed.py", "3", "out", "--loader", "--odd"]),
     ],
     ids=["transformers", "accelerate", "lightning", "deepspeed"],
 )

@@ -1,4 +1,4 @@
-"""Usage: with_deepspeed.py STAGE|pipeline OUT [--resume]"""
+"""Usage: with_deepspeed.py STAGE|pipeline OUT [--resume] [--loader] [--odd]"""
 
 import sys
 
@@ -11,6 +11,8 @@ deepspeed.init_distributed("gloo")
 torch.manual_seed(0)
 model, pipeline = network(), sys.argv[1] == "pipeline"
 config = {"train_micro_batch_size_per_gpu": 2, "gradient_accumulation_steps": 2, "gradient_clipping": 1.0}
+if "--odd" in sys.argv:  # Such an update cannot be divided between two ranks, which spares a check its slowest run.
+    config |= {"train_micro_batch_size_per_gpu": 3, "gradient_accumulation_steps": 3}
 if pipeline:
     model = deepspeed.pipe.PipelineModule(list(model), num_stages=2, loss_fn=torch.nn.MSELoss())
 else:
@@ -22,7 +24,7 @@ own = slice(None) if pipeline else slice(engine.global_rank, None, engine.world_
 batches = list(zip(*(tensor[own].split(2) for tensor in rows().tensors), strict=True))
 if "--loader" in sys.argv:
     sampler = torch.utils.data.DistributedSampler(rows())
-    for x, y in torch.utils.data.DataLoader(rows(), 2, sampler=sampler):
+    for x, y in torch.utils.data.DataLoader(rows(), engine.train_micro_batch_size_per_gpu(), sampler=sampler):
         engine.backward(torch.nn.functional.mse_loss(engine(x.bfloat16()).float(), y))
         engine.step()
     sys.exit()
