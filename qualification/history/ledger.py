@@ -7,7 +7,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from qualification.history import trace
-from qualification.history.joining import Joined
+from qualification.history.joining import Joined, Sampler
 from qualification.history.samples import Scored
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ class Entry:
     """Says whose update it is, if there are several to choose from."""
     lag: int | None = None
     """How many updates the sampler's weights lacked, if that is known."""
-    pair: object = None
+    pair: tuple[int, Sampler] = (0, (0, 0))
     """Equal among the entries of one trainer and one sampler."""
     moves: bool = True
     """The update changed a weight."""

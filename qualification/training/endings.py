@@ -1,5 +1,6 @@
 """What the end of one observed command means."""
 
+from qualification.checks import early_end
 from qualification.core import exits, reference
 from qualification.core import rules as common
 from qualification.core.findings import Finding
@@ -34,6 +35,8 @@ def _problem(folder: Folder, run: Observed, what: str, may_idle: bool) -> Findin
         return refusal
     after = f"{what}, after {count(run.done, 'update')}," if run.done else what
     if not run.stopped and (problem := exits.problem(folder, STAGE, after)):
+        return problem
+    if problem := early_end.hidden_crash(run, what, folder.place(LOG_FILE), exits.last_lines(folder, 12)):
         return problem
     if run.ranks or may_idle:
         return None

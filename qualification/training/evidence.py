@@ -2,10 +2,8 @@
 
 from pathlib import Path
 
-from qualification.checks import early_end
 from qualification.checks.check import Ending, Evidence, Request, WrittenTwin
 from qualification.checks.layout import SETUP_FILE, Setup
-from qualification.core import exits
 from qualification.core.command import Exit
 from qualification.core.folder import Folder
 from qualification.core.session import EXIT_FILE, LOG_FILE
@@ -28,9 +26,6 @@ def evidence_of(config: Config, folder: Folder, shared: Path = Path("<work>")) -
     def read_ending(name: str, may_idle: bool) -> Ending:
         history, problem = endings.ending(folder, name, may_idle)
         run = folder / name
-        if not problem and any(process.failure for process in history.processes):
-            tail = exits.last_lines(run, 12)
-            problem = early_end.hidden_crash(history, f"the command ({name})", run.place(LOG_FILE), tail)
         command_line = run.read(EXIT_FILE, Exit).shell_line if run.has(EXIT_FILE) else ""
         return Ending(history, problem, command_line, run.place(LOG_FILE))
 

@@ -14,12 +14,18 @@ UNJOINED = Rule(
     "Train on the very ids that the sampler was given and drew. Let a module give the scores, and turn compilation and "
     "CUDA graphs off for the check.",
 )
+# A policy with fewer choices than this may be one of classic control.
+SMALLEST_VOCABULARY = 256
 
 
 def has_strays(run: Observed) -> bool:
     """Whether something was drawn from a trained model's vocabulary, and the observer could not tell for which row."""
     batches = [batch for process in run.processes for batch in process.batches]
     widths = {batch.vocabulary for batch in batches} | {batch.outputs for batch in batches if batch.rows}
+    if not batches and any(update.follows_draws for rank in run.ranks for update in rank.updates):
+        # No pass over tokens was seen, as in a model that is compiled whole. A large table may be one of words.
+        tables = (parameter.shape for rank in run.ranks for parameter in rank.parameters if len(parameter.shape) == 2)
+        widths = {rows for rows, _ in tables if rows >= SMALLEST_VOCABULARY}
     return any(width in widths for process in run.processes for width in process.stray_widths)
 
 

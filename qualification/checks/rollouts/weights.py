@@ -131,7 +131,8 @@ def judge(evidence: Evidence) -> Result:
     is_dated = any(entry.lag is not None and not entry.overlapped for entry in copies)
     how = "against the trainer's" if is_dated else "for whether they change"
     findings = [STALE_SAMPLER("weights", message) for message in messages[:1]]
-    return Result(f"the weights of {count(len(copies), 'rollout')}, {how}", findings, limits)
+    rollouts = {(entry.update, entry.pair[1]) for entry in copies}  # Several ranks may train on one.
+    return Result(f"the weights of {count(len(rollouts), 'rollout')}, {how}", findings, limits)
 
 
 CHECK = Check("sampler's weights", (STALE_SAMPLER,), judge)

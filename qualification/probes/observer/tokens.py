@@ -23,6 +23,25 @@ def _counts_up(ids: Tensor) -> bool:
     return ids.shape[1] > 2 and bool((ids == torch.arange(ids.shape[1], device=ids.device)).all())
 
 
+def _looked_up(module: Any, inputs: Any, output: Any) -> Any:
+    """The ids, if this module is a table that gives a row of its weight for each. Megatron's is no `nn.Embedding`."""
+    ids = inputs[0][0] if inputs[0] else None
+    if isinstance(module, torch.nn.Embedding):
+        return ids
+    if type(ids) is not Tensor or ids.is_floating_point():
+        return None
+    weight = module._parameters.get("weight")
+    is_table = weight is not None and weight.dim() == 2 and isinstance(output, Tensor)
+    return ids if is_table and output.shape == (*ids.shape, weight.shape[1]) else None
+
+
+def table_size(table: Any) -> tuple[int, int]:
+    """Its rows, also where a rank holds only some of them, and their width."""
+    if isinstance(table, torch.nn.Embedding):
+        return table.num_embeddings, table.embedding_dim
+    return getattr(table, "num_embeddings", len(table.weight)), table.weight.shape[-1]
+
+
 class Pass:
     def __init__(self) -> None:
         self.ids: Any = None
@@ -36,10 +55,10 @@ class Pass:
 
     def note(self, module: Any, inputs: Any, output: Any, depth: int, keep_trained: bool) -> None:
         """After each module. An output that needs a gradient is kept only with `keep_trained`."""
-        ids = inputs[0][0] if isinstance(module, torch.nn.Embedding) and inputs[0] else None
+        ids = _looked_up(module, inputs, output)
         if type(ids) is Tensor and ids.dim() == 2 and ids.numel() and tensors.local(ids) is not None:
             # The table of words is the first that is not one of positions or of a few types.
-            if self.ids is None and module.num_embeddings > _MOST_TYPES and not _counts_up(ids):
+            if self.ids is None and table_size(module)[0] > _MOST_TYPES and not _counts_up(ids):
                 self.ids, self.embedding, self._inside = ids, module, depth
             elif self.ids is not None and module.weight is self.embedding.weight and ids.shape == self.ids.shape:
                 self.two_sided = True
@@ -56,6 +75,11 @@ class Pass:
         self.outputs = collections.deque(emptied)
         _ = self.given_mask  # It is cached while the inputs are still here.
         self.calls = {depth: (module, ()) for depth, (module, _) in self.calls.items()}
+
+    @property
+    def can_be_repeated(self) -> bool:
+        """A library's own kind of table may wait for other ranks, which would not join in a further pass."""
+        return isinstance(self.embedding, torch.nn.Embedding)
 
     @property
     def root(self) -> Any:
@@ -80,7 +104,7 @@ class Pass:
     @functools.cached_property
     def mask(self) -> Tensor | None:
         """None where there is no padding. Without a mask, that is known by runs of the embedding's padding id."""
-        mask, pad = self.given_mask, self.embedding.padding_idx
+        mask, pad = self.given_mask, getattr(self.embedding, "padding_idx", None)
         if mask is None and pad is not None:
             words = self.ids != pad
             if _is_one_run(words) and int((~words).sum(1).ge(2).sum()) > 1:

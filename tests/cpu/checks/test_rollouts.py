@@ -4,8 +4,10 @@ import random
 
 import pytest
 
+from qualification.checks.rollouts import joined
 from support.journals import PAD, STOP, WrittenRun
-from support.written import said
+from support.written import evidence, said
+from support.written import trouble as rules_of
 
 PROMPT, REPLY = [701, 702], [801, 802, STOP]
 
@@ -160,3 +162,13 @@ def test_long_rollouts_leave_little_evidence_and_one_wrong_token_still_shows(run
     assert "1 of 20,000 trained tokens" in said(run.results()["sampled tokens"])
     text = (run.folder / "observed.json").read_text()
     assert len(text) < 130_000 and not any(str(token) in text for token in reply)
+
+
+@pytest.mark.parametrize(("choices", "expected"), [(32_000, {"unjoined-draws": "incomplete"}), (4, {})])
+def test_draws_from_a_model_whose_passes_are_all_unseen(run, choices, expected):
+    run.sampler.write("stray_draw", width=choices)
+    run.has_drawn = True
+    run.actor.step()
+    history = run.history()
+    history.ranks[0].parameters[1].shape[:] = [choices, 64]
+    assert rules_of(joined.judge(evidence(history))) == expected

@@ -97,7 +97,23 @@ class ShrinkingBatchWithCache(Loop):
         return replies
 
 
+class Table(nn.Module):
+    def __init__(self, weight):
+        super().__init__()
+        self.weight = weight
+
+    def forward(self, ids):
+        return self.weight[ids]
+
+
+class OtherKindOfTable(Loop):
+    def __init__(self, **settings):
+        super().__init__(**settings)
+        self.policy.words = Table(self.policy.words.weight)
+
+
 HABITS = [
+    OtherKindOfTable,
     Plain,
     DirectForward,
     DirectForwardToSample,

@@ -127,7 +127,7 @@ class Padding(Listener):
 
     def tokens_trained(self, seen: Pass) -> None:
         layers = self.observer.find(Layers).so_far
-        if self._batches >= MAX_BATCHES or seen.two_sided or layers.batch_statistics:
+        if self._batches >= MAX_BATCHES or seen.two_sided or not seen.can_be_repeated or layers.batch_statistics:
             return
         if any(map(self.observer.models.is_sharded, seen.root.parameters())):
             return

@@ -77,7 +77,7 @@ class Layers(Listener):
 
     def tokens_trained(self, seen: Pass) -> None:
         if self.observer.settings.is_check and not self.so_far.padded:
-            self.so_far.padded = seen.mask is not None or seen.is_packed
+            self.so_far.padded = seen.can_be_repeated and (seen.mask is not None or seen.is_packed)
 
     def describe_window(self) -> Summary:
         window = self.observer.passes.window

@@ -16,7 +16,7 @@ from torch import Tensor
 from .. import tensors
 from ..events import Event
 from ..listener import Listener, guarded
-from ..tokens import Pass
+from ..tokens import Pass, table_size
 from ..updates import Step
 from .gradient_marks import (
     HIDDEN,
@@ -159,7 +159,7 @@ class Scoring(Listener):
     def _are_scores(self, call: ModelCall, module: Any, output: Tensor) -> bool:
         if output.dim() != 3 or output.shape[2] not in self._widths or module is call.embedding:
             return False
-        if output.shape[2] == call.embedding.embedding_dim:  # A small model's hidden states may be as wide.
+        if output.shape[2] == table_size(call.embedding)[1]:  # A small model's hidden states may be as wide.
             heads = [type(sampler.head) for sampler in self._sampling.samplers.values()]
             if type(module) not in (heads or [torch.nn.Linear]):
                 return False
@@ -210,7 +210,7 @@ class Scoring(Listener):
             began=pending.began,
             ended=ended,
             last_step=max((self._last_steps.get(module, 0) for module in modules), default=0),
-            vocabulary=call.embedding.num_embeddings,
+            vocabulary=table_size(call.embedding)[0],
             outputs=pending.outputs,
             masked=call.is_masked,
             has_gradients=pending.hook is not None,
