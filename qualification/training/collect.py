@@ -49,6 +49,8 @@ def describe(config: Config, subject: Subject) -> list[str]:
     lines += [f"{name}: {line(twin.command or command, twin.python)}" for name, twin in config.twins.items()]
     if config.resumes:
         lines.append(f"after some of its saves: {line(resume)}")
+    if config.allow:
+        lines.append(f"each of them may reach {', '.join(config.allow)}")
     if config.derive:
         lines.append("the twins and resumes that its framework allows, if it has one")
     return lines
