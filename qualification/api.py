@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from qualification import frameworks
 from qualification.checkpoints import diff as differ
@@ -21,6 +22,7 @@ from qualification.scaffold.command import interpreter_of, plan_of
 
 __all__ = ["Finding", "InputError", "PlanError", "Result", "Verdict", "check", "diff", "run", "verify"]
 
+T = TypeVar("T")
 Place = str | os.PathLike[str]
 Words = str | Sequence[Place]
 """A list of arguments, or a text that is split as a shell would split it."""
@@ -44,8 +46,22 @@ def _path(place: Place | None) -> Path | None:
     return None if place is None else Path(place)
 
 
-def _words(words: Words) -> list[str]:
-    return shlex.split(words) if isinstance(words, str) else [os.fspath(word) for word in words]
+def _text(place: Place | None) -> str | None:
+    return None if place is None else os.fspath(place)
+
+
+def _listed(items: str | Sequence[T]) -> list[str | T]:
+    """A text is one item, and not a list of its characters."""
+    return [items] if isinstance(items, str) else list(items)
+
+
+def _words(words: Words, argument: str) -> list[str]:
+    try:
+        return shlex.split(words) if isinstance(words, str) else [os.fsdecode(word) for word in words]
+    except (ValueError, TypeError) as error:
+        raise PlanError(
+            f"`{argument}` must be a list of arguments, or a text that a shell can split: {error}"
+        ) from None
 
 
 def _run(options: runner.Options) -> Result:
@@ -63,7 +79,7 @@ def run(
     strict: bool = False,
     cold: bool = False,
 ) -> Result:
-    chosen, subject = [stages] if isinstance(stages, str) else stages, os.fspath(python) if python else None
+    chosen, subject = _listed(stages), _text(python)
     return _run(runner.Options(chosen, _path(plan), subject, _path(out), None, default_jobs(), cold, strict))
 
 
@@ -71,23 +87,24 @@ def check(
     command: Words,
     *,
     resume: Words | None = None,
-    same: Sequence[Words] = (),
+    same: str | Sequence[Words] = (),
     against: Place | None = None,
     updates: int | None = None,
     miniature: bool = False,
     allow: str | Sequence[str] = (),
+    require: str | Sequence[str] = (),
     python: Place | None = None,
     out: Place | None = None,
     strict: bool = False,
     cold: bool = False,
 ) -> Result:
-    if not (words := _words(command)):
+    if not (words := _words(command, "command")):
         raise PlanError("the command is empty")
-    subject, other = (os.fspath(own) if own else None for own in (python, against))
-    resuming, twins = None if resume is None else _words(resume), list(map(_words, same))
-    opened = [allow] if isinstance(allow, str) else list(allow)
-    plan = plan_of(words, subject, resuming, twins, other, updates=updates, miniature=miniature, allow=opened)
-    subject = subject or interpreter_of(words)
+    resuming = None if resume is None else _words(resume, "resume")
+    twins = [_words(twin, "same") for twin in _listed(same)]
+    keys = {"updates": updates, "miniature": miniature, "allow": _listed(allow), "require": _listed(require)}
+    plan = plan_of(words, _text(python), resuming, twins, _text(against), **keys)
+    subject = _text(python) or interpreter_of(words)
     return _run(runner.Options(["training"], None, subject, _path(out), None, default_jobs(), cold, strict, None, plan))
 
 
@@ -116,13 +133,13 @@ def diff(a: Place, b: Place, *, ignore: Sequence[str] = (), absolute: float = 0.
         tolerance = Tolerance(absolute, relative) if absolute or relative else None
     except ValueError as error:
         raise PlanError(str(error)) from None
-    found = differ.diff(
-        Path(a), Path(b), [ignore] if isinstance(ignore, str) else ignore, frameworks.layouts(), tolerance
-    )
+    found = differ.diff(Path(a), Path(b), _listed(ignore), frameworks.layouts(), tolerance)
     findings = [
         Finding("diff.differs", FAIL, d.group, d.key, str(Gap(d.count, d.elements, d.max_abs, d.max_rel)), d.a, d.b)
         for d in found.differences
     ]
     for side, keys in (("first", found.only_in_a), ("second", found.only_in_b)):
         findings += [Finding("diff.absent", FAIL, group, key, f"only the {side} has it") for key, group in keys.items()]
-    return Result(FAIL if findings else PASS if found.compared else INCOMPLETE, tuple(findings))
+    if findings:
+        return Result(FAIL, tuple(findings))
+    return Result(PASS if found.compared else INCOMPLETE, ())

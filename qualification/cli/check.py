@@ -33,6 +33,12 @@ def _words(arguments: str, option: str) -> list[str]:
 @click.option(
     "--allow", multiple=True, metavar="HOST[:PORT]", help="A place that the command may reach. May be repeated."
 )
+@click.option(
+    "--require",
+    multiple=True,
+    metavar="CHECK",
+    help="A check that must run, such as resume or sampler. May be repeated.",
+)
 @click.option("--cold", is_flag=True, help="Start every run from nothing.")
 @click.option("--timeout", type=click.IntRange(1), metavar="SECONDS", help="For each run of the command. Default: 600.")
 @click.option("--out", type=options.PATH, metavar="DIR", help="The bundle's folder. Default: evidence/<time>-training.")
@@ -50,6 +56,7 @@ def check(
     against: str | None,
     miniature: bool,
     allow: tuple[str, ...],
+    require: tuple[str, ...],
     cold: bool,
     timeout: int | None,
     out: Path | None,
@@ -64,10 +71,11 @@ def check(
 
     Give --resume "" for a command that resumes by itself.
     """
-    resuming, twins = None if resume is None else _words(resume, "--resume"), [_words(own, "--same") for own in same]
-    plan = plan_of(
-        command, python, resuming, twins, against, updates=updates, miniature=miniature, timeout=timeout, allow=allow
-    )
+    resuming = None if resume is None else _words(resume, "--resume")
+    twins = [_words(arguments, "--same") for arguments in same]
+    required = [name.strip() for names in require for name in names.split(",")]
+    keys = {"updates": updates, "miniature": miniature, "timeout": timeout, "allow": allow, "require": required}
+    plan = plan_of(command, python, resuming, twins, against, **keys)
     python, jobs = python or interpreter_of(command), jobs or options.default_jobs()
     request = runner.Options(
         ["training"], None, python, out, work, jobs, cold, strict=strict, sign=sign, plan_text=plan

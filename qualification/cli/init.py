@@ -8,12 +8,25 @@ from pathlib import Path
 import click
 
 from qualification.cli import options, output
+from qualification.core.folder import Folder
 from qualification.core.plan import DEFAULT_FILE, secrets_used
+from qualification.engine import bundles
+from qualification.engine.judge import sealed_plan
+from qualification.engine.verify import verify
 from qualification.io import atomic
-from qualification.io.messages import PlanError
-from qualification.scaffold import draft, secrets, survey
+from qualification.io.messages import PlanError, count
+from qualification.scaffold import draft, requirements, secrets, survey
 
 _NONE = "none found; put its command into the plan, which cannot pass until then"
+
+
+def _with_checks_of_latest_run(text: str, folder: Path) -> tuple[str, list[str]]:
+    """`init` runs nothing, so only an earlier run of the same command can say which checks apply."""
+    if bundle := bundles.latest(folder):
+        result = verify(bundle)
+        if result.manifest and not result.problems:
+            return requirements.with_todays_checks(text, sealed_plan(Folder(bundle)), result.manifest)
+    return text, []
 
 
 @click.command()
@@ -32,12 +45,13 @@ def init(
     chosen, *others = secrets.hidden_in([command or found.command, *found.other_commands], os.environ)
     found = dataclasses.replace(found, command=chosen, other_commands=others)
     variables = [] if no_trainer else secrets_used(chosen)
+    text, required = _with_checks_of_latest_run(draft.write(found, no_trainer), target.parent)
     try:
-        atomic.write(target, draft.write(found, no_trainer).encode(), overwrite=force)
+        atomic.write(target, text.encode(), overwrite=force)
     except FileExistsError:
         raise PlanError(f"{target} exists and was left alone; pass --force to replace it") from None
     if as_json:
-        output.print_json({"plan": str(target), "found": found, "secrets": variables})
+        output.print_json({"plan": str(target), "found": found, "secrets": variables, "required": required})
         return options.PASS
     rows = {
         "interpreter": found.python or "none found; qualify's own is used",
@@ -50,6 +64,10 @@ def init(
             else shlex.join(found.command).replace("'{python}'", "python").replace("'{out}'", "{out}") or _NONE
         ),
     }
+    if required:
+        rows["required"] = f"{count(len(required), 'check')} that ran in the latest bundle"
+    elif found.command and not no_trainer:
+        rows["required"] = "no check yet; after a run, `qualify waive` requires those that ran"
     if variables:
         rows["secrets"] = f"left out of the plan; set {', '.join(variables)} wherever it runs"
     output.say(

@@ -7,6 +7,7 @@ import shlex
 import shutil
 from collections.abc import Sequence
 
+from qualification.io.messages import PlanError
 from qualification.io.text import toml_value
 from qualification.training.config import PYTHON
 
@@ -27,8 +28,13 @@ def interpreter_of(command: Sequence[str]) -> str | None:
     return next(filter(None, map(shutil.which, (*candidates, "python", "python3"))), None)
 
 
+def _is_given(value: object) -> bool:
+    """A zero is passed on, so that the plan's reader can refuse it."""
+    return value is not False and value not in (None, "", (), [])
+
+
 def _table(header: str, **keys: object) -> str:
-    lines = [f"{key} = {toml_value(value)}\n" for key, value in keys.items() if value]
+    lines = [f"{key} = {toml_value(value)}\n" for key, value in keys.items() if _is_given(value)]
     return "".join([f"[[{header}]]\n", *lines])
 
 
@@ -41,6 +47,11 @@ def plan_of(
     **keys: object,
 ) -> str:
     """`resume` and each of `same` are arguments that are added to the command."""
+    # Either is usually a variable that was not set, and would leave a pass that compared nothing.
+    if not all(same):
+        raise PlanError("a twin adds no arguments, so it could not differ from the command")
+    if against == "":
+        raise PlanError("the interpreter to compare against has an empty name")
     if python and PYTHON.fullmatch(command[0]):
         command = ("{python}", *command[1:])
     plan = _table("training", command=command, resume=None if resume is None else [*command, *resume], **keys)

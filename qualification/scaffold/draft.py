@@ -56,8 +56,9 @@ def _training(found: Survey) -> list[str]:
     others = [f"# command = {toml_value(command)}" for command in found.other_commands]
     if found.command:
         about = "# Your training command, unchanged. qualify watches its first updates, then tries twins and resumes."
+        keeping = "# A check in `require` must run. `qualify waive` adds those of the latest run."
         small = "# miniature = true  # Makes a large Transformers model small and random."
-        return [about, "[[training]]", f"command = {toml_value(found.command)}", *others, small]
+        return [about, keeping, "[[training]]", f"command = {toml_value(found.command)}", *others, small]
     return [
         "# No training command was found that runs as it is. Until you put yours in place of `pending`, no run passes.",
         "# To check the environment alone, delete this table.",

@@ -3,7 +3,7 @@
 from qualification.checks import registry
 from qualification.core.catalogue import declared_in
 from qualification.core.stage import Stage
-from qualification.training import collect, comparing, facts, judge, rules
+from qualification.training import collect, comparing, facts, judge, required, rules
 from qualification.training.config import Config
 
 STAGE = Stage(
@@ -11,7 +11,7 @@ STAGE = Stage(
     collect.collect,
     judge.judge,
     collect.describe,
-    lambda: (*registry.rules(), *declared_in(rules)),
+    lambda: (*registry.rules(), required.CHECK_MISSING, *declared_in(rules)),
     collect.check_inputs,
     concurrent=True,
     narrates=True,

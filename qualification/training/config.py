@@ -14,6 +14,7 @@ from qualification.core.subject import check_environment
 from qualification.io import placeholders
 from qualification.probes.sandbox import allowed
 from qualification.reference.trainable import SUPERVISED, SYNCHRONOUS
+from qualification.training import required
 
 MAX_UPDATES, MAX_TWINS, MAX_ALLOWED = 10_000, 32, 256
 PYTHON = re.compile(r"python[\d.]*")
@@ -53,6 +54,7 @@ class Config(Entry, frozen=True, kw_only=True):
     """The command is yet to be written in."""
     isolation: Literal["auto", "copy", "none"] = "auto"
     allow: Annotated[tuple[str, ...], msgspec.Meta(max_length=MAX_ALLOWED)] = ()
+    require: tuple[str, ...] = ()
 
     reference: Reference | None = None
     fault: str = ""
@@ -69,6 +71,7 @@ class Config(Entry, frozen=True, kw_only=True):
             placeholders.check(key, words, {"python": "", "out": ""})
         check_environment(self.env)
         allowed.openings(self.allow)
+        required.check_words(self.require)
         if self.splits and not self.resumes:
             raise ValueError("`splits` needs `resume`, the command that continues from a checkpoint")
         if len(self.chains) > MAX_SPLITS:

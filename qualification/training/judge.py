@@ -12,7 +12,7 @@ from qualification.core.folder import Folder
 from qualification.core.session import LOG_FILE
 from qualification.history.records import Observed
 from qualification.io.messages import InputError, count, some
-from qualification.training import endings, facts, rules, shielding
+from qualification.training import endings, facts, required, rules, shielding
 from qualification.training.config import Config
 from qualification.training.evidence import evidence_of
 
@@ -77,6 +77,8 @@ def judge(config: Config, folder: Folder) -> Outcome:
         known |= facts.CHAINS([grid for result in reversed(results.values()) for grid in result.grids])
         known |= RESUMED(bool(results.get(resume.CHECK.name, Result()).covered))
     findings += [finding for result in results.values() for finding in result.findings]
+    if not problem:  # Otherwise that is why.
+        findings += required.missing(config.require, results)
     not_shown = [limit for result in results.values() for limit in result.not_shown]
     rows = [_row(name, result) for name, result in results.items() if result.covered]
     known |= (

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import tomllib
 from xml.etree import ElementTree
 
 import pytest
@@ -87,3 +88,30 @@ def test_without_the_flag_the_plugin_loads_nothing(project):
         "test_a.py", f"import sys\ndef test(): assert {loaded} == ['qualification', 'qualification.pytest_plugin']"
     )
     assert "1 passed" in pytest_in(project).stdout
+
+
+@pytest.mark.parametrize(
+    ("command", "keys", "complaint"),
+    [
+        ("python 'train.py", {}, "`command`.*quotation"),
+        (["python", "train.py", 8], {}, "`command`.*int"),
+        ("true", {"resume": "'"}, "`resume`"),
+        ("true", {"same": "--b '2"}, "`same`"),
+        ("true", {"same": [""]}, "adds no arguments"),
+        ("true", {"against": ""}, "empty name"),
+        ("true", {"require": "smapler"}, "did you mean `sampler`"),
+        *(("true", {"updates": updates}, "`updates`") for updates in (0, -1, 2.5, "3")),
+    ],
+)
+def test_check_refuses_bad_arguments_before_it_runs(project, monkeypatch, command, keys, complaint):
+    monkeypatch.chdir(project.root)
+    with pytest.raises(qualification.PlanError, match=complaint):
+        qualification.check(command, **keys)
+    assert not list(project.root.iterdir())
+
+
+@pytest.mark.parametrize("same", ["--b 2", ["--b 2"], [["--b", "2"]]])
+def test_one_text_is_one_twin(project, monkeypatch, same):
+    monkeypatch.chdir(project.root)
+    plan = tomllib.loads((qualification.check("true", same=same).evidence / "plan.toml").read_text())
+    assert [twin["command"] for twin in plan["training"][0]["same"]] == [["true", "--b", "2"]]
