@@ -124,10 +124,10 @@ class Sandbox:
     def _renew_caches(self) -> None:
         """All runs without layers find their caches at one path, since a warm interpreter has read it for them."""
         remove_tree(self.terms.cache_mirror.parent)
-        caches = Mirror(str(self.terms.cache_mirror))
+        caches = Mirror(str(self.terms.cache_mirror), [str(self._session.shared), str(self._session.work)])
         for folder in sorted(set(mirror.caches(self.env).values())):
             if not is_under(folder, [str(self._session.shared), str(self._session.work)]):
-                caches.copy_tree(folder, 0, MAX_CACHE_ENTRIES, [str(self._session.shared)])
+                caches.copy_tree(folder, 0, MAX_CACHE_ENTRIES)
         for path in self.terms.copied:
             if is_under(path, mirror.caches(self.env).values()):
                 copy_for_writing(caches, path)

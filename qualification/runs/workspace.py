@@ -13,11 +13,12 @@ from urllib.parse import quote, unquote
 from qualification.core.command import PROBES
 from qualification.core.session import Session
 from qualification.probes.sandbox import allowed, inside, mirror
+from qualification.probes.sandbox.claims import COMMON_PLACES, Claims
 from qualification.probes.sandbox.mirror import MEMORY, Mirror
 from qualification.probes.sandbox.policy import RELAY_ADDRESS, SHARED_FILE, Policy, is_under
 from qualification.runs import running_ray
 
-MAX_COPIED_BYTES, MAX_COPIED_ENTRIES = 1 << 20, 20_000
+MAX_COPIED_BYTES, MAX_PROJECT_ENTRIES, MAX_REPOSITORY_ENTRIES = 1 << 20, 200_000, 20_000
 # For other places that a run without layers is likely to write to, such as a scratch disk that the project links to.
 MAX_LINKED, MAX_NEIGHBOURS = 10, 500
 
@@ -151,7 +152,7 @@ class Workspace:
 
     @property
     def _mirror(self) -> Mirror:
-        return Mirror(str(self.changes))
+        return Mirror(str(self.changes), [str(self.session.shared), str(self.session.work)])
 
     def origin(self, path: str) -> Path | None:
         """The user's path that one of the run's stands for."""
@@ -176,6 +177,7 @@ class Workspace:
         if not self.terms.means.layered:
             if not self.bare and not os.path.lexists(self.changes):
                 self._copy_project(hidden)
+                self._link_staged_files(env)
             argv = [argv[0], *map(self._redirect, argv[1:])]
             added = self._mirrored(env)
         if not self.terms.means.enforce:
@@ -234,10 +236,13 @@ class Workspace:
         return found
 
     def _copy_project(self, hidden: Sequence[Path]) -> None:
-        disk, ours = self._mirror, [str(self.session.shared), str(self.session.work)]
-        linked = disk.copy_tree(self._project, MAX_COPIED_BYTES, MAX_COPIED_ENTRIES, ours)
+        disk = self._mirror
+        # Git would take a link above the project for a changed file.
+        if top := next((folder for folder in Path(self._project).parents if (folder / ".git").exists()), None):
+            disk.copy_tree(str(top), MAX_COPIED_BYTES, MAX_REPOSITORY_ENTRIES)
+        linked = disk.copy_tree(self._project, MAX_COPIED_BYTES, MAX_PROJECT_ENTRIES)
         for path in (*linked[:MAX_LINKED], *self.terms.redirected):
-            disk.copy_tree(path, mirror.SMALL_BYTES, MAX_NEIGHBOURS, ours)
+            disk.copy_tree(path, mirror.SMALL_BYTES, MAX_NEIGHBOURS)
         for path in self.terms.copied:
             if is_under(path, [self._project, *map(os.path.dirname, self.terms.redirected)]):
                 copy_for_writing(disk, path)
@@ -245,6 +250,13 @@ class Workspace:
             place = Path(disk.reach(os.path.join(os.path.realpath(gone.parent), gone.name)))
             if place.parent.resolve().is_relative_to(self.changes):
                 _remove(place)
+
+    def _link_staged_files(self, env: Mapping[str, str]) -> None:
+        """A job may have put its data into $TMPDIR, for which the run gets a folder of its own."""
+        if env.get("TMPDIR") and os.path.realpath(env["TMPDIR"]) not in COMMON_PLACES:
+            for staged in (self.session.subject.cwd / env["TMPDIR"]).glob("*"):
+                if staged != self.temporary and not self.session.shared.is_relative_to(staged.resolve()):
+                    (self.temporary / staged.name).symlink_to(staged)
 
     def _redirect(self, word: str) -> str:
         key, equals, value = word.rpartition("=")
@@ -258,26 +270,24 @@ class Workspace:
         added = {name: value for name, value in added.items() if value != env[name]}
         caches, ours = Mirror(str(self.terms.cache_mirror)), [*map(str, self._own_caches()), str(self.folder)]
         for name, real in mirror.caches(env).items():
-            if not is_under(real, ours):
+            if is_under(real, [self._project]) and not is_under(real, ours):
+                added[name] = self._mirror.place_of(real)
+            elif not is_under(real, ours):
                 added[name] = caches.place_of(real)
         added |= {"TMPDIR": str(self.temporary), "PWD": str(self.cwd), "PYTHONDONTWRITEBYTECODE": "1"}
         if os.path.exists(os.path.join(self._project, ".venv")):
             added["UV_NO_SYNC"] = "1"  # uv would install the project into its environment again, from the new path.
         return added
 
-    def _claimed(self) -> list[Path]:
-        """What its runs have made on this host, in places such as /tmp, and have not removed."""
-        claims = (self.folder / "claims" / os.uname().nodename).glob("*")
-        paths = [Path(unquote(claim.name, errors="surrogateescape")) for claim in claims]
-        return [path for path in paths if os.path.lexists(path)]
+    @property
+    def _claims(self) -> Claims:
+        return Claims(str(self.folder / "claims"))
 
     def used_shared_places(self) -> bool:
-        return any(self.folder.glob(f"sandbox/*/{SHARED_FILE}")) or bool(self._claimed())
+        return any(self.folder.glob(f"sandbox/*/{SHARED_FILE}")) or bool(self._claims.left())
 
     def _remove(self) -> None:
-        for path in self._claimed():
-            with contextlib.suppress(OSError):
-                _remove(path)
+        self._claims.remove_all()
         remove_tree(self.folder)
 
 

@@ -19,7 +19,9 @@ _READ_ONLY = re.compile(r"Read-only file system|readonly database")
 _UNREACHABLE = re.compile(r"Network is unreachable|Connection refused|name resolution|Name or service not known")
 LAYER_TROUBLE = re.compile(r"Invalid cross-device link|Value too large for defined data type")
 """A layer cannot take a file from another, and a user's layer cannot copy what belongs to another user or group."""
-_MIRROR_TROUBLE = re.compile(r"Cannot call rmtree on a symbolic link|AF_UNIX path too long")
+_MIRROR_TROUBLE = re.compile(
+    r"Cannot call rmtree on a symbolic link|AF_UNIX path too long|Too many levels of symbolic links"
+)
 _NO_SUDO = '"no new privileges" flag'
 
 

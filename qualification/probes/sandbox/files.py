@@ -5,17 +5,16 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import pathlib
 import re
 import stat
-from urllib.parse import quote
 
 from . import paths
+from .claims import Claims
 from .mirror import MEMORY, Mirror, is_kernel
 from .paths import ALTER, CREATE, LINK, MOVE, OPEN, REMOVE, REPLACE, Change
 from .policy import SHARED_FILE, WRITE, Policy, Refusals, is_under, touch
 
-COMMON_PLACES = ("/tmp", "/var/tmp", MEMORY)
-"""Programs make files in these under fixed names. Without layers a run may too, and they are removed after it."""
 _OF_A_PROCESS = re.compile(r"/proc/\d+/.+")
 
 
@@ -24,8 +23,7 @@ class Files:
         self._policy, self._refusals = policy, refusals
         self._mirrors = [Mirror(root) for root in (policy.mirror, policy.cache_mirror) if root]
         self._writable = [*policy.writable, *(mirror.root for mirror in self._mirrors)]
-        self._common = [os.path.realpath(place) for place in COMMON_PLACES]
-        self._claims = os.path.join(policy.claims, os.uname().nodename)
+        self._claims = Claims(policy.claims)
 
     def decide(self, thread: int, changes: list[Change]) -> int | None:
         """The error that the call gets, or None if it may go ahead."""
@@ -37,11 +35,8 @@ class Files:
             if not self._may_change(thread, change, path):
                 return self._refuse(thread, change, path)
             resolved.append((change, path))
-        if not self._policy.layers:
-            devices = {os.stat(_nearest(os.path.dirname(path))).st_dev for _, path in resolved}
-            if len(devices) == 1:  # A rename between two file systems fails, and changes nothing.
-                for change, path in resolved:
-                    self._note(change, path)
+        if not self._policy.layers and not _will_fail(resolved):
+            self._note(resolved)
         return None
 
     def _resolve(self, thread: int, change: Change) -> str | None:
@@ -64,19 +59,8 @@ class Files:
 
         return paths.resolve(thread, change.path, change.follow, copy_up)
 
-    def _claim_of(self, path: str) -> str | None:
-        """The file that says that the run made this path's entry in a common place, if the path is in one."""
-        for place in self._common:
-            if path.startswith(place + "/"):
-                entry = os.path.join(place, path[len(place) + 1 :].partition("/")[0])
-                return os.path.join(self._claims, quote(os.fsencode(entry), safe=""))
-        return None
-
     def _is_own(self, path: str) -> bool:
-        if is_under(path, self._writable):
-            return True
-        claim = self._claim_of(path)
-        return claim is not None and os.path.exists(claim)
+        return is_under(path, self._writable) or self._claims.has(path)
 
     def _may_change(self, thread: int, change: Change, path: str) -> bool:
         theirs = paths.seen_by(thread, path)
@@ -86,27 +70,27 @@ class Files:
                 return True
         if is_kernel(path):
             return False
-        if self._policy.layers:
-            return not _is_read_only(theirs)
-        return self._is_own(path) or (os.path.dirname(path) in self._common and not os.path.lexists(path))
+        if not self._policy.layers:
+            return self._is_own(path) or self._claims.is_free(path)
+        if change.action == OPEN and pathlib.Path(path).is_fifo() and not is_under(path, self._writable):
+            return False  # In a layer it is another pipe, which nobody reads.
+        return not _is_read_only(theirs)
 
-    def _note(self, change: Change, path: str) -> None:
+    def _note(self, changes: list[tuple[Change, str]]) -> None:
         """Keeps account of what the run does in the places that other runs can see."""
-        exists = os.path.lexists(path)
-        if _natural_error(change, path):
-            return
-        in_common_place = os.path.dirname(path) in self._common and not is_under(path, self._writable)
+        claimed = [(change, path) for change, path in changes if not is_under(path, self._writable)]
+        claimed = [(change, path) for change, path in claimed if self._claims.has(path) or self._claims.is_free(path)]
         # Shared memory is made all the time, under names that no other run would choose.
-        if is_under(path, [self._policy.cache_mirror]) or (in_common_place and not is_under(path, [MEMORY])):
+        in_common = any(not is_under(path, [MEMORY]) for _, path in claimed)
+        if in_common or any(is_under(path, [self._policy.cache_mirror]) for _, path in changes):
             touch(os.path.join(self._policy.state, SHARED_FILE))
-        claim = self._claim_of(path)
-        if not in_common_place or not claim:
-            return
-        if not exists:
-            touch(claim)
-        elif change.action in (REMOVE, MOVE) and not _removal_fails(change, path):
-            with contextlib.suppress(FileNotFoundError):  # Whoever uses that name next is not the run.
-                os.remove(claim)
+        for change, path in reversed(claimed):
+            if change.action == REPLACE:
+                self._claims.add_moved(changes[0][1], path)
+            elif change.action in (REMOVE, MOVE):
+                self._claims.drop(path)
+            else:
+                self._claims.add(path)
 
     def _refuse(self, thread: int, change: Change, path: str) -> int:
         theirs = paths.seen_by(thread, path)
@@ -122,13 +106,19 @@ class Files:
         return errno.EPERM if change.action == ALTER else errno.EROFS
 
 
-def _removal_fails(change: Change, path: str) -> bool:
-    is_folder = os.path.isdir(path) and not os.path.islink(path)
-    if change.action == MOVE:
-        return False
-    if change.flags & os.O_DIRECTORY:
-        return not is_folder or bool(os.listdir(path))
-    return is_folder
+def _will_fail(changes: list[tuple[Change, str]]) -> bool:
+    """Whether the kernel will turn the call down, so that it makes and removes nothing."""
+    if len({os.stat(_nearest(os.path.dirname(path))).st_dev for _, path in changes}) > 1:
+        return True
+    for change, path in changes:
+        if _natural_error(change, path):
+            return True
+        is_folder = os.path.isdir(path) and not os.path.islink(path)
+        if change.action == REMOVE and is_folder != bool(change.flags & os.O_DIRECTORY):
+            return True
+        if change.action in (REMOVE, REPLACE) and is_folder and os.listdir(path):
+            return True
+    return False
 
 
 def _nearest(path: str) -> str:

@@ -78,6 +78,14 @@ def _overlay(path: str, lower: str, store: str, as_user: bool) -> bool:
     return False
 
 
+def _hide_store(store: str, path: str, name: str) -> None:
+    """A layer's own folders cannot be entered through it, which would break `rm -rf /dev/shm/*`."""
+    upper = f"{store}/upper/{quote(path, safe='')}"
+    with contextlib.suppress(OSError):
+        os.makedirs(upper, exist_ok=True)
+        os.mknod(f"{upper}/{name}", stat.S_IFCHR, 0)  # This is how a layer notes that a name is deleted.
+
+
 def _make_read_only(path: str, flags: int) -> None:
     try:
         mount("none", path, "", _REMOUNT | _BIND | _READ_ONLY | flags)
@@ -119,6 +127,7 @@ def cover(policy: Policy, as_user: bool) -> None:
 
     layered = [path for path in places if path in lowers and _overlay(path, lowers[path], store, as_user)]
     if policy.memory:
+        _hide_store(kept[policy.memory], memory, os.path.basename(policy.memory))
         if _overlay(memory, lowers[memory], kept[policy.memory], as_user):
             layered.append(memory)
         else:  # Shared memory must work, even if what the user keeps there cannot be seen.

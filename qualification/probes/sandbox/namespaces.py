@@ -13,6 +13,7 @@ from . import kernel, netlink
 from .policy import READY_FILE, Policy
 
 _NESTING_SECONDS = 20.0
+_NO_GATEWAY = socket.inet_aton("192.0.0.8")  # This address is reserved to stand for none.
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 
 
@@ -43,12 +44,30 @@ def take_mounts(policy: Policy) -> bool:
     return as_user
 
 
-def take_network() -> None:
-    """It has only a loopback, which answers to the host's addresses and interface names, since ranks meet at those."""
+def _interface(name: bytes) -> int:
+    """The index of one with that name, which leads nowhere. It is the loopback's if the kernel can make none."""
+    for kind in (b"dummy", b"veth"):
+        with contextlib.suppress(OSError):  # It may be there already.
+            netlink.add_interface(name, kind)
+        with contextlib.suppress(OSError):
+            return socket.if_nametoindex(os.fsdecode(name))
+    return socket.if_nametoindex("lo")
+
+
+def take_network(with_route: bool) -> None:
+    """It has the host's addresses and interface names, since launch scripts look those up and ranks meet at them.
+
+    Without a supervisor it gets no route, so that a connection to another host fails at once.
+    """
     addresses = netlink.host_addresses()
     kernel.unshare(kernel.NEW_NETWORK)
+    indexes = [_interface(label.rstrip(b"\0").partition(b":")[0] or b"lo") for _, label in addresses]
     with socket.socket() as handle:
-        fcntl.ioctl(handle, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
-    for address, name in addresses:
-        with contextlib.suppress(OSError):  # Two interfaces may have one address.
-            netlink.add_to_loopback(address, name)
+        for _, name in socket.if_nameindex():
+            if name == "lo" or name.startswith("veth") or socket.if_nametoindex(name) in indexes:
+                fcntl.ioctl(handle, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", os.fsencode(name), _UP))
+    for index, (address, label) in zip(indexes, addresses):
+        with contextlib.suppress(OSError):  # Two interfaces may have one address, and the first route is enough.
+            netlink.add_address(index, address, label)
+            if with_route and len(address) == 4:
+                netlink.add_default_route(index, _NO_GATEWAY)

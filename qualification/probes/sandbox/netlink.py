@@ -1,4 +1,4 @@
-"""Asks the kernel about this host's addresses and listening sockets, and adds addresses to the loopback."""
+"""Asks the kernel about this host's addresses and listening sockets, and sets up a private network."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 _ROUTES, _DIAGNOSTICS = 0, 4
 _NEW_ADDRESS, _GET_ADDRESSES, _GET_SOCKETS = 20, 22, 20
+_NEW_INTERFACE, _NEW_ROUTE = 16, 24
 _ERROR, _DONE = 2, 3
 _LIST_ALL, _CREATE = 0x301, 0x405
 _ADDRESS, _LOCAL, _LABEL = 1, 2, 3
@@ -52,13 +53,26 @@ def host_addresses() -> list[tuple[bytes, bytes]]:
     return found
 
 
-def add_to_loopback(address: bytes, name: bytes) -> None:
+def add_interface(name: bytes, kind: bytes) -> None:
+    interface_name, details, its_kind = 3, 18, 1
+    body = bytes(16) + _attribute(interface_name, name + b"\0") + _attribute(details, _attribute(its_kind, kind))
+    _ask(_ROUTES, _NEW_INTERFACE, _CREATE, body)
+
+
+def add_address(index: int, address: bytes, name: bytes) -> None:
     family, no_duplicate_test = socket.AF_INET if len(address) == 4 else socket.AF_INET6, 2
-    body = struct.pack("BBBBI", family, 8 * len(address), no_duplicate_test, 0, socket.if_nametoindex("lo"))
-    body += _attribute(_LOCAL, address)
+    body = struct.pack("BBBBI", family, 8 * len(address), no_duplicate_test, 0, index) + _attribute(_LOCAL, address)
     if name:
         body += _attribute(_LABEL, name)
     _ask(_ROUTES, _NEW_ADDRESS, _CREATE, body)
+
+
+def add_default_route(index: int, gateway: bytes) -> None:
+    main_table, at_boot, unicast, on_link = 254, 3, 1, 4
+    body = struct.pack("8BI", socket.AF_INET, 0, 0, 0, main_table, at_boot, 0, unicast, on_link)
+    through_interface, through_gateway = 4, 5
+    body += _attribute(through_interface, struct.pack("I", index)) + _attribute(through_gateway, gateway)
+    _ask(_ROUTES, _NEW_ROUTE, _CREATE, body)
 
 
 def tcp_listeners(port: int) -> list[str]:

@@ -61,12 +61,17 @@ _NUMBERS = {
     "sendto": (44, 206),
     "sendmsg": (46, 211),
     "sendmmsg": (307, 269),
+    "mount": (165, 40),
+    "umount2": (166, 39),
+    "shmctl": (31, 195),
+    "semctl": (66, 191),
+    "msgctl": (71, 187),
     "kill": (62, 129),
     "pidfd_send_signal": (424, 424),
 }
-# These would do the same things unseen: open_by_handle_at, io_uring_setup and openat2. So might any call that is newer
-# than this table. They are answered as an older kernel would, and programs then take the usual way.
-_ABSENT = ((304, 265), (425, 425), (437, 437))
+# These would do the same things unseen: open_by_handle_at, io_uring_setup, openat2 and the new ways to mount. So might any
+# call that is newer than this table. They are answered as an older kernel would, and programs then take the usual way.
+_ABSENT = ((304, 265), *((number, number) for number in (425, 437, 428, 429, 430, 433, 442)))
 _NEWEST = 462
 
 _CHANGING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC

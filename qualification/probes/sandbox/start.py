@@ -13,7 +13,7 @@ import time
 from typing import NoReturn
 
 from . import kernel, landlock, layers, mirror, namespaces, seccomp
-from .files import COMMON_PLACES
+from .claims import COMMON_PLACES
 from .policy import FAILURE, RELAY_PORT, UNAVAILABLE, Policy, Refusals, is_under, load
 from .supervisor import Supervisor
 
@@ -35,7 +35,7 @@ def _confine(policy: Policy, line: socket.socket) -> None:
     if policy.layers:
         as_user = namespaces.take_mounts(policy)
         if policy.private_network:
-            namespaces.take_network()
+            namespaces.take_network(with_route=policy.supervised)
         layers.cover(policy, as_user)
     else:
         landlock.confine([*policy.work, *policy.writable, *COMMON_PLACES, "/dev", "/proc"])

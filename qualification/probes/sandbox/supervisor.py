@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 
-from . import paths, processes, seccomp, sockets
+from . import paths, processes, seccomp, sockets, system
 from .files import Files
 from .inside import ASK, JOIN
 from .network import Network
@@ -25,6 +25,7 @@ class _Guards:
         self.refusals = Refusals(policy)
         self.files = Files(policy, self.refusals)
         self.network = Network(policy, self.refusals, self.files)
+        self.system = system.System(policy, self.refusals)
         self.members = Members(policy, self.refusals)
 
 
@@ -68,6 +69,8 @@ class Supervisor:
             return guards.network.decide(call)
         if call.name in _SIGNALS:
             return guards.members.decide(call)
+        if call.name in system.CALLS:
+            return guards.system.decide(call)
         changes = paths.changes(call)
         if changes and changes[0].path == ASK:
             return 0
