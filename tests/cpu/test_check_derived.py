@@ -3,11 +3,13 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
 
 import pytest
 
 from support.observed import TORCHRUN, TRAINERS, check, checks
-from support.project import table
+from support.project import ROOT, table
 
 pytestmark = pytest.mark.slow
 long = pytest.mark.long
@@ -150,3 +152,40 @@ def test_a_miniature_needs_only_a_configuration(project, frameworks, kind):
     assert ran.trouble == (DIVERGED if kind == "qwen3_moe" else {}) and len(twins(ran)) == 4, ran
     assert f"of a miniature ({kind}, " in (project.bundle / "report.html").read_text()
     assert "a small random model stood in" in limits(ran)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("pins", [["deepspeed==0.19.0"], []], ids=["0.19.0", "locked"])
+def test_deepspeeds_gradient_is_the_one_that_it_accumulates_in_float32(project, frameworks, pins):
+    build = "import sys; from benchmarks import overlays; print(overlays.interpreter(sys.argv[1:]))"
+    python = subprocess.check_output([sys.executable, "-c", build, *pins], cwd=ROOT, text=True, timeout=500).strip()
+    command = [*TORCHRUN, "with_deepspeed.py", "1", "out", "--loader", "--float32"]
+    ran = check(project, *command, python=python, options=["--strict", "--updates", "3"])
+    assert (ran.status, ran.trouble) == (0, {}) and "`1 rank with" in checks(ran)["derived twins"]["covered"], ran
+
+
+STOCK_GRPO = """
+    import json, pathlib, language, transformers
+    transformers.LlamaForCausalLM(language.config()).save_pretrained("tiny")
+    language.tokenizer().save_pretrained("tiny")
+    pathlib.Path("prompts").mkdir()
+    rows = "".join(json.dumps({"prompt": text}) + "\\n" for text in language.texts(8))
+    pathlib.Path("prompts/train.jsonl").write_text(rows)
+    """
+
+
+@pytest.mark.long
+def test_the_twins_of_a_stock_trl_command_keep_the_size_of_its_rollouts(project, frameworks):
+    shutil.copytree(TRAINERS, project.root, dirs_exist_ok=True)
+    subprocess.run([frameworks, project.write("make.py", STOCK_GRPO)], cwd=project.root, check=True, timeout=100)
+    project.write(
+        "rewards.py", "def varied(completions, **_):\n    return [float(len(set(text))) for text in completions]"
+    )
+    arguments = "--model_name_or_path tiny --dataset_name prompts --reward_funcs rewards.varied --output_dir out"
+    arguments += " --use_cpu true --bf16 false --max_completion_length 4 --steps_per_generation 1"
+    command = [str(frameworks.with_name("trl")), "grpo", *arguments.split()]
+    plan = table("[subject]", python=frameworks) + table("[[training]]", command=command, updates=2, splits=[])
+    ran = project.run(plan)
+    ranks = json.loads((project.bundle / "stages/training/training/derived-ranks/observed.json").read_text())
+    assert [process["rank"] for process in ranks["processes"] if process.get("updates")] in ([0, 1], [1, 0]), ran
+    assert "`2 micro-batches of 4` within" in checks(ran)["derived twins"]["covered"], ran

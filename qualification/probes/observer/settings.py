@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 VARIABLE = "QUALIFY_OBSERVER"
 """Names the folder that holds a run's settings, and that its processes write their events into."""
+RANKED_VARIABLE = "QUALIFY_RANKED"
+"""Set in the processes whose ranks a derived run has changed."""
 SETTINGS_FILE, END_FILE = "settings.json", "end"
 
 TWIN = "twin"
@@ -20,6 +22,12 @@ PADDING = "padding"
 """The model is run again without a row's padding, or beside another neighbour."""
 MINIATURE = "miniature"
 """Each pretrained model is built small and random."""
+DETERMINISTIC = "deterministic"
+"""torch is asked for deterministic algorithms."""
+REDRAW = "redraw"
+"""The global generators get other seeds at the first training pass."""
+NEXT_STEP = "next-step"
+"""The step at which the run is ended is described too, and each step tells the state of the optimizers that wait."""
 
 
 @dataclass(frozen=True)

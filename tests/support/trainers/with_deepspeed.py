@@ -1,4 +1,4 @@
-"""Usage: with_deepspeed.py STAGE|pipeline OUT [--resume] [--loader] [--odd]"""
+"""Usage: with_deepspeed.py STAGE|pipeline OUT [--resume] [--loader] [--odd] [--float32]"""
 
 import sys
 
@@ -17,6 +17,8 @@ if pipeline:
     model = deepspeed.pipe.PipelineModule(list(model), num_stages=2, loss_fn=torch.nn.MSELoss())
 else:
     config |= {"bf16": {"enabled": True}, "zero_optimization": {"stage": int(sys.argv[1]), "reduce_bucket_size": 1000}}
+if "--float32" in sys.argv:
+    config["data_types"] = {"grad_accum_dtype": "fp32"}
 engine, *_ = deepspeed.initialize(model=model, optimizer=torch.optim.AdamW(model.parameters(), 1e-2), config=config)
 if "--resume" in sys.argv:
     engine.load_checkpoint(sys.argv[2])

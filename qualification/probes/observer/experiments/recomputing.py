@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
+import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..listener import Listener
 from ..patching import Hook
 
-_FOR_CHECKPOINT = ("use_reentrant", "preserve_rng_state", "context_fn", "determinism_check", "debug", "early_stop")
 # The other kind gives no gradient to a block whose inputs need none, as under LoRA.
 NOT_REENTRANT = {"use_reentrant": False}
 
@@ -31,11 +33,20 @@ def switch(model: Any, recompute: bool | None) -> None:
             part.gradient_checkpointing_disable()
 
 
-def _call_directly(_: Any, function: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
-    return function(*arguments, **{name: value for name, value in named.items() if name not in _FOR_CHECKPOINT})
+def _options_of(checkpoint: Callable[..., Any]) -> frozenset[str]:
+    """They grow from release to release. Older ones take `preserve_rng_state` out of the function's arguments."""
+    return frozenset({"preserve_rng_state", *inspect.signature(checkpoint).parameters} - {"args", "kwargs"})
+
+
+def _call_directly(options: frozenset[str], _: Any, /, *arguments: Any, **named: Any) -> Any:
+    function, *arguments_left = arguments or [named.get("function")]
+    if function is None:  # It is used as a decorator.
+        return lambda decorated: decorated
+    return function(*arguments_left, **{name: value for name, value in named.items() if name not in options})
 
 
 class Recomputing(Listener):
     def check_hooks(self) -> Iterator[Hook]:
         if self.observer.settings.vary.recompute is False:
-            yield Hook("torch.utils.checkpoint:checkpoint", _call_directly)
+            options = _options_of(importlib.import_module("torch.utils.checkpoint").checkpoint)
+            yield Hook("torch.utils.checkpoint:checkpoint", functools.partial(_call_directly, options))

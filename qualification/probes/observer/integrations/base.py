@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from ..events import Event, Library
 from ..listener import Listener
-from ..settings import Variation
+from ..settings import RANKED_VARIABLE, Variation
 
 NO_SWITCH = "the program has a loop of its own, with no switch for it"
 
@@ -66,6 +67,9 @@ class Integration(Listener):
     def variation(self) -> Variation | None:
         """None unless this is a derived run, and this library is to make its changes."""
         vary = self.observer.settings.vary
+        # A launcher may read the settings too, and would check those of the new ranks against its single process.
+        if vary.ranks and RANKED_VARIABLE not in os.environ:
+            return None
         return vary if vary.kind == self.name else None
 
     def claim_loop(self, describe: Callable[[], Loop]) -> None:

@@ -22,6 +22,15 @@ _TRAIN_BATCH = "deepspeed:PipelineEngine.train_batch"
 _GROUPS = ("trainable_param_groups", "bit16_groups", "bf16_groups", "fp16_groups")
 
 
+def _whole_gradient(parameter: Any) -> Any:
+    """Under ZeRO this gathers the gradient. Every rank is here, and asks for the same ones in the same order."""
+    # With float32 accumulation each rank has the whole averaged gradient here, and `.grad` is at most a micro-batch's.
+    # Some releases' own function returns `.grad` all the same, or fails.
+    if getattr(parameter, "_hp_grad", None) is not None:
+        return parameter._hp_grad.view(parameter.shape)
+    return sys.modules["deepspeed.utils"].safe_get_full_grad(parameter)
+
+
 def _stepper(engine: Any) -> Stepper:
     wrapper, optimizers = engine.optimizer, torch_optimizers(engine.optimizer)
     if optimizers == [wrapper]:
@@ -31,8 +40,7 @@ def _stepper(engine: Any) -> Stepper:
         id(engine),
         [parameter for group in groups for parameter in (group["params"] if isinstance(group, dict) else group)],
         optimizers,
-        # Under ZeRO this gathers the gradient. Every rank is here, and asks for the same ones in the same order.
-        gradient=sys.modules["deepspeed.utils"].safe_get_full_grad,
+        gradient=_whole_gradient,
         masters=list(getattr(wrapper, "fp32_partitioned_groups_flat", None) or parameters_of(optimizers)),
         skipped=lambda: bool(vars(wrapper).get("overflow")),
         loss_scale=float(getattr(wrapper, "loss_scale", 1.0)),

@@ -7,5 +7,5 @@ from .base import Integration
 
 class PyTorch(Integration):
     name = "PyTorch"
-    versions = ("2.4", "2.13")
+    versions = ("2.4", "2.14")
     wrappers = ("DistributedDataParallel", "DataParallel", "OptimizedModule")

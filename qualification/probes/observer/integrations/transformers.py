@@ -139,7 +139,7 @@ class Transformers(Integration):
         yield Hook(f"{_TRAINER}.__init__", before(self._make_trainer))
         yield Hook(f"{_TRAINER}.train", self._train)
         if self.variation:  # A subclass works out its settings from these.
-            yield Hook("transformers.training_args:TrainingArguments.__post_init__", before(self._vary_arguments))
+            yield Hook("transformers.training_args:TrainingArguments.__post_init__", before(self._make_arguments))
 
     def _from_pretrained(self, original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
         asked = named.pop("output_loading_info", False)
@@ -175,6 +175,13 @@ class Transformers(Integration):
         if not self.observer.settings.hub_allowed:
             args.push_to_hub = False
         self.observer.journal.write(Outputs(os.path.abspath(args.output_dir or ".")))
+
+    def _make_arguments(self, args: Any) -> None:
+        vary = self.observer.settings.vary
+        # TRL counts a rollout in micro-batches, and it must keep its rows.
+        if vary.batch and getattr(args, "steps_per_generation", None):
+            args.steps_per_generation = max(args.steps_per_generation * vary.accumulation // vary.usual_accumulation, 1)
+        self._vary_arguments(args)
 
     def _vary_arguments(self, args: Any) -> None:
         if not (vary := self.variation):
