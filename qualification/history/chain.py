@@ -55,7 +55,9 @@ class Compared:
     @property
     def sizes(self) -> str:
         gradient, weights = self.gap_of("gradient"), self.gap_of("after")
-        gaps = f"relative gap of the raw gradient {gradient:.2g}, of the new weights {weights:.2g}"
+        gaps = f"relative gap of the raw gradient {gradient:.2g}"
+        if self.updates[0].after:
+            gaps += f", of the new weights {weights:.2g}"
         return f"{gaps}\nlinks that differ: {', '.join(self.differs)}"
 
 
@@ -75,7 +77,7 @@ def _links(rank: Process, update: Update) -> dict[str, Mapping[str, Any]]:
     }
 
 
-def _constants(rank: Process) -> set[str]:
+def constants(rank: Process) -> set[str]:
     """The parameters that are frozen, and that nothing moves either, as it moves an average."""
     first, *later = rank.updates or [Update()]
     still = (n for n in first.frozen if all(update.weights.get(n) == first.weights.get(n) for update in later))
@@ -119,9 +121,9 @@ def _compare(
 
 def compare(truth: Sequence[Process], other: Sequence[Process], start: int = 0) -> Iterator[Compared]:
     """In the order of updates. `other` took over after `start` of the truth's."""
-    constants = list(map(_constants, truth))
+    of_ranks = list(map(constants, truth))
     for offset in range(max((rank.done for rank in other), default=0)):
-        for one, two, still in zip(truth, other, constants, strict=False):
+        for one, two, still in zip(truth, other, of_ranks, strict=False):
             if two.left_out <= offset < two.done and start + offset < one.done:
                 updates = one.updates[start + offset], two.updates[offset - two.left_out]
                 yield _compare(one, two, updates, start + offset + 1, not offset, still)

@@ -113,6 +113,8 @@ def _take_work(journal: _Journal, event: dict[str, Any]) -> bool:
             process.parameters += [Parameter(**fields) for fields in event["parameters"]]
         case "step":
             _take_step(process, event)
+        case "next_step":
+            process.next_update = msgspec.convert(event, Update, str_keys=True)
         case "loader":
             journal.epochs[event["number"]] = epoch = msgspec.convert(event, Epoch)
             process.epochs.append(epoch)

@@ -72,6 +72,10 @@ class Update(msgspec.Struct, omit_defaults=True):
     slopes: Slopes | None = None
     scored: Scored | None = None
     """Only in a history that was stored in format 1, whose observer joined draws to training itself."""
+    waiting: dict[str, str] = {}
+    """The state of the optimizers that took no part in its first step, in a run that asks for it."""
+    replayed: bool = False
+    """A CUDA graph made its backward passes, so nothing was seen of them but their gradient."""
     more: dict[str, Any] = {}
     """What further recorders add to a step."""
 
@@ -212,12 +216,16 @@ class Process(msgspec.Struct, omit_defaults=True):
     """Equal among data-parallel peers. None if no live object says who those are."""
     pipelined: bool = False
     device: str = ""
+    devices: int = 0
+    """How many GPUs it could use, if it trains on one."""
     seeded: list[str] = []
     unseen: list[str] = []
     parameters: list[Parameter] = []
     left_out: int = 0
     """The first updates, where only the last are kept."""
     updates: list[Update] = []
+    next_update: Update | None = None
+    """The one at whose step it was ended, in a run that asks for it. It has no new weights."""
     epochs: list[Epoch] = []
     writes: list[Write] = []
     workers: list[Worker] = []

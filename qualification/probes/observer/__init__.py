@@ -31,14 +31,17 @@ def install() -> None:
 def _start_observer(folder: str) -> None:
     global _observer
     # Imported here, so that a run which is not observed does not wait for them.
-    from . import handover
+    from . import handover, seats
     from .events import Cold
     from .experiments import ranks
     from .journal import Journal
     from .observer import Observer
 
     journal = Journal(folder)
+    seat = seats.take(folder) if journal.settings.seed else ""
+    os.environ[seats.VARIABLE] = seats.value_for(seat)
     ranks.change(journal.settings.vary)
+    os.environ[seats.VARIABLE] = seats.value_for(seat)  # It may have another rank now.
     warm = journal.settings.warm
     if warm and (variables := handover.hand_over(warm.address, warm.programs)):
         journal.write(Cold(variables))

@@ -30,11 +30,14 @@ class Entry(NamedTuple):
 def guarded(method: Method) -> Method:
     """For a method of anything that has an `observer`, where the program's own code calls it.
 
-    A fault of ours must not look like the program's, nor leave a record that seems whole.
+    A fault of ours must not look like the program's, nor leave a record that seems whole. While a CUDA graph is being
+    captured the method is left out, since reading a tensor would break the capture.
     """
 
     @functools.wraps(method)
     def call(self: Any, /, *arguments: Any, **named: Any) -> Any:
+        if self.observer.capture:
+            return None
         try:
             return method(self, *arguments, **named)
         except Exception:
@@ -105,6 +108,9 @@ class Listener:
     def change_loss(self, loss: Any) -> Any:
         """Returns the tensor that is back-propagated in its place."""
         return loss
+
+    def before_backward(self) -> None:
+        """Before the outermost one is counted."""
 
     def backward_started(self, losses: Any) -> None:
         """The outermost one only. `losses` is empty if their values cannot be relied on."""

@@ -104,10 +104,17 @@ class Models(Listener):
     def _note_optimizer(self, optimizer: Any, /, *_: Any, **__: Any) -> None:
         self._optimizers.append(weakref.ref(optimizer))
 
+    @property
+    def has_optimizer(self) -> bool:
+        return bool(self._optimizers)
+
+    def optimizers(self) -> list[Any]:
+        return [optimizer for optimizer in (reference() for reference in self._optimizers) if optimizer is not None]
+
     def optimised(self) -> Iterator[Any]:
         """The parameters of every optimizer."""
-        for reference in self._optimizers:
-            for group in getattr(reference(), "param_groups", ()):
+        for optimizer in self.optimizers():
+            for group in getattr(optimizer, "param_groups", ()):
                 yield from group["params"]
 
     def roots(self) -> list[Any]:

@@ -18,6 +18,7 @@ from .settings import Settings
 if TYPE_CHECKING:
     from .models import Models
     from .passes import Passes
+    from .recorders.graphs import Capture
     from .updates import Updates
 
 Kind = TypeVar("Kind", bound=Listener)
@@ -36,6 +37,8 @@ class Observer:
         self.patches = patching.Patches()
         self.integrations: list[Integration] = []
         self.unseen: set[str] = set()
+        self.capture: Capture | None = None
+        """While a CUDA graph is being captured. No listener hears anything meanwhile."""
         self._registries = registries
         self.imports = patching.Imports()
         self._loaded: list[Listener] = []
@@ -74,6 +77,8 @@ class Observer:
 
     def hearing(self, method: Callable[..., Any]) -> list[Listener]:
         """The listeners of this run that override a method of `Listener`."""
+        if self.capture:
+            return []
         found = self._hearing.get(method)
         if found is None:
             found = [listener for listener in self._wanted if getattr(type(listener), method.__name__) is not method]

@@ -78,14 +78,14 @@ class Passes(Listener):
 
     def attach(self) -> None:
         # The compiler traces hooks. To it these two do nothing, so it compiles what it would have without them.
-        def entering(module: Any, arguments: Any) -> None:
+        def before_call(module: Any, arguments: Any) -> None:
             if not torch.compiler.is_compiling() and not torch._C._is_tracing() and not self._thread.hidden:
                 if not self._thread.depth and not self.in_backward and _ORIGINAL not in vars(module):
                     for listener in self.observer.hearing(Listener.before_pass):
                         listener.before_pass()
                 self._enter(module, arguments)
 
-        def leaving(module: Any, *inputs_and_output: Any) -> Any:
+        def after_call(module: Any, *inputs_and_output: Any) -> Any:
             if not torch.compiler.is_compiling() and not torch._C._is_tracing() and not self._thread.hidden:
                 return self._leave(module, inputs_and_output[:-1], inputs_and_output[-1])
             return None
@@ -98,13 +98,13 @@ class Passes(Listener):
 
         self.observer.patches.set(torch.autograd.Variable, "_execution_engine", Engine())
         on_undo = self.observer.patches.on_undo
-        on_undo(modules.register_module_forward_pre_hook(entering).remove)
+        on_undo(modules.register_module_forward_pre_hook(before_call).remove)
         if hasattr(modules, "_global_forward_hooks_with_kwargs"):
-            on_undo(modules.register_module_forward_hook(leaving, with_kwargs=True, always_call=True).remove)
+            on_undo(modules.register_module_forward_hook(after_call, with_kwargs=True, always_call=True).remove)
             on_undo(modules._global_forward_hooks_with_kwargs.clear)
         else:
             self.observer.cannot_see("inputs that are passed by keyword, which this release of torch hides from hooks")
-            on_undo(modules.register_module_forward_hook(leaving, always_call=True).remove)
+            on_undo(modules.register_module_forward_hook(after_call, always_call=True).remove)
 
     def hooks(self) -> Iterator[Hook]:
         yield Hook("torch.autograd:backward", self._backward)
@@ -211,6 +211,8 @@ class Passes(Listener):
         accumulates = named.get("accumulate_grad", len(arguments) > 6 and arguments[6])
         if self.in_backward or not accumulates:  # `torch.autograd.grad` adds to no parameter's gradient.
             return run(*arguments, **named)
+        if self.observer.capture:
+            self.observer.capture.backwards += 1
         self._start_backward(self._thread.losses)
         try:
             return run(*arguments, **named)
@@ -219,6 +221,8 @@ class Passes(Listener):
 
     @quietly
     def _start_backward(self, losses: Any) -> None:
+        for listener in self.observer.hearing(Listener.before_backward):
+            listener.before_backward()
         self.window.backwards += 1
         for listener in self.observer.hearing(Listener.backward_started):
             listener.backward_started(losses)

@@ -17,6 +17,7 @@ from .events import Event
 from .listener import Listener, guarded
 from .models import Slot
 from .passes import Window, quietly
+from .settings import NEXT_STEP
 
 if TYPE_CHECKING:
     from .observer import Observer
@@ -35,6 +36,8 @@ class Stepper:
     skipped: Callable[[], bool] = lambda: False
     loss_scale: float = 1.0
     """What the gradient is still multiplied by, if the step itself divides by that."""
+    computes_gradient: bool = False
+    """The backward pass is a part of the step, so the gradient can be read only afterwards."""
 
 
 @dataclass
@@ -48,6 +51,13 @@ class StepLine(Event):
     def add(self, fields: object) -> None:
         if fields is not None:
             vars(self).update(vars(fields))
+
+
+@dataclass
+class NextStepLine(StepLine):
+    """The step at which the run is ended. It is never taken, so the program cannot save again."""
+
+    event = "next_step"
 
 
 @dataclass
@@ -110,30 +120,30 @@ class Updates(Listener):
         """The keys of those that have had their step in the latest update."""
 
     def attach(self) -> None:
-        def entering(optimizer: Any, arguments: Any, named: Any) -> Any:
+        def before_step(optimizer: Any, arguments: Any, named: Any) -> Any:
             return self._enter(optimizer, arguments, named)
 
-        def leaving(*_: Any) -> None:
+        def after_step(*_: Any) -> None:
             self._depth -= 1
             if not self._depth:
-                self._end()
+                self.end()
 
-        self.observer.patches.on_undo(register_optimizer_step_pre_hook(_disable_dynamo(entering)).remove)
-        self.observer.patches.on_undo(register_optimizer_step_post_hook(_disable_dynamo(leaving)).remove)
+        self.observer.patches.on_undo(register_optimizer_step_pre_hook(_disable_dynamo(before_step)).remove)
+        self.observer.patches.on_undo(register_optimizer_step_post_hook(_disable_dynamo(after_step)).remove)
 
     @contextlib.contextmanager
     def stepping(self, describe: Callable[[], Stepper]) -> Iterator[None]:
         """For a library's step, which holds any number of torch optimizers' steps."""
         outermost = not self._depth
         if outermost:
-            self._begin(self._describe(describe))
+            self.begin(self._describe(describe))
         self._depth += 1
         try:
             yield
         finally:
             self._depth -= 1
         if outermost:
-            self._end()
+            self.end()
 
     @guarded
     def _describe(self, describe: Callable[[], Stepper]) -> Stepper:
@@ -144,14 +154,16 @@ class Updates(Listener):
         self._depth += 1
         if self._depth > 1:
             return None
+        if self.observer.capture:
+            return self.observer.capture.note_step(optimizer)
         closure = named.get("closure", arguments[1] if len(arguments) > 1 else None)
         if not callable(closure):
-            return self._begin(_plain(optimizer))
+            return self.begin(_plain(optimizer))
 
         def watched() -> Any:
             result = closure()
             if not self.step:
-                self._begin(_plain(optimizer))
+                self.begin(_plain(optimizer))
             return result
 
         if "closure" in named:
@@ -159,7 +171,7 @@ class Updates(Listener):
         return (arguments[0], watched, *arguments[2:]), named
 
     @quietly
-    def _begin(self, stepper: Stepper) -> None:
+    def begin(self, stepper: Stepper) -> None:
         """The gradient is whole, and the weights have not moved yet."""
         observer = self.observer
         fresh = observer.passes.window.backwards > 0
@@ -171,9 +183,10 @@ class Updates(Listener):
         if not joins:
             for listener in observer.hearing(Listener.update_due):
                 listener.update_due()
-            if self.done >= observer.settings.updates:
-                observer.journal.park()
-        step, line = self._new_step(stepper, joins), StepLine(joins)
+        is_over = not joins and self.done >= observer.settings.updates
+        if is_over and NEXT_STEP not in observer.settings.experiments:
+            observer.journal.park()
+        step, line = self._new_step(stepper, joins), NextStepLine(joins) if is_over else StepLine(joins)
         for listener in observer.hearing(Listener.prepare_step):
             listener.prepare_step(step)
         for listener in observer.hearing(Listener.describe_step):
@@ -181,6 +194,9 @@ class Updates(Listener):
         if not joins:
             for listener in observer.hearing(Listener.describe_window):
                 line.add(listener.describe_window())
+        if is_over:
+            observer.journal.write(line)
+            observer.journal.park()
         self.step, self._line = step, line
 
     def _new_step(self, stepper: Stepper, joins: bool) -> Step:
@@ -192,7 +208,7 @@ class Updates(Listener):
         return Step(stepper, joins, numbers, stepped, stepped if joins else live, held)
 
     @quietly
-    def _end(self) -> None:
+    def end(self) -> None:
         observer, step, self.step = self.observer, self.step, None
         if not step or step.stepper.skipped():  # After an overflow, the window stays open.
             return

@@ -7,6 +7,7 @@ import sys
 import numpy
 import pytest
 import torch
+from msgspec.structs import replace
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
@@ -15,8 +16,8 @@ from qualification.history.records import gap
 from qualification.probes.observer import handover
 from qualification.probes.observer.experiments import miniature, ranks
 from qualification.probes.observer.experiments.replay import Replay
-from qualification.probes.observer.settings import NUDGE, PADDING, TWIN, Variation
-from support.in_process import Summing, batch, loss_of, network, train
+from qualification.probes.observer.settings import DETERMINISTIC, NEXT_STEP, NUDGE, PADDING, TWIN, Variation
+from support.in_process import Parked, Summing, batch, loss_of, network, train
 
 
 def test_unseeded_generators_get_seeds_by_the_run_and_the_rank(observe, monkeypatch):
@@ -109,6 +110,36 @@ def test_recomputation_can_be_switched_off(observe, recompute, recomputed):
         torch.utils.checkpoint.checkpoint(loss_of, model, batch(), use_reentrant=False).backward()
         torch.optim.SGD(model.parameters(), 0.1).step()
     assert watched.updates[0].recomputed is recomputed and torch.utils.checkpoint.checkpoint is checkpoint
+
+
+def test_recomputation_is_switched_off_with_the_options_and_the_decorator_of_a_later_torch(observe, monkeypatch):
+    def later(function=None, *args, use_reentrant=None, respect_saved_tensors_hooks=None, **kwargs):
+        raise AssertionError("it would have recomputed")
+
+    monkeypatch.setattr(torch.utils.checkpoint, "checkpoint", later)
+    with observe(vary=Variation(recompute=False)):
+        patched = torch.utils.checkpoint.checkpoint
+        assert patched(round, 1.26, ndigits=1, use_reentrant=False, respect_saved_tensors_hooks=True) == 1.3
+        assert patched(use_reentrant=False)(round)(1.26, ndigits=1) == 1.3
+
+
+@pytest.mark.filterwarnings("ignore:put_ does not have")
+@pytest.mark.parametrize("experiments", [(), (DETERMINISTIC,)])
+def test_torch_is_asked_for_deterministic_algorithms_and_never_to_refuse_one(observe, experiments):
+    with observe(experiments=experiments):
+        assert torch.are_deterministic_algorithms_enabled() is bool(experiments)
+        torch.zeros(2).put_(torch.tensor([0]), torch.ones(1))  # It has no deterministic kernel.
+
+
+@pytest.mark.parametrize("experiments", [(), (NEXT_STEP,)])
+def test_the_step_at_which_a_run_is_ended_is_described_and_not_taken(observe, experiments):
+    with observe() as whole:
+        train()
+    model = network()
+    with observe(updates=2, experiments=experiments) as ended, pytest.raises(Parked):
+        train(model)
+    assert all(map(torch.equal, model.parameters(), train(updates=2).parameters()))
+    assert ended.trainer.next_update == (replace(whole.updates[2], after={}) if experiments else None)
 
 
 @pytest.mark.parametrize("loads", [True, False])

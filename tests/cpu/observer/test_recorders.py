@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, Dataset
 
 from qualification.history.records import gap
+from qualification.probes.observer import generators
 from qualification.probes.observer.integrations.base import Loop
 from qualification.probes.observer.recorders.loops import Loops
 from qualification.probes.observer.settings import TWIN
@@ -248,3 +249,23 @@ def test_a_tensor_whose_values_cannot_be_read_is_told_as_unseen(observe):
         model.register_buffer("table", torch.ones(2, device="meta"))
         train(model)
     assert watched.trainer.unseen == ["the values of quantised or wrapped tensors"]
+
+
+class OnGpu(nn.Parameter):
+    is_cuda = True
+
+
+@pytest.mark.parametrize(
+    ("layer", "allowed", "coarse"),
+    [(nn.Conv1d(6, 6, 1), True, True), (nn.Conv1d(6, 6, 1), False, False), (nn.Linear(8, 8), True, False)],
+    ids=["convolution", "switched off", "linear"],
+)
+def test_cudnn_convolves_in_tf32_unless_it_is_told_not_to(observe, monkeypatch, layer, allowed, coarse):
+    """The weight only says that it is on a GPU. tests/gpu has a real one."""
+    layer.weight = OnGpu(layer.weight.data)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(generators, "states", dict)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=allowed), observe() as watched:
+        loss_of(model := network(layer), batch()).backward()
+        torch.optim.SGD(model.parameters(), 0.1, foreach=False).step()
+    assert watched.updates[0].precision == (2.0**-10 if coarse else 2.0**-23)

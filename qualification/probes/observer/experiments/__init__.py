@@ -9,6 +9,8 @@ from ..listener import Entry
 
 REGISTRY = (
     Entry("seeding:Seeding", package=""),
+    Entry("determinism:Determinism"),
+    Entry("redraw:Redraw"),
     Entry("dropout:Dropout"),
     Entry("clipping:AnyClipping"),
     Entry("nudge:Nudge"),

@@ -1,4 +1,4 @@
-"""Seeds the global generators that the program leaves unseeded: alike in a control, and apart in each rank and worker."""
+"""Seeds the global generators that the program leaves unseeded: alike in a control, and apart in each process."""
 
 from __future__ import annotations
 
@@ -7,20 +7,24 @@ import os
 import random
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from .. import generators
+from .. import generators, seats
+from ..events import Event
 from ..journal import text_digest
 from ..listener import Listener, guarded
 from ..patching import Hook, before
 
-# What tells the ranks apart under a launcher that sets no RANK.
-_PLACES = ("SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "NODE_RANK", "LOCAL_RANK")
 
+@dataclass
+class Seeded(Event):
+    """The program gave a global generator a seed of its own."""
 
-def _rank_from_environment() -> str:
-    places = [os.environ[name] for name in _PLACES if name in os.environ]
-    return os.environ.get("RANK", "-".join(places) if set(places) - {"0"} else "0")
+    event = "seeded"
+    generator: str
+    is_late: bool
+    """It had drawn from it already."""
 
 
 def _worker_name() -> str:
@@ -48,6 +52,7 @@ class Seeding(Listener):
     def warm_run_started(self) -> None:
         self._seeded_by_program: set[str] = set()
         self._knew_rank = "RANK" in os.environ
+        self._seat = seats.current()
         self._forks = 0
         self._lineage: list[int] = []
         """Which child of its parent this process is, and so on up, for those that were forked."""
@@ -57,21 +62,36 @@ class Seeding(Listener):
     def left_to_us(self) -> list[str]:
         return sorted(set(self._seeders) - self._seeded_by_program)
 
+    def seed_anew(self) -> None:
+        """Also the generators that the program has seeded. Ranks that drew alike go on doing so."""
+        states = generators.states()
+        for name, seed in self._seeders.items():
+            seed(int(text_digest(states.get(name))[:8], 16))
+
+    @guarded
+    def _note_seeding(self, name: str, /, *_: Any, **__: Any) -> None:
+        # A forked child is mostly a loader's worker, which torch seeds.
+        if name not in self._seeded_by_program and not self._lineage:
+            self.observer.journal.write(Seeded(name, generators.states().get(name) != self._seeded_states[name]))
+        self._seeded_by_program.add(name)
+
     @guarded
     def _adopt(self, name: str, function: str, module: Any) -> None:
         self._seeders[name] = getattr(module, function)
         self._seed(name)
-        note = before(lambda *_, **__: self._seeded_by_program.add(name))
+        note = before(functools.partial(self._note_seeding, name))
         self.observer.patches.apply(Hook(f"{module.__name__}:{function}", note, aliases=("torch.random",)), module)
 
     def _seed(self, name: str, rank: str | None = None) -> None:
         settings = self.observer.settings
+        seat = self._seat if rank is None else ""
         # A program that was started as one process may make its data by chance, and a second rank must make the same.
         if settings.vary.ranks:
             rank = "0"
         elif rank is None:
-            rank = _rank_from_environment()
-        self._seeders[name](int(text_digest((settings.seed, name, rank, self._lineage, _worker_name()))[:8], 16))
+            rank = seats.rank_in(os.environ) or "0"
+        identity = (settings.seed, name, rank, self._lineage, _worker_name())
+        self._seeders[name](int(text_digest((*identity, seat) if seat else identity)[:8], 16))
         self._seeded_states[name] = generators.states().get(name, "")
 
     def _join_group(self, original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import importlib
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from .. import seats
+from ..journal import text_digest
 from ..patching import Hook
 from .base import Integration
 
@@ -19,10 +23,24 @@ class Ray(Integration):
         yield Hook("ray._private.worker:init", self._initialise, aliases=("ray",))
         yield Hook("ray.dashboard.modules.job.sdk:JobSubmissionClient.submit_job", self._with_observer)
 
-    def check_hooks(self) -> Iterable[Hook]:
-        """A Ray that a checked command starts asks no metadata service, and needs no route out of the sandbox."""
+    def attach(self) -> None:
+        super().attach()
+        self._actors: Counter[str] = Counter()
+        """By class, how many this process has made."""
+
+    def check_hooks(self) -> Iterator[Hook]:
+        # A Ray that a checked command starts asks no metadata service, and needs no route out of the sandbox.
         importlib.import_module("_qualify_closed_ray").close()
-        return ()
+        yield Hook("ray.actor:ActorClass._remote", self._make_actor)
+
+    def _make_actor(self, original: Callable[..., Any], kind: Any, /, *arguments: Any, **named: Any) -> Any:
+        """Any worker may get the actor, so its seat has to come from here."""
+        name = kind.__ray_metadata__.class_name
+        self._actors[name] += 1
+        seat = text_digest((seats.current(), name, self._actors[name]))
+        runtime = copy.deepcopy(named.get("runtime_env")) or importlib.import_module("ray.runtime_env").RuntimeEnv()
+        runtime["env_vars"] = {**(runtime.get("env_vars") or {}), seats.VARIABLE: seats.value_for(seat)}
+        return original(kind, *arguments, **{**named, "runtime_env": runtime})
 
     def _initialise(self, original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
         if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:  # A submitted job has it already, and Ray refuses it twice.

@@ -7,6 +7,8 @@ from ..listener import Entry
 REGISTRY = (
     Entry("imports:Imports", package=""),
     Entry("exits:Exits", package=""),
+    Entry("hand_steps:HandSteps"),
+    Entry("graphs:Graphs"),
     Entry("activity:Activity"),
     Entry("identity:Identity"),
     Entry("inputs:Inputs"),

@@ -44,6 +44,8 @@ class Gradients(Listener):
 
     def _clip(self, original: Callable[..., Any], /, parameters: Any, *arguments: Any, **named: Any) -> Any:
         parameters = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
+        if self.observer.capture:
+            self.observer.capture.keep_gradients(parameters)
         self.keep_unclipped(parameters)
         return original(parameters, *arguments, **named)
 
@@ -55,6 +57,11 @@ class Gradients(Listener):
             if parameter.grad is not None and id(parameter) not in self._unclipped:
                 self._unclipped[id(parameter)] = self._measure(parameter.grad)
 
+    @quietly
+    def take_unclipped(self, gradients: dict[int, Any]) -> None:
+        """Copies that were made before a clipping, by the id of the parameter."""
+        self._unclipped.update({key: self._measure(gradient) for key, gradient in gradients.items()})
+
     def _measure(self, gradient: Any, loss_scale: float = 1.0) -> Measure:
         if TWIN in self.observer.settings.experiments and hasattr(gradient, "full_tensor"):
             gradient = gradient.full_tensor()  # Twins may shard it in other ways.
@@ -64,9 +71,18 @@ class Gradients(Listener):
         return digest, "" if digest == tensors.ZERO else tensors.sketch(gradient)
 
     def backward_started(self, losses: Any) -> None:
+        self.forget_unclipped()
+
+    def forget_unclipped(self) -> None:
         self._unclipped.clear()
 
-    def describe_step(self, step: Step) -> _Fields:
+    def describe_step(self, step: Step) -> _Fields | None:
+        return None if step.stepper.computes_gradient else self._gradients(step)
+
+    def step_taken(self, step: Step) -> _Fields | None:
+        return self._gradients(step) if step.stepper.computes_gradient else None
+
+    def _gradients(self, step: Step) -> _Fields:
         measures = {}
         for number, slot in step.described.items():
             parameter, is_stepped = slot.tensor, number in step.stepped

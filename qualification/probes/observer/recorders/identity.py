@@ -26,6 +26,8 @@ class Rank:
     part: str | None = None
     """Ranks with the same part are data-parallel peers. None where no live object says so."""
     pipelined: bool = False
+    devices: int = 0
+    """How many GPUs it could use, if it trains on one."""
 
 
 @dataclass
@@ -48,6 +50,8 @@ class Identity(Listener):
     def step_taken(self, step: Step) -> _Fields:
         parameters, distributed = step.stepper.parameters, torch.distributed
         found = Rank(parameters[0].device.type, self.observer.find(Seeding).left_to_us(), sorted(self.observer.unseen))
+        if found.device == "cuda":
+            found.devices = torch.cuda.device_count()
         rank, world = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
         if distributed.is_available() and distributed.is_initialized():
             found.rank, found.world = distributed.get_rank(), distributed.get_world_size()

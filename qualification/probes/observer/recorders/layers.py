@@ -41,6 +41,18 @@ def _uses_tf32() -> bool:
     )
 
 
+def _convolves_in_tf32(module: Any) -> bool:
+    """cuDNN does so by default, in convolutions and recurrent layers, whatever is set for matrix products."""
+    is_recurrent, cudnn = isinstance(module, torch.nn.RNNBase), torch.backends.cudnn
+    weights = (weight for weight in module._parameters.values() if weight is not None and weight.is_cuda)
+    if not any(weight.dtype == torch.float32 and (is_recurrent or weight.dim() > 2) for weight in weights):
+        return False
+    if not hasattr(torch.backends, "fp32_precision"):
+        return bool(cudnn.enabled and cudnn.allow_tf32)
+    operation = "rnn" if is_recurrent else "conv"
+    return bool(cudnn.enabled and torch._C._get_fp32_precision_getter("cuda", operation) == "tf32")
+
+
 class Layers(Listener):
     def attach(self) -> None:
         self.window_closed()
@@ -62,6 +74,9 @@ class Layers(Listener):
                 self._first_modules.add(id(module))
             if is_compiled(module):
                 self._note_compiled(module)
+            parts = module.modules() if is_compiled(module) else [module]
+            if torch.cuda.is_initialized() and (_uses_tf32() or any(map(_convolves_in_tf32, parts))):
+                self.so_far.precision = max(self.so_far.precision, TF32_EPSILON)
 
     def _note_compiled(self, module: Any) -> None:
         """Its layers cannot be seen, so their type is taken from its parameters and from autocast."""

@@ -258,7 +258,7 @@ class Sampling(Listener):
             self.observer.journal.write(ScoredTokens(output.shape[-1]))
 
     def _multinomial(self, original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or self.observer.capture:
             return original(*arguments, **named)
         probabilities: Any = arguments[0] if arguments else named.get("input")
         stream = self._stream

@@ -9,6 +9,7 @@ from typing import Any
 from .. import tensors
 from ..journal import text_digest
 from ..listener import Listener
+from ..settings import NEXT_STEP
 from ..updates import Step
 
 
@@ -21,6 +22,8 @@ class _Before:
     frozen: list[int]
     unheld: list[int]
     masters: bool
+    waiting: dict[str, str]
+    """The state of the optimizers that take no part in this step, where the run asks for it."""
 
 
 @dataclass
@@ -43,17 +46,28 @@ class Weights(Listener):
             self._frozen[number] = (stamp, models.digest(tensor))
         return self._frozen[number][1]
 
+    def _states(self, step: Step, optimizers: list[Any]) -> dict[str, str]:
+        """By the number of the parameter."""
+        return {
+            str(step.numbers[id(parameter)]): text_digest(tensors.plain(state, self.observer.models.digest))
+            for optimizer in optimizers
+            for parameter, state in optimizer.state.items()
+            if state and id(parameter) in step.numbers
+        }
+
     def _optimizer_state(self, step: Step) -> dict[str, str]:
-        digest, masters = self.observer.models.digest, step.stepper.masters
-        states = [item for optimizer in step.stepper.optimizers for item in optimizer.state.items() if item[1]]
-        if masters is None:
-            return {
-                str(step.numbers[id(parameter)]): text_digest(tensors.plain(state, digest))
-                for parameter, state in states
-                if id(parameter) in step.numbers
-            }
-        parts = {"moments": [tensors.plain(state, digest) for _, state in states], "masters": map(digest, masters)}
+        digest, stepper = self.observer.models.digest, step.stepper
+        if stepper.masters is None:
+            return self._states(step, stepper.optimizers)
+        states = [state for optimizer in stepper.optimizers for state in optimizer.state.values() if state]
+        parts = {"moments": [tensors.plain(state, digest) for state in states], "masters": map(digest, stepper.masters)}
         return {name: text_digest(sorted(map(repr, values))) for name, values in parts.items()}
+
+    def _waiting_state(self, step: Step) -> dict[str, str]:
+        if NEXT_STEP not in self.observer.settings.experiments:
+            return {}
+        made = (optimizer for optimizer in self.observer.models.optimizers() if "state" in vars(optimizer))
+        return self._states(step, [optimizer for optimizer in made if optimizer not in step.stepper.optimizers])
 
     def _numeric_settings(self, group: dict[str, Any]) -> Iterator[tuple[str, float]]:
         for key in (key for key in group if key not in ("params", "param_names")):
@@ -76,6 +90,7 @@ class Weights(Listener):
             frozen=[number for number, slot in step.described.items() if not slot.tensor.requires_grad],
             unheld=[number for number in step.described if number not in step.held],
             masters=step.stepper.masters is not None,
+            waiting=self._waiting_state(step),
         )
 
     def step_taken(self, step: Step) -> _After:
