@@ -36,6 +36,7 @@ class Request:
     """The command with another seed, if it takes one."""
     twins: Mapping[str, WrittenTwin] = field(default_factory=dict)
     """By the names of their runs."""
+    must_repeat: bool = True
 
 
 class Ending(NamedTuple):
@@ -110,5 +111,5 @@ class Check:
     """All that it wants besides the first. It is asked again after those are made, and may then want more."""
     needs_sound_run: bool = False
     """It is left out if the first run crashed or was cut short."""
-    needs_repeatable_run: bool = False
-    """Its runs are made only once a second run has equalled the first."""
+    needs_control: bool = False
+    """Its runs are made only once a second run has shown what they can be held to."""

@@ -43,7 +43,7 @@ def runs(evidence: Evidence) -> Iterator[Run]:
     unbroken, loop = _unbroken(evidence)
     if loop:
         for stops in splits.derived(unbroken):
-            yield from resumed_runs.runs(stops, derived.updates, command, command, derived.unbroken, loop.replays)
+            yield from resumed_runs.runs(evidence, stops, derived.updates, command, derived.unbroken, loop.replays)
 
 
 def _weighed(finding: Finding, compared: list[Compared], stops: Chain, unbroken: Observed, loop: Loop) -> Finding | str:
@@ -91,16 +91,17 @@ def judge(evidence: Evidence) -> Result:
             resumes[stops] = Resume(compared, replace(outcome, message=f"{how}: {outcome.message}", repeat=()))
     if not resumes:
         return Result(not_shown=limits or ["No resume was derived, since the command does a single update."])
-    result = resumed_runs.summary(unbroken, resumes)
+    result = resumed_runs.summary(evidence, unbroken, resumes)
     if loop.replays:
         limits.append(
             "A resume's place in the data and its count of steps are the program's own. Give `--resume ARGS`."
         )
-    if not limits:  # The advice is for written resumes.
-        limits += [limit.partition(" That takes")[0] for limit in result.not_shown]
+    if not limits:
+        limits += resumed_runs.untried(unbroken, resumes)
     if loop.period > 1 and not loop.saves_within_rollouts:
         limits.append(
             f"No resume was tried between the {loop.period} updates that share a rollout, "
             "since this command does not save there."
         )
-    return dataclasses.replace(result, covered=f"{result.covered}, {how}", not_shown=limits)
+    covered = f"{result.covered}, {how}" if result.covered else ""
+    return dataclasses.replace(result, covered=covered, not_shown=[*limits, *result.not_shown])

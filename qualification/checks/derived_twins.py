@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator
 
-from qualification.checks import directions, repeatable, twin_gaps
-from qualification.checks.check import Check, Evidence, Result
+from qualification.checks import directions, noise, repeatable, twin_gaps
+from qualification.checks.check import Check, Evidence, Result, skipped
 from qualification.checks.layout import (
     ACCUMULATION,
     CHECKPOINTING,
+    CONTROL,
     DERIVED,
     EVALUATION,
     NUDGED,
@@ -26,11 +27,16 @@ FLOAT16 = 2.0**-10
 _FAILED = "the command did not train with qualify's settings; the log of `{}` says why"
 
 
+def _too_noisy(evidence: Evidence) -> str:
+    return "" if evidence.ending(CONTROL).problem else twin_gaps.too_noisy(noise.of_control(evidence))
+
+
 def runs(evidence: Evidence) -> Iterator[Run]:
     command, derived = evidence.request.command, evidence.setup.derived
-    if derived.twins:
-        yield Run(DERIVED + TWIN_BASE, command, derived.updates, experiments=(TWIN,), vary=derived.twin_base)
-        yield Run(DERIVED + NUDGED, command, derived.updates, experiments=(TWIN, NUDGE), vary=derived.twin_base)
+    if not derived.twins or _too_noisy(evidence):
+        return
+    yield Run(DERIVED + TWIN_BASE, command, derived.updates, experiments=(TWIN,), vary=derived.twin_base)
+    yield Run(DERIVED + NUDGED, command, derived.updates, experiments=(TWIN, NUDGE), vary=derived.twin_base)
     for planned in derived.twins:
         yield Run(DERIVED + planned.name, command, planned.updates, experiments=(TWIN,), vary=planned.vary)
 
@@ -103,7 +109,7 @@ def _compare(planned: DerivedTwin, evidence: Evidence, base: Observed, nudged: O
     if ending.problem:
         return _FAILED.format(DERIVED + planned.name)
     twin = ending.history
-    found = twin_gaps.compare(base, nudged, twin)
+    found = twin_gaps.compare(base, nudged, twin, noise.of_control(evidence))
     if _without_effect(planned, base, twin):
         return "qualify's setting had no effect on the run"
     if not (parted := found.parted):
@@ -126,8 +132,10 @@ def _compare(planned: DerivedTwin, evidence: Evidence, base: Observed, nudged: O
 
 def judge(evidence: Evidence) -> Result:
     derived = evidence.setup.derived
-    if not repeatable.repeats(evidence):  # The check of written twins says so for both.
+    if repeatable.obstacle(evidence):  # The check of written twins says so for both.
         return Result()
+    if derived.twins and (reason := _too_noisy(evidence)):
+        return skipped(f"No twin was derived, since {reason}.")
     outcomes: dict[str, Result | str] = {name: why for name, why in derived.left_out.items() if name != RESUME}
     base, nudged = evidence.ending(DERIVED + TWIN_BASE), evidence.ending(DERIVED + NUDGED)
     for planned in derived.twins:
@@ -149,4 +157,4 @@ def judge(evidence: Evidence) -> Result:
     return Result(covered, [finding for result in results for finding in result.findings], limits)
 
 
-CHECK = Check("derived twins", (twin_gaps.NOT_SAME,), judge, runs, needs_sound_run=True, needs_repeatable_run=True)
+CHECK = Check("derived twins", (twin_gaps.NOT_SAME,), judge, runs, needs_sound_run=True, needs_control=True)

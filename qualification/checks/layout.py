@@ -7,7 +7,8 @@ from qualification.probes.observer.settings import Variation
 
 SETUP_FILE = "setup.json"
 CONTINUOUS, CONTROL, OTHER_SEED, PADDING = "continuous", "control", "other-seed", "padding"
-TWIN_BASE, NUDGED = "twin-base", "twin-base-nudged"
+OTHER_FILLED_SEEDS = "other-filled-seeds"
+TWIN_BASE, NUDGED, REDRAWN = "twin-base", "twin-base-nudged", "twin-base-redrawn"
 DERIVED = "derived-"
 """Before the name of each arm whose settings were changed in its processes."""
 UNBROKEN = "unbroken"
@@ -41,6 +42,13 @@ class Setup(msgspec.Struct, frozen=True):
     chains: list[Chain] = []
     other_seed: bool = False
     derived: Derivation = Derivation()
+    allows_noise: bool = False
+    """Twins and resumes were made even if the control differs. An older release made none then."""
+    deterministic: bool = False
+    """Every run asked torch for deterministic algorithms."""
+    tries_other_seeds: bool = False
+    """The program has a seed, so those that qualify fills in should change nothing."""
+    control_has_other_seeds: bool = False
 
 
 def phase_name(chain: Chain, start: int, prefix: str = "") -> str:

@@ -20,6 +20,7 @@ from qualification.checks import (
     stale_gradients,
     stalls,
     twins,
+    unseeded,
 )
 from qualification.checks.check import Check, Evidence, Result
 from qualification.checks.layout import CONTINUOUS
@@ -47,6 +48,7 @@ CHECKS: list[Check] = [
     apart.CHECK,
     repeatable.CHECK,
     seed.CHECK,
+    unseeded.CHECK,
     resume.CHECK,
     twins.CHECK,
     derived_twins.CHECK,
@@ -76,18 +78,21 @@ def contained(name: str, judge: Callable[[], Result]) -> Result:
         return Result(findings=[common.HARNESS_ERROR(name, message)])
 
 
-def _repeats(evidence: Evidence) -> bool:
-    return not contained(repeatable.CHECK.name, lambda: repeatable.judge(evidence)).findings
+def _has_control(evidence: Evidence) -> bool:
+    try:
+        return not repeatable.obstacle(evidence)
+    except Exception:  # `results` reports it.
+        return False
 
 
-def runs(evidence: Evidence, assuming_repeats: bool = False) -> list[Run]:
+def runs(evidence: Evidence, assuming_control: bool = False) -> list[Run]:
     """All that the checks want, given the runs so far. A run's parent comes before it."""
     if evidence.ending(CONTINUOUS).problem:
         return []
-    repeats = assuming_repeats or _repeats(evidence)
+    has_control = assuming_control or _has_control(evidence)
     wanted: dict[str, Run] = {}
     for check in CHECKS:
-        if check.needs_repeatable_run and not repeats:
+        if check.needs_control and not has_control:
             continue
         try:
             wanted |= {run.name: run for run in check.runs(evidence)}

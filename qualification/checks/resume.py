@@ -1,5 +1,6 @@
 """Whether a run that is ended after a save, and resumed, goes on as the unbroken one did."""
 
+import dataclasses
 from collections.abc import Iterator
 
 from qualification.checks import derived_resumes, repeatable, resumed_runs
@@ -21,7 +22,7 @@ NO_CHECKPOINT = Rule(
 def runs(evidence: Evidence) -> Iterator[Run]:
     request = evidence.request
     for stops in evidence.setup.chains:
-        yield from resumed_runs.runs(stops, request.updates, request.command, request.resume)
+        yield from resumed_runs.runs(evidence, stops, request.updates, request.resume)
     yield from derived_resumes.runs(evidence)
 
 
@@ -34,13 +35,16 @@ def judge(evidence: Evidence) -> Result:
         reason = f", since {setup.derived.left_out[RESUME]}" if RESUME in setup.derived.left_out else ""
         advice = "Give `resume`, or `--resume ARGS`, with what makes the command resume."
         return skipped(f"No resume was tried{reason}. {advice}")
-    if not repeatable.repeats(evidence):
-        return skipped("No resume was compared, since the command does not repeat itself.")
+    if obstacle := repeatable.obstacle(evidence):
+        return skipped(f"No resume was compared, since {obstacle}.")
     if not request.resume:
         return derived_resumes.judge(evidence)
     resumes = {stops: resumed_runs.compare(evidence, unbroken, stops, request.updates) for stops in setup.chains}
-    return resumed_runs.summary(unbroken, resumes)
+    result = resumed_runs.summary(evidence, unbroken, resumes)
+    advice = "That takes `splits` there, with saves and `updates` to match."
+    limits = [f"{limit} {advice}" for limit in resumed_runs.untried(unbroken, resumes)]
+    return dataclasses.replace(result, not_shown=[*limits, *result.not_shown])
 
 
 RULES = (*resumed_runs.RULES, derived_resumes.RESUME_CRASHED, NO_CHECKPOINT)
-CHECK = Check("resume", RULES, judge, runs, needs_sound_run=True, needs_repeatable_run=True)
+CHECK = Check("resume", RULES, judge, runs, needs_sound_run=True, needs_control=True)

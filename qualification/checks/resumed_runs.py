@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from qualification.checks import grids, splits
+from qualification.checks import continuation, grids, noise, repeatable, splits
 from qualification.checks.check import STAGE, Evidence, Result
 from qualification.checks.layout import DERIVED, phase_name
-from qualification.checks.repeatable import not_repeatable
+from qualification.checks.noise import Noise
 from qualification.core import lost_state
 from qualification.core import rules as common
 from qualification.core.catalogue import Rule
@@ -19,7 +19,7 @@ from qualification.history import chain
 from qualification.history.chain import NEW_WEIGHTS, Compared
 from qualification.history.records import Observed
 from qualification.io.messages import count, some
-from qualification.probes.observer.settings import Variation
+from qualification.probes.observer.settings import NEXT_STEP, Variation
 from qualification.runs.run import FIRST_HASHES, Run
 
 RESUME_DIVERGED = Rule(
@@ -62,23 +62,25 @@ class Resume(NamedTuple):
 
 
 def runs(
+    evidence: Evidence,
     stops: Chain,
     updates: int,
-    command: tuple[str, ...],
     resume: tuple[str, ...],
     vary: Variation | None = None,
     replays: bool = False,
 ) -> Iterator[Run]:
     """One up to each stop, and one from the last stop to the end. With `vary`, the framework saves and loads."""
-    parent = None
+    parent, experiments = None, () if repeatable.repeats(evidence) else (NEXT_STEP,)
     for start, stop in zip((0, *stops), (*stops, updates), strict=True):
         name, varied = phase_name(stops, start, DERIVED if vary else ""), None
         if vary:
             varied = dataclasses.replace(vary, resume_after=start, save_after=stop if stop in stops else 0)
         if parent is None:
-            run = Run(name, command, stop, vary=varied, hash_seed=FIRST_HASHES)
+            run = Run(
+                name, evidence.request.command, stop, experiments=experiments, vary=varied, hash_seed=FIRST_HASHES
+            )
         else:
-            run = Run(name, resume, stop - start, parent, vary=varied)
+            run = Run(name, resume, stop - start, parent, experiments, varied)
             if not replays:  # State that was not saved must show, so the new process has other seeds.
                 run = dataclasses.replace(run, seed=f"after {start}")
         yield run
@@ -99,8 +101,11 @@ def _beyond_rounding(compared: Sequence[Compared]) -> Compared | None:
     return None
 
 
-def _starts_anew(unbroken: Observed, run: Observed, position: int | None, parting: Compared) -> bool:
-    """Whether the resumed run's first update is a first update of all, so that it cannot have read a checkpoint."""
+def _starts_anew(unbroken: Observed, run: Observed, position: int | None, distance: float) -> bool:
+    """Whether the resumed run's first update is a first update of all, so that it cannot have read a checkpoint.
+
+    `distance` is that of its weights from the ones that it should have.
+    """
     if position == 0:
         return True
     firsts = [step for step in chain.compare(unbroken.ranks, run.ranks) if step.update == 1]
@@ -110,7 +115,7 @@ def _starts_anew(unbroken: Observed, run: Observed, position: int | None, partin
     if "weights" not in differing:  # The first steps of a warm-up leave the weights as they were.
         return "batch" not in differing
     # Weights that the program leaves unseeded are drawn anew. Those that were loaded, even rounded, are near the saved ones.
-    return position is None and parting.gap_of("after") > UNRELATED_WEIGHTS
+    return position is None and distance > UNRELATED_WEIGHTS
 
 
 def _diverged(parting: Compared, context: str, restarted: bool, repeat: str) -> Finding:
@@ -146,21 +151,49 @@ def _other_length(context: str, run: Observed, due: int, unbroken: Observed) -> 
     return RESUME_DIVERGED("batch" if run.done < due else "schedule", message, hint=hint)
 
 
+def _aligned(
+    found: Noise, unbroken: Observed, saver: Observed, run: Observed, start: int
+) -> tuple[int | None, list[Compared]]:
+    """After how many updates the resumed run really took over, and its updates beside those that they should equal."""
+    if not run.ranks:
+        return start, []
+    if found.is_none:
+        position = chain.position(unbroken.ranks, run.ranks, start)
+        return position, list(chain.compare(unbroken.ranks, run.ranks, position or start))
+    saver_start, position = start - saver.done, continuation.position(saver, run)
+    if position is not None:
+        position += saver_start
+    return position, list(continuation.compare(found, unbroken, saver, run, saver_start, position or start))
+
+
+def _distance(found: Noise, parting: Compared, saver: Observed, run: Observed) -> float:
+    if found.is_none:
+        return parting.gap_of("after")
+    return max(step.gap_of("after") for step in chain.compare(saver.ranks, run.ranks, saver.done - 1))
+
+
+def _unfit_saver(found: Noise, unbroken: Observed, saver: Observed, stops: Chain, start: int) -> Finding | None:
+    if not found.is_none:
+        if obstacle := continuation.obstacle(saver):
+            message = f"the run that was ended after update {start} shows no resume, since {obstacle}"
+            return common.EXAMINED_NOTHING.of(STAGE)(arm_name(stops), message, hint="Choose other `splits`.")
+    elif start == stops[0] and (parting := noise.between(unbroken, saver).parting):
+        return repeatable.not_repeatable(parting, f"before any resume, {arm_name(stops)}")
+    return None
+
+
 def compare(evidence: Evidence, unbroken: Observed, stops: Chain, updates: int, prefix: str = "") -> Resume:
-    saving = evidence.ending(phase_name(stops, 0, prefix))
+    saving, found = evidence.ending(phase_name(stops, 0, prefix)), noise.of_control(evidence)
     if saving.problem:
         return Resume([], saving.problem)
-    if parting := chain.parting(list(chain.compare(unbroken.ranks, saving.history.ranks))):
-        return Resume([], not_repeatable(parting, f"before any resume, {arm_name(stops)}"))
     compared: list[Compared] = []
-    rounded = None
+    saver, rounded = saving.history, None
     for start, stop in zip(stops, (*stops[1:], updates), strict=True):
         resumed = evidence.ending(phase_name(stops, start, prefix), may_idle=True)
-        if resumed.problem:
-            return Resume(compared, resumed.problem)
+        if problem := _unfit_saver(found, unbroken, saver, stops, start) or resumed.problem:
+            return Resume(compared, problem)
         run, context = resumed.history, _context(unbroken, stops, start)
-        position = chain.position(unbroken.ranks, run.ranks, start) if run.ranks else start
-        steps = list(chain.compare(unbroken.ranks, run.ranks, position or start))
+        position, steps = _aligned(found, unbroken, saver, run, start)
         compared += steps
         parting = chain.parting(steps)
         if parting and not rounded and _is_rounding(parting):
@@ -171,7 +204,8 @@ def compare(evidence: Evidence, unbroken: Observed, stops: Chain, updates: int, 
         if rounded:
             parting = _beyond_rounding(steps)
         if parting:
-            finding = _diverged(parting, context, _starts_anew(unbroken, run, position, parting), resumed.command_line)
+            restarted = _starts_anew(unbroken, run, position, _distance(found, parting, saver, run))
+            finding = _diverged(parting, context, restarted, resumed.command_line)
             if parting.link == "batch" and parting.update == start + 1 and splits.is_inside_rollout(unbroken, start):
                 finding = replace(finding, hint="Save the rollout too, or save only after its last update.")
             return Resume(compared, finding)
@@ -179,28 +213,47 @@ def compare(evidence: Evidence, unbroken: Observed, stops: Chain, updates: int, 
             message = f"ended after its save of update {start}, the trainer resumed from update {position}"
             return Resume(compared, OLDER_CHECKPOINT(arm_name(stops), message, repeat=(resumed.command_line,)))
         due = min(stop, unbroken.done) - start
-        if run.done != due or len(run.ranks) != len(unbroken.ranks):
+        if (run.done != due and (found.same_length or not run.done)) or len(run.ranks) != len(unbroken.ranks):
             return Resume(compared, _other_length(context, run, due, unbroken))
+        saver = run
     if not any(update.moves for rank in unbroken.ranks for update in rank.updates[stops[-1] :]):
         message = f"no update after {stops[-1]} moved a weight, so a lost state would not have shown"
         return Resume(compared, common.EXAMINED_NOTHING.of(STAGE)(arm_name(stops), message, hint="Raise `updates`."))
     return Resume(compared, rounded)
 
 
-def summary(unbroken: Observed, resumes: Mapping[Chain, Resume]) -> Result:
+def untried(unbroken: Observed, resumes: Mapping[Chain, Resume]) -> list[str]:
+    kinds = {splits.kind_of(unbroken, stop) for stops in resumes for stop in stops}
+    if any(len(stops) > 1 for stops in resumes):
+        kinds.add(splits.TWICE)
+    left = ", or ".join(kind for kind in splits.KINDS if kind not in kinds)
+    return [f"No resume was tried {left}."] if left else []
+
+
+def summary(evidence: Evidence, unbroken: Observed, resumes: Mapping[Chain, Resume]) -> Result:
     findings: dict[tuple[str, str], Finding] = {}
     drawn: list[grids.Grid] = []
-    kinds = set()
+    places, last = [], 0
     for stops, (compared, finding) in resumes.items():
         drawn += grids.draw(f"resumed after {' and '.join(map(str, stops))}", compared, stops)
-        kinds |= {splits.kind_of(unbroken, stop) for stop in stops}
-        if len(stops) > 1:
-            kinds.add(splits.TWICE)
+        if compared:
+            reached = max(step.update for step in compared)
+            places.append(" then ".join(str(stop) for stop in stops if stop < reached or stop == stops[0]))
+            last = max(last, reached)
         if finding:
             findings.setdefault((finding.rule, finding.where), finding)
-    limits = []
-    if untried := ", or ".join(kind for kind in splits.KINDS if kind not in kinds):
-        limits.append(f"No resume was tried {untried}. That takes `splits` there, with saves and `updates` to match.")
-    where = some((f"after {' then '.join(map(str, stops))}" for stops in resumes), 8)
-    covered = f"resumed {where}, and compared bit for bit up to update {unbroken.done}"
+    if not places:
+        return Result("", list(findings.values()))
+    covered, found, limits = (
+        f"resumed {some((f'after {place}' for place in places), 8)}",
+        noise.of_control(evidence),
+        [],
+    )
+    if found.is_none:
+        covered += f", and compared bit for bit up to update {last}"
+    else:
+        links = continuation.links(found)
+        covered += f", and compared with the process that saved in {some(links, 8)}"
+        if left := [link for link in chain.LINKS if link not in links]:
+            limits.append(f"The command does not repeat itself, so no resume was compared in {some(left, 8)}.")
     return Result(covered, list(findings.values()), limits, drawn)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from qualification.checks import repeatable
 from qualification.checks.check import Check, Evidence, Result, skipped
 from qualification.checks.layout import OTHER_SEED
 from qualification.core.catalogue import Rule
@@ -19,13 +20,15 @@ SEED_IGNORED = Rule(
 
 
 def runs(evidence: Evidence) -> Iterator[Run]:
-    if evidence.setup.other_seed:
+    if evidence.setup.other_seed and repeatable.repeats(evidence):
         yield Run(OTHER_SEED, evidence.request.reseeded, evidence.request.updates)
 
 
 def judge(evidence: Evidence) -> Result:
     if not evidence.setup.other_seed:
         return skipped("No other seed was tried. That takes a `--seed N` in the command, and no `derive = false`.")
+    if not repeatable.repeats(evidence):
+        return skipped("No other seed was tried, since the command does not repeat itself with this one.")
     reseeded = evidence.ending(OTHER_SEED)
     if reseeded.problem:
         return skipped("No other seed was compared, since the command did not train with it.")
@@ -36,4 +39,4 @@ def judge(evidence: Evidence) -> Result:
     return Result("a run with the next seed", findings)
 
 
-CHECK = Check("seed matters", (SEED_IGNORED,), judge, runs, needs_sound_run=True, needs_repeatable_run=True)
+CHECK = Check("seed matters", (SEED_IGNORED,), judge, runs, needs_sound_run=True, needs_control=True)

@@ -16,14 +16,14 @@ IN_FIRST, AT_END, IN_LATER, TWICE = KINDS = (
 )
 
 
-def saves(run: Observed) -> list[int]:
-    """The updates after which it wrote enough to hold its weights. Those with the optimizer's state count first."""
+def saves(run: Observed, last: int) -> list[int]:
+    """The updates up to `last` after which it wrote enough to hold its weights. Those with the optimizer's state count first."""
     written, asked = Counter[int](), dict[int, set[str]]()
     for write in (write for rank in run.ranks for write in rank.writes):
         asked.setdefault(write.update, set()).update(write.asked)
         written[write.update] += write.binary + (write.text if write.asked else 0)
     trained = [sum(rank.parameters[n].bytes for n in {n for u in rank.updates for n in u.after}) for rank in run.ranks]
-    enough = [n for n, size in sorted(written.items()) if size and size >= LEAST_SAVED * max(trained) and n < run.done]
+    enough = [n for n, size in sorted(written.items()) if size and size >= LEAST_SAVED * max(trained) and n <= last]
     choices = ([update for update in enough if what in asked[update]] for what in ("optimizer", "weights"))
     return next(filter(None, choices), enough)
 
@@ -45,7 +45,7 @@ def is_inside_rollout(run: Observed, update: int) -> bool:
 
 def choose(run: Observed, asked: Sequence[Chain]) -> list[Chain]:
     """A split that was asked for moves to the next save, or else to the last."""
-    return _among(saves(run), run, asked)
+    return _among(saves(run, run.done - 1), run, asked)
 
 
 def derived(run: Observed) -> list[Chain]:

@@ -1,6 +1,7 @@
 """Finds where a twin parts from the command by more than rounding.
 
-How much rounding can do is measured, by a run in which every layer's output is changed in its last place.
+How much rounding can do is measured, by a run in which every layer's output is changed in its last place. If the
+command does not repeat itself, the control's gap is allowed for too.
 """
 
 import math
@@ -8,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from qualification.checks import splits
+from qualification.checks.noise import LEAST_BOUND, MARGIN, Measured, Noise
 from qualification.core.catalogue import Rule
 from qualification.core.findings import FAIL, WARN, Finding, Verdict
 from qualification.history.records import Measure, Observed, Process, gap, values_of
@@ -21,10 +23,6 @@ NOT_SAME = Rule(
     "See that both take the same rows in each update, and how each scales and averages its loss.",
 )
 
-MARGIN = 5
-"""Times the measured sensitivity, and times the type's machine epsilon."""
-LEAST_BOUND = 1e-4
-"""Sums over a batch lose more than one layer's rounding does."""
 TELLING_BOUND, COARSEST = 0.25, 2.0**-7
 # One tensor's gap is a noisier estimate than that of all, and one with next to no gradient holds only noise.
 ONE_TENSOR, NEGLIGIBLE = 4, 1e-2
@@ -125,11 +123,15 @@ def _times(factor: float, base: Observed, twin: Observed, bound: float) -> str:
     return f"{whose} is exactly {times:.3g} times as large" + "".join(f", {name}" for name in names[:1])
 
 
-def _bounds(base: Observed, nudged: Observed, twin: Observed, link: str) -> Iterator[tuple[float, dict[str, float]]]:
+def _bounds(
+    base: Observed, nudged: Observed, twin: Observed, link: Measured, noise: Noise
+) -> Iterator[tuple[float, dict[str, float]]]:
     """For each update, of all tensors together and of each."""
     precision = max(update.precision for run in (base, twin) for rank in run.ranks for update in rank.updates)
     bound = max(LEAST_BOUND, MARGIN * precision)
+    floors = noise.floors(link)
     for index in range(min(base.done, nudged.done)):
+        bound = max(bound, MARGIN * floors[min(index, len(floors) - 1)])
         moved = [_pairs(one, other, index, link) for one, other in _rank_pairs(base, nudged)]
         bound = max(bound, *(MARGIN * gap(pairs.values()) for pairs in moved))
         yield bound, {
@@ -178,12 +180,23 @@ def _other_rate(base: Observed, twin: Observed, index: int) -> Parted | None:
     return Parted(index + 1, "schedule", names, f"{b:g}, not {a:g}", 1e-6, abs(a - b) / max(a, b))
 
 
-def excuse(base: Observed, twin: Observed, parted: Parted) -> str:
-    """Why the two may differ rightly, as far as that was seen."""
+def draws_otherwise(base: Observed, twin: Observed, parted: Parted) -> bool:
+    """Whether the two may have drawn other numbers. Those that leave the gradient's direction as it is changed nothing."""
     ours, theirs = (run.ranks[0].updates[: parted.update] for run in (base, twin))
-    regrouped = len(base.ranks) != len(twin.ranks) or any(a.batch != b.batch for a, b in zip(ours, theirs, strict=True))
     redrawn = any(a.rng.get(name) != b.rng.get(name) for a, b in zip(ours, theirs, strict=True) for name in a.drawn)
-    if any(update.noisy for update in (*ours, *theirs)) and (regrouped or redrawn):
+    is_noisy = any(update.noisy for update in (*ours, *theirs))
+    return is_noisy and not parted.factor and (redrawn or _is_regrouped(base, twin, parted))
+
+
+def _is_regrouped(base: Observed, twin: Observed, parted: Parted) -> bool:
+    pairs = zip(*(run.ranks[0].updates[: parted.update] for run in (base, twin)), strict=True)
+    return len(base.ranks) != len(twin.ranks) or any(ours.batch != theirs.batch for ours, theirs in pairs)
+
+
+def excuse(base: Observed, twin: Observed, parted: Parted, draws_matter: bool = True) -> str:
+    """Why the two may differ rightly, as far as that was seen."""
+    ours, regrouped = base.ranks[0].updates[: parted.update], _is_regrouped(base, twin, parted)
+    if draws_matter and draws_otherwise(base, twin, parted):
         return "they draw random numbers, other than dropout's, for other batches or from other states"
     if not any(update.precision for update in ours) and parted.gap < MARGIN * COARSEST:
         return "the type that its layers compute in was not seen, and bfloat16 rounds by as much"
@@ -191,11 +204,23 @@ def excuse(base: Observed, twin: Observed, parted: Parted) -> str:
     return "the model normalises over each batch, and their batches differ" if regrouped and normalises else ""
 
 
-def compare(base: Observed, nudged: Observed, twin: Observed) -> Comparison:
+def too_noisy(noise: Noise) -> str:
+    """Why a twin that agrees would show nothing, if chance alone makes it so."""
+    if "schedule" not in noise.steady or not noise.same_length:
+        return "two runs of the command differ in their learning rates or their length"
+    if MARGIN * noise.floor("gradient", 1) > TELLING_BOUND:
+        return f"two runs of the command itself are {noise.floor('gradient', 1):.2g} apart"
+    return ""
+
+
+def compare(base: Observed, nudged: Observed, twin: Observed, noise: Noise) -> Comparison:
     if not any(_pairs(one, other, 0, "gradient") for one, other in _rank_pairs(base, twin)):
         return Comparison(unfit="it has no gradient of the same name, shape and sharding")
-    found = Comparison(unfit=f"rounding alone could part it by over {TELLING_BOUND:g}")
-    limits = zip(range(twin.done), *(_bounds(base, nudged, twin, link) for link in ("gradient", "after")), strict=False)
+    found = Comparison(unfit=too_noisy(noise) or f"rounding alone could part it by over {TELLING_BOUND:g}")
+    if "schedule" not in noise.steady or not noise.same_length:
+        return found
+    bounds = _bounds(base, nudged, twin, "gradient", noise), _bounds(base, nudged, twin, "after", noise)
+    limits = zip(range(twin.done), *bounds, strict=False)
     for index, of_gradient, of_weights in limits:
         parted = _parting(base, twin, index, "gradient", *of_gradient) or _other_rate(base, twin, index)
         if parted := parted or _parting(base, twin, index, "after", *of_weights):

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
-from qualification.checks import repeatable, twin_gaps
+from qualification.checks import noise, repeatable, twin_gaps
 from qualification.checks.check import Check, Evidence, Result, skipped
-from qualification.checks.layout import NUDGED, TWIN_BASE
+from qualification.checks.layout import NUDGED, REDRAWN, TWIN_BASE
+from qualification.checks.twin_gaps import Comparison, Parted
 from qualification.core.catalogue import Rule
 from qualification.core.findings import INCOMPLETE
-from qualification.history.records import Observed
-from qualification.probes.observer.settings import NUDGE, TWIN
+from qualification.history import chain
+from qualification.probes.observer.settings import NUDGE, REDRAW, TWIN
 from qualification.runs.run import Run
 
 TWIN_UNFIT = Rule(
@@ -19,6 +20,22 @@ TWIN_UNFIT = Rule(
 )
 
 
+def _measured(evidence: Evidence, name: str) -> Comparison:
+    base, nudged, twin = (evidence.ending(run).history for run in (TWIN_BASE, NUDGED, name))
+    return twin_gaps.compare(base, nudged, twin, noise.of_control(evidence))
+
+
+def _may_part_by_draws(evidence: Evidence, name: str) -> bool:
+    if any(evidence.ending(run).problem for run in (TWIN_BASE, NUDGED, name)):
+        return False
+    base, twin, parted = (
+        evidence.ending(TWIN_BASE).history,
+        evidence.ending(name).history,
+        _measured(evidence, name).parted,
+    )
+    return bool(parted and parted.link == "gradient" and twin_gaps.draws_otherwise(base, twin, parted))
+
+
 def runs(evidence: Evidence) -> Iterator[Run]:
     request = evidence.request
     if request.twins:
@@ -27,15 +44,31 @@ def runs(evidence: Evidence) -> Iterator[Run]:
     for name, twin in request.twins.items():
         # It starts cold, since it may import other things or set its libraries up otherwise.
         yield Run(name, twin.argv, request.updates, experiments=(TWIN,), python=twin.python, env=twin.env, cold=True)
+    if any(_may_part_by_draws(evidence, name) for name in request.twins):
+        yield Run(REDRAWN, request.command, request.updates, experiments=(TWIN, REDRAW))
 
 
-def _compare(label: str, base: Observed, nudged: Observed, twin: Observed) -> Result:
-    found = twin_gaps.compare(base, nudged, twin)
+def _draws_matter(evidence: Evidence, parted: Parted) -> bool:
+    """Not if the command trains the same with other draws, or if those only choose the batches of later updates."""
+    if evidence.ending(REDRAWN).problem:
+        return True
+    found = _measured(evidence, REDRAWN)
+    if not found.parted:
+        return found.equal < parted.update
+    steps = chain.compare(evidence.ending(TWIN_BASE).history.ranks, evidence.ending(REDRAWN).history.ranks)
+    has_other_batch = any("batch" in step.differs for step in steps if step.update == found.parted.update)
+    return found.parted.update <= parted.update or not has_other_batch
+
+
+def _compare(evidence: Evidence, name: str, label: str) -> Result:
+    base, twin, found = evidence.ending(TWIN_BASE).history, evidence.ending(name).history, _measured(evidence, name)
     if found.unfit:
         return Result("", [TWIN_UNFIT(label, f"the twin `{label}` cannot be compared: {found.unfit}")])
     if parted := found.parted:
         finding = parted.finding(label)
-        if parted.link == "gradient" and (reason := twin_gaps.excuse(base, twin, parted)):
+        if parted.link == "gradient" and (
+            reason := twin_gaps.excuse(base, twin, parted, _draws_matter(evidence, parted))
+        ):
             return Result("", [TWIN_UNFIT(label, f"{finding.message}. That may be right, since {reason}.")])
         return Result(found.covered(label), [finding])
     if twin.done != base.done:
@@ -47,8 +80,8 @@ def judge(evidence: Evidence) -> Result:
     written, derived = evidence.request.twins, evidence.setup.derived
     if not (written or derived.twins or derived.left_out):
         return skipped("No twin was compared. Give `--same ARGS` or `--against EXE`, or a [[training.same]] table.")
-    if not repeatable.repeats(evidence):
-        return skipped("No twin was compared, since the command does not repeat itself.")
+    if obstacle := repeatable.obstacle(evidence):
+        return skipped(f"No twin was compared, since {obstacle}.")
     if not written:
         return Result()
     base, nudged = evidence.ending(TWIN_BASE), evidence.ending(NUDGED)
@@ -60,11 +93,11 @@ def judge(evidence: Evidence) -> Result:
         if ending.problem:
             results.append(Result("", [ending.problem]))
         else:
-            results.append(_compare(twin.label, base.history, nudged.history, ending.history))
+            results.append(_compare(evidence, name, twin.label))
     covered = "; ".join(result.covered for result in results if result.covered)
     if covered:
         covered += "; all with dropout off"
     return Result(covered, [finding for result in results for finding in result.findings])
 
 
-CHECK = Check("twins", (twin_gaps.NOT_SAME, TWIN_UNFIT), judge, runs, needs_sound_run=True, needs_repeatable_run=True)
+CHECK = Check("twins", (twin_gaps.NOT_SAME, TWIN_UNFIT), judge, runs, needs_sound_run=True, needs_control=True)

@@ -39,6 +39,7 @@ def _words(arguments: str, option: str) -> list[str]:
     metavar="CHECK",
     help="A check that must run, such as resume or sampler. May be repeated.",
 )
+@click.option("--need-not-repeat", is_flag=True, help="Accept that two runs of the command differ.")
 @click.option("--cold", is_flag=True, help="Start every run from nothing.")
 @click.option("--timeout", type=click.IntRange(1), metavar="SECONDS", help="For each run of the command. Default: 600.")
 @click.option("--out", type=options.PATH, metavar="DIR", help="The bundle's folder. Default: evidence/<time>-training.")
@@ -57,6 +58,7 @@ def check(
     miniature: bool,
     allow: tuple[str, ...],
     require: tuple[str, ...],
+    need_not_repeat: bool,
     cold: bool,
     timeout: int | None,
     out: Path | None,
@@ -75,7 +77,7 @@ def check(
     twins = [_words(arguments, "--same") for arguments in same]
     required = [name.strip() for names in require for name in names.split(",")]
     keys = {"updates": updates, "miniature": miniature, "timeout": timeout, "allow": allow, "require": required}
-    plan = plan_of(command, python, resuming, twins, against, **keys)
+    plan = plan_of(command, python, resuming, twins, against, not need_not_repeat, **keys)
     python, jobs = python or interpreter_of(command), jobs or options.default_jobs()
     request = runner.Options(
         ["training"], None, python, out, work, jobs, cold, strict=strict, sign=sign, plan_text=plan

@@ -18,7 +18,7 @@ from qualification.history.journals import Journals
 from qualification.history.records import Observed
 from qualification.io import placeholders
 from qualification.io.messages import some
-from qualification.probes.observer.settings import END_FILE, Settings, Variation
+from qualification.probes.observer.settings import END_FILE, NEXT_STEP, Settings, Variation
 from qualification.runs import bootstrap, reporters, shield
 from qualification.runs.run import Run
 from qualification.runs.stopping import Stopper
@@ -151,6 +151,6 @@ def _history(run: Run, journals: Journals, continued: bool) -> Observed:
         history.frameworks = sorted(imported & frameworks.modules())
     if not run.is_first:
         history.drop_samples()
-    if continued and not run.parent:
+    if continued and not run.parent and NEXT_STEP not in run.experiments:
         history.keep_last_update()
     return history

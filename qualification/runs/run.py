@@ -6,6 +6,8 @@ from qualification.probes.observer.settings import Variation
 
 # Python's hash seeds, which order sets differently. Two runs that are compared should not have the same.
 FIRST_HASHES, OTHER_HASHES = "1", "2"
+OTHER_SEEDS = "other"
+"""A value of `Run.seed`."""
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,7 @@ def plan_of(
     resume: Sequence[str] | None,
     same: Sequence[Sequence[str]],
     against: str | None,
+    must_repeat: bool,
     **keys: object,
 ) -> str:
     """`resume` and each of `same` are arguments that are added to the command."""
@@ -55,5 +56,7 @@ def plan_of(
     if python and PYTHON.fullmatch(command[0]):
         command = ("{python}", *command[1:])
     plan = _table("training", command=command, resume=None if resume is None else [*command, *resume], **keys)
+    if not must_repeat:
+        plan += "must_repeat = false\n"
     plan += "".join(_table("training.same", name=shlex.join(added), command=[*command, *added]) for added in same)
     return plan + (_table("training.same", name=against, python=against) if against else "")

@@ -6,7 +6,7 @@ import threading
 from dataclasses import replace
 from pathlib import Path
 
-from qualification.checks import registry, repeatable, splits
+from qualification.checks import registry, splits, unseeded
 from qualification.checks.check import Evidence
 from qualification.checks.layout import CONTINUOUS, CONTROL, SETUP_FILE, Setup
 from qualification.core import exits, reference
@@ -18,7 +18,7 @@ from qualification.core.subject import Subject, find_python
 from qualification.history.journals import Journals
 from qualification.history.records import Observed
 from qualification.io import placeholders
-from qualification.probes.observer.settings import MINIATURE
+from qualification.probes.observer.settings import DETERMINISTIC, MINIATURE
 from qualification.probes.sandbox.policy import WRITE
 from qualification.runs import schedule, shield, warm
 from qualification.runs.executor import Executor
@@ -26,6 +26,7 @@ from qualification.runs.run import FIRST_HASHES, Run
 from qualification.runs.sandbox import NoSandbox, Sandbox
 from qualification.training import deriving, leftovers, rules, withheld
 from qualification.training.config import Config, on_interpreter, with_another_seed
+from qualification.training.control import Control, kernels_may_differ
 from qualification.training.evidence import evidence_of
 from qualification.training.judge import judge
 
@@ -86,14 +87,16 @@ class _Collector:
         """That of the processes which train."""
         self.patience: float | None = None
         """For a run that qualify has changed, and that may therefore hang."""
+        self.deterministic = False
+        """Every run asks torch for deterministic algorithms."""
         self._told: set[tuple[str, str]] = set()
         self._telling = threading.Lock()
 
     def collect(self) -> None:
         journals = self._run_first()
+        setup = self._record_setup()
         evidence = self._evidence()
-        history, setup = evidence.history, self._setup(evidence)
-        self.out.record(SETUP_FILE, setup)
+        history = evidence.history
         self._tell_findings()
         if evidence.ending(CONTINUOUS).problem:
             return
@@ -105,16 +108,20 @@ class _Collector:
         seconds = (self.out.folder / CONTINUOUS).read(EXIT_FILE, Exit).seconds
         self.patience = 60 + 4 * seconds * max(setup.derived.updates / history.done, 1)
         with warm.learnt_from(journals, self.session, self.sandbox) as interpreters:
-            expected = {run.name: run for run in registry.runs(evidence, assuming_repeats=True)}
-            if interpreters and len(expected) >= LEAST_FOR_WARM:
+            expected = {run.name: run for run in registry.runs(evidence, assuming_control=True)}
+            if interpreters and len(expected) + setup.other_seed >= LEAST_FOR_WARM:
                 self.executor.warm = interpreters
                 if setup.chains or setup.derived.unbroken:  # Runs that save need it. It imports beside the other.
                     interpreters.for_hash_seed(self.executor.hash_seed(FIRST_HASHES))
-            self._run_control(expected[CONTROL])
+            self._run_control(expected[CONTROL], setup.tries_other_seeds)
             self._run_the_rest()
 
+    @property
+    def _first(self) -> Run:
+        return Run(CONTINUOUS, self.command, self.config.updates, hash_seed=FIRST_HASHES, is_first=True)
+
     def _run_first(self) -> Journals:
-        run = Run(CONTINUOUS, self.command, self.config.updates, hash_seed=FIRST_HASHES, is_first=True)
+        run = self._first
         for restarts in range(MAX_RESTARTS + 1):
             with self.sandbox.workspace(keep_downloads=True) as workspace:
                 history, journals = self.executor.in_sandbox(self._completed(run), workspace)
@@ -143,24 +150,36 @@ class _Collector:
         tail = exits.last_lines(first, withheld.TAIL_LINES)
         return bool(withheld.LAYER_TROUBLE.search(tail)) and self.sandbox.give_up_layers()
 
-    def _setup(self, evidence: Evidence) -> Setup:
-        config, history, hidden = self.config, evidence.history, list(map(str, self.executor.hidden))
-        layered = self.sandbox.terms.means.layered
-        if evidence.ending(CONTINUOUS).problem:
-            return Setup(layered, hidden)
-        chains = splits.choose(history, config.chains) if config.resumes else []
-        other_seed = bool(config.derive and with_another_seed(self.command))
-        return Setup(layered, hidden, chains, other_seed, deriving.plan(config, history))
+    def _record_setup(self, control_has_other_seeds: bool = False) -> Setup:
+        config, evidence = self.config, self._evidence()
+        setup = Setup(self.sandbox.terms.means.layered, list(map(str, self.executor.hidden)))
+        if not evidence.ending(CONTINUOUS).problem:
+            setup = Setup(
+                setup.layered,
+                setup.hidden,
+                chains=splits.choose(evidence.history, config.chains) if config.resumes else [],
+                other_seed=bool(config.derive and with_another_seed(self.command)),
+                derived=deriving.plan(config, evidence.history),
+                allows_noise=True,
+                deterministic=self.deterministic,
+                tries_other_seeds=unseeded.has_a_seed(evidence),
+                control_has_other_seeds=control_has_other_seeds,
+            )
+        self.out.record(SETUP_FILE, setup)
+        return setup
 
-    def _run_control(self, control: Run) -> None:
-        """The first run was cold, so a warm control that equals it shows that a warm start changes nothing."""
-        if self.executor.warm:
-            self._run_one(replace(control, timeout=self.patience))
-            if repeatable.repeats(self._evidence()):
-                return
-            self.session.say("a warm start did not repeat the first run; starting each run cold")
-            self.executor.warm = None
-        self._run_one(control)
+    def _run_control(self, run: Run, tries_other_seeds: bool) -> None:
+        control, interpreters = Control(run, self.executor, self._run_one, self.patience), self.executor.warm
+        if kernels_may_differ(control.settle(tries_other_seeds, stops_at_rounding=True)):
+            self.session.say("two runs differ; starting again with torch's deterministic algorithms")
+            self.deterministic, self.executor.warm = True, interpreters
+            first = replace(self._first, cold=True)
+            if self._run_one(first).ending(CONTINUOUS).problem:
+                self.session.say("the command does not train with them; starting again without")
+                self.deterministic = False
+                self._run_one(first)
+            control.settle(tries_other_seeds, stops_at_rounding=False)
+        self._record_setup(control.has_other_seeds)
 
     def _run_the_rest(self) -> None:
         """A check may ask for more once it has seen the runs that it asked for first."""
@@ -169,9 +188,10 @@ class _Collector:
             schedule.run_all(self.executor, runs, self.sandbox.workspace, self._tell_findings)
             done.update(run.name for run in runs)
 
-    def _run_one(self, run: Run) -> None:
+    def _run_one(self, run: Run) -> Evidence:
         with self.sandbox.workspace() as workspace:
             self.executor.in_sandbox(self._completed(run), workspace)
+        return self._evidence()
 
     def _completed(self, run: Run) -> Run:
         """With what the plan says of every run, and with what a check cannot know from the evidence."""
@@ -179,6 +199,8 @@ class _Collector:
             run = replace(run, env=self.config.env)
         if self.config.miniature:
             run = replace(run, experiments=(*run.experiments, MINIATURE))
+        if self.deterministic:
+            run = replace(run, experiments=(*run.experiments, DETERMINISTIC))
         if run.vary:
             run = replace(run, vary=replace(run.vary, program=self.program), timeout=self.patience)
         if run.python:

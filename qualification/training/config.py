@@ -55,6 +55,7 @@ class Config(Entry, frozen=True, kw_only=True):
     isolation: Literal["auto", "copy", "none"] = "auto"
     allow: Annotated[tuple[str, ...], msgspec.Meta(max_length=MAX_ALLOWED)] = ()
     require: tuple[str, ...] = ()
+    must_repeat: bool = True
 
     reference: Reference | None = None
     fault: str = ""

@@ -57,6 +57,8 @@ def _ranks(loop: Loop, history: Observed) -> _Change | str:
         if first.part is None or any(rank.part != first.part for rank in history.ranks):
             return "its ranks are not data-parallel"
         return _grouped(loop.batch * first.world, loop.accumulation, 1)
+    if first.devices == 1:
+        return "two ranks need a GPU each, and the command sees only one"
     if loop.batch % 2 == 0:
         return _grouped(loop.batch // 2, loop.accumulation, 2)
     if loop.accumulation % 2 == 0 and ACCUMULATION not in loop.fixed:

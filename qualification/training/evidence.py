@@ -17,7 +17,8 @@ def _request(config: Config, shared: Path) -> Request:
         name: WrittenTwin(twin.name or name, twin.command or command, twin.python, twin.env)
         for name, twin in config.twins.items()
     }
-    return Request(command, config.updates, resume if config.resumes else (), with_another_seed(command) or (), twins)
+    reseeded = with_another_seed(command) or ()
+    return Request(command, config.updates, resume if config.resumes else (), reseeded, twins, config.must_repeat)
 
 
 def evidence_of(config: Config, folder: Folder, shared: Path = Path("<work>")) -> Evidence:

@@ -31,7 +31,9 @@ def _is_mere_copy(path: str, origin: Path) -> bool:
 
 
 def find(workspace: Workspace, journals: Journals, observed: Observed, argv: Sequence[str]) -> list[Path]:
-    written = [path for update in splits.saves(observed) for path in journals.written.get(update, ())]
+    written = [
+        path for update in splits.saves(observed, observed.done - 1) for path in journals.written.get(update, ())
+    ]
     origins = [origin for path in written if (origin := workspace.origin(path)) and not _is_mere_copy(path, origin)]
     origins += filter(None, (workspace.origin(f"{folder}/checkpoint-0") for folder in journals.outputs))
     if journals.restores:

@@ -6,7 +6,7 @@ import struct
 from qualification.checks.check import Ending, Evidence, Request
 from qualification.checks.layout import Setup
 from qualification.core import rules
-from qualification.history.records import Batch, Epoch, Observed, Parameter, Process, Role, Update
+from qualification.history.records import Batch, Epoch, Observed, Parameter, Process, Role, Update, values_of
 
 
 def measure(*values):
@@ -39,6 +39,13 @@ def trainer(stop=4, start=0, names=("body", "head"), **identity):
 
     updates = [update(step) for step in range(start, stop)]
     return Process([Role.TRAINER], device="cpu", parameters=list(map(parameter, names)), updates=updates, **identity)
+
+
+def scaled(process, factor):
+    for update in process.updates:
+        for place, (_, sketch) in update.gradient.items():
+            update.gradient[place] = measure(*(factor * value for value in values_of(sketch)))
+    return process
 
 
 def epoch(indices, size, start=0, batch=4):

@@ -58,7 +58,7 @@ def test_resumes_are_asked_for_only_once_the_command_has_repeated_itself(repeats
     given = evidence(first, {"control": first if repeats else None}, Setup(True, chains=[(1, 3)]), resume=("again",))
     control, *resumes = registry.runs(given)
     assert control.name == "control" and bool(resumes) is repeats
-    _, saving, resumed, again = registry.runs(given, assuming_repeats=True)
+    _, saving, resumed, again = registry.runs(given, assuming_control=True)
     assert [(run.argv, run.updates) for run in (saving, resumed, again)] == [
         (("train",), 1),
         (("again",), 2),

@@ -5,16 +5,11 @@ import pytest
 from qualification.checks import derived_twins, padding, repeatable, resume, seed, twins
 from qualification.checks.check import WrittenTwin
 from qualification.checks.layout import Derivation, DerivedTwin, Setup
-from qualification.history.records import Loop, Padding, values_of
+from qualification.history.records import Loop, Padding
 from qualification.probes.observer.settings import Variation
-from support.written import evidence, history, measure, said, trainer, trouble
-
-
-def scaled(process, factor):
-    for update in process.updates:
-        for place, (_, sketch) in update.gradient.items():
-            update.gradient[place] = measure(*(factor * value for value in values_of(sketch)))
-    return process
+from qualification.training import deriving
+from qualification.training.config import Config
+from support.written import evidence, history, measure, said, scaled, trainer, trouble
 
 
 @pytest.mark.parametrize(("factor", "expected"), [(1, {}), (1.001, {"not-repeatable": "incomplete"})])
@@ -136,3 +131,18 @@ def test_padding_must_not_change_a_rows_scores(gap, expected):
     given = evidence(history(first), {"padding": history(probed)})
     assert [run.updates for run in padding.runs(given)] == [2]
     assert trouble(padding.judge(given)) == expected
+
+
+@pytest.mark.parametrize(("device", "devices", "derived"), [("cpu", 0, True), ("cuda", 2, True), ("cuda", 1, False)])
+def test_two_ranks_are_not_derived_on_one_gpu(device, devices, derived):
+    process = trainer(loop=Loop("Transformers", 4, 1, rows=64), devices=devices)
+    process.device = device
+    planned = deriving.plan(Config(command=("train",)), history(process))
+    assert ("ranks" in [twin.name for twin in planned.twins]) is derived
+    assert ("a GPU each" in planned.left_out.get("ranks", "")) is not derived
+
+
+def test_a_resume_that_was_never_compared_has_no_row():
+    others = {"split-2/from-0": history(trainer(2))}
+    result = resume.judge(evidence(history(trainer()), others, Setup(True, chains=[(2,)]), resume=("again",)))
+    assert trouble(result) == {"not-run": "incomplete"} and not result.covered

@@ -1,0 +1,109 @@
+"""Compares a resumed run with the process that saved, for a command that does not repeat itself.
+
+That process went on to its next step. Whatever chance had done until the save, both must have the same state there.
+Later updates are compared with the unbroken run's, but only in the links that chance leaves alone.
+"""
+
+import dataclasses
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from qualification.checks import splits
+from qualification.checks.noise import LEAST_BOUND, MARGIN, Noise, rounding_bound
+from qualification.history import chain
+from qualification.history.chain import LINKS, Compared
+from qualification.history.records import Observed, Process, Update, is_finite
+
+STATE = ("weights", "buffers", "optimizer")
+_INPUTS = ("batch", "rng")
+
+
+def links(noise: Noise) -> list[str]:
+    """Those that can be compared. Where the control's differ, so may a healthy resume's."""
+    found = [*STATE, *(link for link in ("schedule", *_INPUTS) if link in noise.steady)]
+    if noise.is_rounding and set(_INPUTS) <= noise.steady:
+        found.append("gradient")
+    return found
+
+
+def obstacle(saver: Observed) -> str:
+    """Why this run cannot stand for what its checkpoint should hold, if that is so."""
+    if saver.done not in splits.saves(saver, saver.done):
+        return "it did not save where the first run had"
+    following = [rank.next_update for rank in saver.ranks if rank.next_update]
+    if len(following) < len(saver.ranks):
+        return "it ended after its save"
+    if not all(is_finite(measure) for update in following for measure in update.gradient.values()):
+        return "the gradient after its save overflowed"
+    return ""
+
+
+def _with_next_update(saver: Observed) -> list[Process]:
+    return [replace(rank, updates=[*rank.updates, rank.next_update or Update()]) for rank in saver.ranks]
+
+
+def position(saver: Observed, resumed: Observed) -> int | None:
+    """After how many of the saver's own updates it had the weights that the resumed run starts with."""
+    return chain.position(_with_next_update(saver), resumed.ranks, saver.done)
+
+
+def _blamed(step: Compared, differs: dict[str, list[str]], seen: set[str], update: int) -> Compared:
+    ordered = {link: differs[link] for link in LINKS if link in differs}
+    return dataclasses.replace(step, update=update, differs=ordered, seen=frozenset(seen), matters=bool(differs))
+
+
+def _other_optimizer_state(step: Compared) -> list[str]:
+    """A checkpointer may give state to a parameter that has had none, which changes nothing."""
+    ours, theirs = (
+        {
+            rank.parameters[int(key)].name if key.isdigit() else key: digest
+            for key, digest in (update.waiting | update.optimizer).items()
+        }
+        for rank, update in zip((step.rank, step.other), step.updates, strict=True)
+    )
+    return [name for name in ours if theirs.get(name) != ours[name]]
+
+
+def _first(step: Compared, noise: Noise, update: int) -> Compared:
+    compared = links(noise)
+    differs = {link: names for link, names in step.differs.items() if link in compared and link != "optimizer"}
+    if names := _other_optimizer_state(step):
+        differs["optimizer"] = names
+    gap = step.gap_of("gradient")
+    if "gradient" in compared and gap <= max(LEAST_BOUND, MARGIN * noise.first_gap):
+        for link in _INPUTS:  # They had no effect.
+            differs.pop(link, None)
+    if gap <= max(rounding_bound(step), MARGIN * noise.first_gap):
+        differs.pop("gradient", None)
+    if "gradient" not in differs:
+        # A buffer that no state dict holds is to blame only for another gradient, and so is a constant.
+        was_sent = bool(step.rank.rank)  # Data-parallel ranks get rank 0's buffers within the forward pass.
+        differs["buffers"] = [name for name in differs.get("buffers", ()) if not (name.startswith("~") or was_sent)]
+        constants = chain.constants(step.rank)
+        differs["weights"] = [name for name in differs.get("weights", ()) if name not in constants]
+    differs = {link: names for link, names in differs.items() if names}
+    return _blamed(step, differs, set(step.seen) & set(compared) - ({"gradient"} - differs.keys()), update)
+
+
+def _later(step: Compared, noise: Noise, has_samples: bool) -> Compared:
+    compared = {"schedule"} & noise.steady
+    # Sampled tokens follow the weights, so they may be equal in the control by luck.
+    if "gradient" in links(noise) and not has_samples:
+        compared |= set(_INPUTS)
+    has_effect = step.gap_of("gradient") > max(rounding_bound(step), MARGIN * noise.floor("gradient", step.update))
+    blamed = compared if has_effect else compared - set(_INPUTS)
+    differs = {link: names for link, names in step.differs.items() if link in blamed}
+    return _blamed(step, differs, set(step.seen) & compared - (step.differs.keys() - blamed), step.update)
+
+
+def compare(
+    noise: Noise, unbroken: Observed, saver: Observed, resumed: Observed, saver_start: int, start: int
+) -> Iterator[Compared]:
+    """The saver took over after `saver_start` of the unbroken run's updates, and the resumed run after `start`."""
+    firsts = [replace(rank, updates=rank.updates[:1]) for rank in resumed.ranks]
+    for step in chain.compare(_with_next_update(saver), firsts, start - saver_start):
+        yield _first(step, noise, start + 1)
+    for step in chain.compare(unbroken.ranks, resumed.ranks, start):
+        if step.update > start + 1:
+            yield _later(step, noise, unbroken.has_samples)
