@@ -31,7 +31,8 @@ def _first_bad(run: Observed, link: Literal["gradient", "after"]) -> tuple[int, 
 
 def judge(evidence: Evidence) -> Result:
     run = evidence.history
-    covered = f"the losses, gradients and weights of {count(run.done, 'update')}"
+    has_losses = any(not update.losses_unseen for rank in run.ranks for update in rank.updates)
+    covered = f"the {'losses, ' if has_losses else ''}gradients and weights of {count(run.done, 'update')}"
     gradient, weight = _first_bad(run, "gradient"), _first_bad(run, "after")
     places = []
     if run.bad_losses:

@@ -49,6 +49,8 @@ class Setup(msgspec.Struct, frozen=True):
     tries_other_seeds: bool = False
     """The program has a seed, so those that qualify fills in should change nothing."""
     control_has_other_seeds: bool = False
+    started_cold: bool = False
+    """Warm starts were given up, since a warm control differed."""
 
 
 def phase_name(chain: Chain, start: int, prefix: str = "") -> str:

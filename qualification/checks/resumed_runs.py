@@ -244,16 +244,10 @@ def summary(evidence: Evidence, unbroken: Observed, resumes: Mapping[Chain, Resu
             findings.setdefault((finding.rule, finding.where), finding)
     if not places:
         return Result("", list(findings.values()))
-    covered, found, limits = (
-        f"resumed {some((f'after {place}' for place in places), 8)}",
-        noise.of_control(evidence),
-        [],
-    )
-    if found.is_none:
+    covered, limits = f"resumed {some((f'after {place}' for place in places), 8)}", list[str]()
+    if noise.of_control(evidence).is_none:
         covered += f", and compared bit for bit up to update {last}"
     else:
-        links = continuation.links(found)
-        covered += f", and compared with the process that saved in {some(links, 8)}"
-        if left := [link for link in chain.LINKS if link not in links]:
-            limits.append(f"The command does not repeat itself, so no resume was compared in {some(left, 8)}.")
+        how, limits = continuation.coverage([step for resume in resumes.values() for step in resume.compared])
+        covered += f", and {how}"
     return Result(covered, list(findings.values()), limits, drawn)

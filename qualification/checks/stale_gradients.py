@@ -15,9 +15,13 @@ STALE_GRADIENT = Rule(
 
 def judge(evidence: Evidence) -> Result:
     run = evidence.history
-    seen = min(sum(not update.replayed for update in rank.updates[1:]) for rank in run.ranks)
+    if run.done < 2:
+        return skipped("Stale gradients were not looked for. That takes two updates.")
+    seen = max(sum(not update.leftovers_unseen for update in rank.updates[1:]) for rank in run.ranks)
     if not seen:
-        return skipped("Stale gradients were not looked for. That takes two updates, outside a CUDA graph.")
+        return skipped(
+            "Stale gradients were not looked for: they are kept where qualify cannot read them between steps."
+        )
     covered = f"what the gradients held before {count(seen, 'update')}"
     stale = [
         (number, rank, update) for rank in run.ranks for number, update in enumerate(rank.updates, 1) if update.stale

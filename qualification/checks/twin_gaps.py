@@ -185,17 +185,18 @@ def draws_otherwise(base: Observed, twin: Observed, parted: Parted) -> bool:
     ours, theirs = (run.ranks[0].updates[: parted.update] for run in (base, twin))
     redrawn = any(a.rng.get(name) != b.rng.get(name) for a, b in zip(ours, theirs, strict=True) for name in a.drawn)
     is_noisy = any(update.noisy for update in (*ours, *theirs))
-    return is_noisy and not parted.factor and (redrawn or _is_regrouped(base, twin, parted))
+    keeps_direction = bool(parted.factor) and not base.migrated_from  # Older evidence keeps its verdict.
+    return is_noisy and not keeps_direction and (redrawn or is_regrouped(base, twin, parted))
 
 
-def _is_regrouped(base: Observed, twin: Observed, parted: Parted) -> bool:
+def is_regrouped(base: Observed, twin: Observed, parted: Parted) -> bool:
     pairs = zip(*(run.ranks[0].updates[: parted.update] for run in (base, twin)), strict=True)
     return len(base.ranks) != len(twin.ranks) or any(ours.batch != theirs.batch for ours, theirs in pairs)
 
 
 def excuse(base: Observed, twin: Observed, parted: Parted, draws_matter: bool = True) -> str:
     """Why the two may differ rightly, as far as that was seen."""
-    ours, regrouped = base.ranks[0].updates[: parted.update], _is_regrouped(base, twin, parted)
+    ours, regrouped = base.ranks[0].updates[: parted.update], is_regrouped(base, twin, parted)
     if draws_matter and draws_otherwise(base, twin, parted):
         return "they draw random numbers, other than dropout's, for other batches or from other states"
     if not any(update.precision for update in ours) and parted.gap < MARGIN * COARSEST:

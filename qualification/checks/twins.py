@@ -1,6 +1,7 @@
 """The twins that the plan names: runs that must train as the command does, up to rounding."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from qualification.checks import noise, repeatable, twin_gaps
 from qualification.checks.check import Check, Evidence, Result, skipped
@@ -9,6 +10,7 @@ from qualification.checks.twin_gaps import Comparison, Parted
 from qualification.core.catalogue import Rule
 from qualification.core.findings import INCOMPLETE
 from qualification.history import chain
+from qualification.history.records import Observed
 from qualification.probes.observer.settings import NUDGE, REDRAW, TWIN
 from qualification.runs.run import Run
 
@@ -23,6 +25,20 @@ TWIN_UNFIT = Rule(
 def _measured(evidence: Evidence, name: str) -> Comparison:
     base, nudged, twin = (evidence.ending(run).history for run in (TWIN_BASE, NUDGED, name))
     return twin_gaps.compare(base, nudged, twin, noise.of_control(evidence))
+
+
+def _swapped_seats(evidence: Evidence, name: str) -> tuple[str, ...]:
+    """A twin with another launcher gets other seeds from qualify. If it parts, it is made again with the command's."""
+    if any(evidence.ending(run).problem for run in (TWIN_BASE, NUDGED, name)):
+        return ()
+    ours, theirs = (evidence.ending(run).history.ranks[0] for run in (TWIN_BASE, name))
+    if ours.seat == theirs.seat or not theirs.seeded or not _measured(evidence, name).parted:
+        return ()
+    return ours.seat, theirs.seat
+
+
+def _final_name(evidence: Evidence, name: str) -> str:
+    return f"{name}-reseeded" if _swapped_seats(evidence, name) else name
 
 
 def _may_part_by_draws(evidence: Evidence, name: str) -> bool:
@@ -43,19 +59,25 @@ def runs(evidence: Evidence) -> Iterator[Run]:
         yield Run(NUDGED, request.command, request.updates, experiments=(TWIN, NUDGE))
     for name, twin in request.twins.items():
         # It starts cold, since it may import other things or set its libraries up otherwise.
-        yield Run(name, twin.argv, request.updates, experiments=(TWIN,), python=twin.python, env=twin.env, cold=True)
-    if any(_may_part_by_draws(evidence, name) for name in request.twins):
+        run = Run(name, twin.argv, request.updates, experiments=(TWIN,), python=twin.python, env=twin.env, cold=True)
+        yield run
+        if seats := _swapped_seats(evidence, name):
+            yield replace(run, name=_final_name(evidence, name), swapped_seats=seats)
+    if any(_may_part_by_draws(evidence, _final_name(evidence, name)) for name in request.twins):
         yield Run(REDRAWN, request.command, request.updates, experiments=(TWIN, REDRAW))
 
 
-def _draws_matter(evidence: Evidence, parted: Parted) -> bool:
-    """Not if the command trains the same with other draws, or if those only choose the batches of later updates."""
+def _draws_matter(evidence: Evidence, twin: Observed, parted: Parted) -> bool:
+    """Not if the command trains the same with other draws, or if those only make batches, and the twin had the same."""
     if evidence.ending(REDRAWN).problem:
         return True
     found = _measured(evidence, REDRAWN)
     if not found.parted:
         return found.equal < parted.update
-    steps = chain.compare(evidence.ending(TWIN_BASE).history.ranks, evidence.ending(REDRAWN).history.ranks)
+    base = evidence.ending(TWIN_BASE).history
+    if twin_gaps.is_regrouped(base, twin, parted):  # Noise on the inputs would fall on other rows.
+        return True
+    steps = chain.compare(base.ranks, evidence.ending(REDRAWN).history.ranks)
     has_other_batch = any("batch" in step.differs for step in steps if step.update == found.parted.update)
     return found.parted.update <= parted.update or not has_other_batch
 
@@ -67,7 +89,7 @@ def _compare(evidence: Evidence, name: str, label: str) -> Result:
     if parted := found.parted:
         finding = parted.finding(label)
         if parted.link == "gradient" and (
-            reason := twin_gaps.excuse(base, twin, parted, _draws_matter(evidence, parted))
+            reason := twin_gaps.excuse(base, twin, parted, _draws_matter(evidence, twin, parted))
         ):
             return Result("", [TWIN_UNFIT(label, f"{finding.message}. That may be right, since {reason}.")])
         return Result(found.covered(label), [finding])
@@ -89,11 +111,11 @@ def judge(evidence: Evidence) -> Result:
         return Result("", [problem])
     results = []
     for name, twin in written.items():
-        ending = evidence.ending(name)
+        ending = evidence.ending(final := _final_name(evidence, name))
         if ending.problem:
             results.append(Result("", [ending.problem]))
         else:
-            results.append(_compare(evidence, name, twin.label))
+            results.append(_compare(evidence, final, twin.label))
     covered = "; ".join(result.covered for result in results if result.covered)
     if covered:
         covered += "; all with dropout off"

@@ -28,8 +28,7 @@ class _Seeded(msgspec.Struct, frozen=True):
 
 
 def _seedings(process: Process) -> list[_Seeded]:
-    """torch seeds a loader's workers itself."""
-    return [] if Role.LOADER in process.roles else process.events("seeded", _Seeded)
+    return process.events("seeded", _Seeded)
 
 
 def _late(processes: list[Process]) -> list[str]:
@@ -81,7 +80,15 @@ def judge(evidence: Evidence) -> Result:
     if other.problem:
         return skipped("Whether the command repeats without qualify is not known: it did not train with other seeds.")
     if not (parting := noise.between(run, other.history).parting):
-        return Result(covered)
+        if setup.started_cold or not evidence.request.must_repeat:
+            return Result(covered)
+        # The very same run was tried as the control first, and was given up because it differed.
+        message = (
+            "of three further runs, two equalled the first and one did not, though it was started as one of them was"
+        )
+        return Result(
+            covered, [repeatable.NOT_REPEATABLE("", message, hint="Look for a race between threads or processes.")]
+        )
     message = (
         f"with other seeds from qualify, a run parts at update {parting.update}{parting.rank.label}: {parting.cause}."
     )

@@ -74,8 +74,9 @@ class Update(msgspec.Struct, omit_defaults=True):
     """Only in a history that was stored in format 1, whose observer joined draws to training itself."""
     waiting: dict[str, str] = {}
     """The state of the optimizers that took no part in its first step, in a run that asks for it."""
-    replayed: bool = False
-    """A CUDA graph made its backward passes, so nothing was seen of them but their gradient."""
+    losses_unseen: bool = False
+    leftovers_unseen: bool = False
+    """What its gradients held before its backward passes could not be read, so `stale` says nothing."""
     more: dict[str, Any] = {}
     """What further recorders add to a step."""
 
@@ -219,6 +220,8 @@ class Process(msgspec.Struct, omit_defaults=True):
     devices: int = 0
     """How many GPUs it could use, if it trains on one."""
     seeded: list[str] = []
+    seat: str = ""
+    """Beside its rank, this decided the seeds that qualify gave it."""
     unseen: list[str] = []
     parameters: list[Parameter] = []
     left_out: int = 0

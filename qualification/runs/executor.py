@@ -139,6 +139,7 @@ class Executor:
             forward=(*forward, *subject.caches, *filter(None, subject.env.get("QUALIFY_FORWARD", "").split(","))),
             experiments=run.experiments,
             vary=replace(run.vary or Variation(), folder=str(workspace.out / "derived")),
+            swapped_seats=run.swapped_seats,
             learn=run.is_first,
         )
 

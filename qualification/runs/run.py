@@ -26,6 +26,8 @@ class Run:
     """The settings of its framework that are changed."""
     seed: str = "first"
     """Runs with the same text get the same seeds for the generators that the program leaves unseeded."""
+    swapped_seats: tuple[str, ...] = ()
+    """Two of its processes, by their seats, of which each gets the other's seeds."""
     hash_seed: str = OTHER_HASHES
     python: str = ""
     """Another interpreter than the subject's."""

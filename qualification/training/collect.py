@@ -150,7 +150,7 @@ class _Collector:
         tail = exits.last_lines(first, withheld.TAIL_LINES)
         return bool(withheld.LAYER_TROUBLE.search(tail)) and self.sandbox.give_up_layers()
 
-    def _record_setup(self, control_has_other_seeds: bool = False) -> Setup:
+    def _record_setup(self, control_has_other_seeds: bool = False, started_cold: bool = False) -> Setup:
         config, evidence = self.config, self._evidence()
         setup = Setup(self.sandbox.terms.means.layered, list(map(str, self.executor.hidden)))
         if not evidence.ending(CONTINUOUS).problem:
@@ -164,6 +164,7 @@ class _Collector:
                 deterministic=self.deterministic,
                 tries_other_seeds=unseeded.has_a_seed(evidence),
                 control_has_other_seeds=control_has_other_seeds,
+                started_cold=started_cold,
             )
         self.out.record(SETUP_FILE, setup)
         return setup
@@ -179,7 +180,7 @@ class _Collector:
                 self.deterministic = False
                 self._run_one(first)
             control.settle(tries_other_seeds, stops_at_rounding=False)
-        self._record_setup(control.has_other_seeds)
+        self._record_setup(control.has_other_seeds, started_cold=self.executor.warm is not interpreters)
 
     def _run_the_rest(self) -> None:
         """A check may ask for more once it has seen the runs that it asked for first."""

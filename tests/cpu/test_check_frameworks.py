@@ -72,6 +72,8 @@ def test_deepspeed(project, frameworks, stage):
     resume = ["--resume=--resume"] if stage in ("2", "pipeline") else []
     ran = check(project, *command, python=frameworks, options=["--strict", "--updates", "4", *resume])
     assert (ran.status, ran.trouble) == (0, {}) and "4 updates on 2 ranks" in ran.only("training.ok")["message"], ran
+    if stage in ("2", "3"):  # The engine has taken the gradients off the parameters.
+        assert "gradients cleared" not in checks(ran)
     assert_unchanged_by_watching(project, *command, python=frameworks)
 
 

@@ -139,6 +139,32 @@ def test_a_process_that_the_seed_does_not_reach_is_reported(project, habit, trou
     assert (project.bundle / "stages/training/training/other-filled-seeds").exists() is bool(trouble)
 
 
+UNSEEDED = """
+    import subprocess, sys
+    if sys.argv[-1] == "launched":
+        sys.exit(subprocess.call([sys.executable, *sys.argv[:-1]]))
+    import torch
+    class Stream(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(torch.rand(99, 2))
+    if __name__ == "__main__":
+        optimizer = torch.optim.SGD((model := torch.nn.Linear(2, 1)).parameters(), 0.1)
+        workers = {"num_workers": 1, "multiprocessing_context": "spawn"} if "spawns" in sys.argv else {}
+        for rows in torch.utils.data.DataLoader(Stream(), 2, **workers):
+            optimizer.zero_grad()
+            model(rows).square().sum().backward()
+            optimizer.step()
+    """
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.parametrize(("habit", "options"), [("plain", ["--same", "launched"]), ("spawns", [])])
+def test_a_program_without_a_seed_is_not_blamed_for_those_of_qualify_or_torch(project, habit, options):
+    ran = check(project, project.write("unseeded.py", UNSEEDED).name, habit, options=["--updates", "2", *options])
+    assert (ran.status, ran.trouble) == (0, {}) and ("twins" in checks(ran)) is bool(options), ran
+
+
 FAMILY = """
     import json, os, random, subprocess, sys
     name, drawn = sys.argv[1], random.random()

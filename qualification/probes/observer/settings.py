@@ -80,6 +80,8 @@ class Settings:
     experiments: tuple[str, ...] = ()
     """The names of the changes that are made to this run."""
     vary: Variation = Variation()
+    swapped_seats: tuple[str, ...] = ()
+    """Two seats, of which each gets the other's seeds."""
     learn: bool = False
     """A process that trains tells what it has imported."""
     hub_allowed: bool = False

@@ -81,8 +81,24 @@ def test_draws_excuse_a_twin_only_if_others_change_the_commands_gradient(redrawn
     assert list(trouble(result)) == [rule]
 
 
+@pytest.mark.parametrize(("regrouped", "rule"), [(True, "twin-unfit"), (False, "not-same")])
+def test_draws_that_make_the_inputs_excuse_only_a_twin_with_other_inputs(regrouped, rule):
+    base, twin, redrawn = drawing(), drawing(turned=True), drawing()
+    redrawn.updates[1:] = drawing(turned=True).updates[1:]
+    if not regrouped:
+        for ours, theirs in zip(base.updates, twin.updates, strict=True):
+            theirs.batch, ours.drawn, ours.rng = ours.batch, ["torch"], {"torch": "another state"}
+    assert list(trouble(twinned(twin, trainer(), base, redrawn=redrawn))) == [rule]
+
+
 def test_draws_never_excuse_an_exact_factor():
     assert trouble(twinned(scaled(reordered(drawing()), 2), trainer(), drawing())) == {"not-same": "fail"}
+
+
+def decaying(process, start=0):
+    for number, update in enumerate(process.updates, start):
+        update.schedule = [{"lr": 0.1 / (1 + number)}]
+    return process
 
 
 def by_chance(start, stop):
@@ -93,15 +109,17 @@ def by_chance(start, stop):
         update.optimizer = {place: f"{digest} drifted" for place, digest in update.optimizer.items()}
         update.waiting, update.rng, update.drawn = {"1": "a critic's"}, {"torch": "state"}, ["torch"]
         del update.optimizer["1"]
-    return process
+    return decaying(process, start)
 
 
-def resumed_as(process, control="rounding", **of_saver):
+def resumed_as(process, control="rounding", everywhere=lambda update: None, **of_saver):
     following = replace(by_chance(2, 3).updates[0], after={})
     saver = replace(by_chance(0, 2), **{"next_update": following, "writes": [Write(2, [], 0, 99)], **of_saver})
-    first, second = trainer(), CONTROLS[control]()
+    first, second = decaying(trainer()), decaying(CONTROLS[control]())
     for update in (*first.updates, *second.updates):
         update.rng, update.drawn = {"torch": "state"}, ["torch"]
+    for update in (*first.updates, *second.updates, *saver.updates, following):
+        everywhere(update)
     others = {"control": history(second), "split-2/from-0": history(saver), "split-2/from-2": history(process)}
     return resume.judge(evidence(history(first), others, NOISY, resume=("again",)))
 
@@ -146,6 +164,42 @@ def test_other_rows_count_only_if_the_controls_were_the_same(update, control, ex
     assert trouble(resumed_as(process, control)) == expected
 
 
+@pytest.mark.parametrize(("called", "expected"), [([0, 1], {"resume-diverged": "fail"}), ([0], {})])
+def test_a_frozen_layer_that_a_resume_loses_counts_if_it_is_used(called, expected):
+    def freeze(update):
+        update.frozen, update.called, update.weights[1] = [1], called, "frozen"
+
+    process = reordered(by_chance(2, 4))
+    process.updates[0].weights[1] = "drawn anew"
+    result = resumed_as(process, "arrivals", freeze)
+    assert trouble(result) == expected and "a frozen layer" in " ".join(result.not_shown)
+
+
+def test_a_rate_that_stood_still_in_two_runs_may_fall_in_a_third():
+    process = by_chance(2, 4)
+    process.updates[0].schedule = [{"lr": 1.0}]
+    assert not resumed_as(process, "arrivals", lambda update: setattr(update, "schedule", [{"lr": 1.0}])).findings
+
+
+def test_a_row_names_no_link_that_was_not_seen():
+    process = by_chance(2, 4)
+    for update in process.updates:
+        update.batch = []
+    result = resumed_as(process, "rounding", lambda update: setattr(update, "batch", []))
+    assert "gradient" in result.covered and "batch" not in result.covered and "buffers" not in result.covered
+
+
+def test_other_rows_count_where_the_savers_gradient_was_not_seen():
+    following = replace(by_chance(2, 3).updates[0], after={}, gradient={})
+    result = resumed_as(reordered(by_chance(2, 4)), next_update=following)
+    assert result.findings[0].where == "batch" and "update 3 is the first" in said(result)
+
+
+def test_the_resume_of_steps_by_hand_is_incomplete():
+    result = resumed_as(by_chance(2, 4), "rounding", lambda update: setattr(update, "schedule", []))
+    assert trouble(result) == {"examined-nothing": "incomplete"}
+
+
 def test_a_resume_from_an_older_save_or_from_nothing_is_told_apart():
     assert trouble(resumed_as(by_chance(1, 3))) == {"older-checkpoint": "warn"}
     assert "initial weights" in said(resumed_as(by_chance(0, 2)))
@@ -161,7 +215,9 @@ def test_a_saver_that_did_not_save_or_go_on_blames_no_resume(of_saver):
 def test_the_seeds_that_qualify_fills_in_must_change_nothing_if_the_program_has_one(factor, expected):
     seeding = trainer(more={"seeded": [{"generator": "torch", "is_late": False}]})
     others = {"other-filled-seeds": history(scaled(trainer(), factor))}
-    given = evidence(history(seeding, Process([Role.SAMPLER])), others, Setup(True, tries_other_seeds=True))
+    given = evidence(
+        history(seeding, Process([Role.SAMPLER])), others, Setup(True, tries_other_seeds=True, started_cold=True)
+    )
     result = unseeded.judge(given)
     assert unseeded.has_a_seed(given) and trouble(result) == expected
     assert ("no generator in the sampler" in said(result)) is bool(expected)
@@ -171,3 +227,10 @@ def test_the_seeds_that_qualify_fills_in_must_change_nothing_if_the_program_has_
 def test_a_seed_that_comes_after_the_first_draws_counts_only_if_the_command_gives_it(reseeded, expected):
     late = trainer(more={"seeded": [{"generator": "torch", "is_late": True}]})
     assert unseeded.has_a_seed(evidence(history(late), reseeded=reseeded)) is expected
+
+
+@pytest.mark.parametrize(("started_cold", "expected"), [(True, {}), (False, {"not-repeatable": "incomplete"})])
+def test_a_control_that_was_given_up_counts_if_neither_seeds_nor_a_warm_start_explain_it(started_cold, expected):
+    setup = Setup(True, tries_other_seeds=True, started_cold=started_cold)
+    given = evidence(history(trainer()), {"other-filled-seeds": history(trainer())}, setup)
+    assert trouble(unseeded.judge(given)) == expected

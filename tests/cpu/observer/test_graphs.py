@@ -5,7 +5,7 @@ import torch
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from qualification.checks import stale_gradients
+from qualification.checks import finite, stale_gradients
 from support.in_process import batch, loss_of, network
 from support.written import evidence
 
@@ -89,8 +89,9 @@ def test_each_replay_counts_as_what_was_captured(observe, captured):
             getattr(update, link) for update in plain.updates
         ]
     assert "CUDA graph" in str(graphed.trainer.unseen) and not plain.trainer.unseen
-    assert not stale_gradients.judge(evidence(graphed.history)).covered
-    assert stale_gradients.judge(evidence(plain.history)).covered
+    for watched in (graphed, plain):
+        assert bool(stale_gradients.judge(evidence(watched.history)).covered) is (watched is plain)
+        assert ("losses" in finite.judge(evidence(watched.history)).covered) is (watched is plain)
 
 
 def test_the_observer_adds_nothing_to_a_capture_but_copies_of_the_gradients(observe):

@@ -100,3 +100,13 @@ def test_a_process_with_an_optimizer_has_only_that_ones_steps(observe):
     with observe() as watched:
         train(before_step=lambda model: through_data(model.parameters()))
     assert len(watched.updates) == 3
+
+
+def test_an_input_that_is_optimised_before_the_training_takes_none_of_its_updates(observe):
+    with observe() as watched:
+        model, perturbation = network(), torch.zeros(6, 4, requires_grad=True)
+        for _ in range(5):
+            loss_of(model, batch() + perturbation).backward()
+            through_data([perturbation])
+        train(model, clear=False)
+    assert len(watched.updates) == 3 and troubles(watched) == {"stale-gradient": "fail"}

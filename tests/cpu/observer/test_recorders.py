@@ -269,3 +269,13 @@ def test_cudnn_convolves_in_tf32_unless_it_is_told_not_to(observe, monkeypatch, 
         loss_of(model := network(layer), batch()).backward()
         torch.optim.SGD(model.parameters(), 0.1, foreach=False).step()
     assert watched.updates[0].precision == (2.0**-10 if coarse else 2.0**-23)
+
+
+def test_a_lazy_layer_is_not_asked_for_its_shape(observe, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(generators, "states", dict)
+    monkeypatch.setattr(nn.UninitializedParameter, "is_cuda", True, raising=False)
+    with observe() as watched:
+        loss_of(model := network(nn.LazyLinear(8)), batch()).backward()
+        torch.optim.SGD(model.parameters(), 0.1, foreach=False).step()
+    assert len(watched.updates) == 1

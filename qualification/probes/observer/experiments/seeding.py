@@ -6,6 +6,7 @@ import functools
 import os
 import random
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +26,12 @@ class Seeded(Event):
     generator: str
     is_late: bool
     """It had drawn from it already."""
+
+
+def _is_loader_worker() -> bool:
+    """torch seeds those itself."""
+    homes = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe()))
+    return "torch.utils.data._utils.worker" in homes
 
 
 def _worker_name() -> str:
@@ -52,7 +59,9 @@ class Seeding(Listener):
     def warm_run_started(self) -> None:
         self._seeded_by_program: set[str] = set()
         self._knew_rank = "RANK" in os.environ
-        self._seat = seats.current()
+        self.seat, swapped = seats.current(), self.observer.settings.swapped_seats
+        if self.seat in swapped:
+            self.seat = swapped[1 - swapped.index(self.seat)]
         self._forks = 0
         self._lineage: list[int] = []
         """Which child of its parent this process is, and so on up, for those that were forked."""
@@ -70,8 +79,7 @@ class Seeding(Listener):
 
     @guarded
     def _note_seeding(self, name: str, /, *_: Any, **__: Any) -> None:
-        # A forked child is mostly a loader's worker, which torch seeds.
-        if name not in self._seeded_by_program and not self._lineage:
+        if name not in self._seeded_by_program and not _is_loader_worker():
             self.observer.journal.write(Seeded(name, generators.states().get(name) != self._seeded_states[name]))
         self._seeded_by_program.add(name)
 
@@ -84,7 +92,7 @@ class Seeding(Listener):
 
     def _seed(self, name: str, rank: str | None = None) -> None:
         settings = self.observer.settings
-        seat = self._seat if rank is None else ""
+        seat = self.seat if rank is None else ""
         # A program that was started as one process may make its data by chance, and a second rank must make the same.
         if settings.vary.ranks:
             rank = "0"

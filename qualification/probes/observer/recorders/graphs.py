@@ -25,6 +25,9 @@ class Capture:
     optimizers: list[Any] = field(default_factory=list)
     gradients: dict[int, Any] = field(default_factory=dict)
     """By the id of the parameter, a copy that each replay fills, since the graph may go on to clip or clear the gradient."""
+    overflow: Any = None
+    loss_scale: Any = None
+    """The two tensors that a GradScaler gives a fused optimizer."""
 
     def keep_gradients(self, parameters: list[Any]) -> None:
         for parameter in parameters:
@@ -34,26 +37,28 @@ class Capture:
 
     def note_step(self, optimizer: Any) -> None:
         self.optimizers.append(optimizer)
+        self.overflow, scale = getattr(optimizer, "found_inf", None), getattr(optimizer, "grad_scale", None)
+        # The graph may go on to update the scale.
+        self.loss_scale = scale.clone() if scale is not None and self.backwards else scale
         self.keep_gradients(parameters_of([optimizer]))
+
+    def _gradient(self, parameter: Any) -> Any:
+        gradient = self.gradients.get(id(parameter))
+        return gradient if gradient is None or self.loss_scale is None else gradient / self.loss_scale
 
     def stepper(self) -> Stepper:
         stepper = Stepper(id(self.optimizers[0]), parameters_of(self.optimizers), self.optimizers)
+        stepper.skipped = lambda: self.overflow is not None and bool(self.overflow)
         if self.backwards:
-            stepper.gradient = lambda parameter: self.gradients.get(id(parameter))
-            stepper.computes_gradient = True
+            stepper.gradient, stepper.computes_gradient = self._gradient, True
+        elif self.loss_scale is not None:
+            stepper.loss_scale = float(self.loss_scale)
         return stepper
-
-
-@dataclass
-class _Fields:
-    replayed: bool
-    """A backward pass of this update was a graph's."""
 
 
 class Graphs(Listener):
     def attach(self) -> None:
         self._captures: weakref.WeakKeyDictionary[Any, Capture] = weakref.WeakKeyDictionary()
-        self._replayed = False
 
     def hooks(self) -> Iterator[Hook]:
         yield Hook(f"{_GRAPH}.capture_begin", self._begin)
@@ -76,16 +81,9 @@ class Graphs(Listener):
             )
             self.observer.passes.window.backwards += capture.backwards
             self.observer.find(Gradients).forget_unclipped()
-            self._replayed = True
         if capture.optimizers:
             with self.observer.updates.stepping(capture.stepper):
                 original(graph)
         else:
             original(graph)
             self.observer.find(Gradients).take_unclipped(capture.gradients)
-
-    def describe_window(self) -> _Fields | None:
-        return _Fields(True) if self._replayed else None
-
-    def window_closed(self) -> None:
-        self._replayed = False

@@ -45,7 +45,7 @@ class HandSteps(Listener):
     def attach(self) -> None:
         self._flow = GradientFlow(self.observer, self._on_call)
         self._models: list[Any] = []
-        """The outermost modules that were called since the last step."""
+        """The outermost modules that were called lately."""
         self._leaves: dict[int, Any] = {}
         """By id, the tensors that have been given a gradient since then."""
         self._by_place: dict[int, Any] = {}
@@ -73,7 +73,10 @@ class HandSteps(Listener):
             leaf for leaf in self._leaves.values() if isinstance(leaf, torch.nn.Parameter) and leaf.grad is not None
         ]
         of_models = [weight for model in self._models for weight in model.parameters() if weight.requires_grad]
-        self._leaves = {id(leaf): leaf for leaf in (*kept, *of_models, *_leaves(losses))}
+        # Beside a model, any other tensor that is optimised is an input, as in an attack or a calibration.
+        has_model = any(next(model.parameters(), None) is not None for model in self._models)
+        others = () if has_model else _leaves(losses)
+        self._leaves = {id(leaf): leaf for leaf in (*kept, *of_models, *others)}
 
     def backward_ended(self) -> None:
         if self._leaves:

@@ -20,6 +20,7 @@ class Rank:
     device: str
     seeded: list[str]
     """The global generators that the program left to us."""
+    seat: str
     unseen: list[str]
     rank: int | None = None
     world: int = 1
@@ -49,7 +50,8 @@ class Identity(Listener):
 
     def step_taken(self, step: Step) -> _Fields:
         parameters, distributed = step.stepper.parameters, torch.distributed
-        found = Rank(parameters[0].device.type, self.observer.find(Seeding).left_to_us(), sorted(self.observer.unseen))
+        seeding = self.observer.find(Seeding)
+        found = Rank(parameters[0].device.type, seeding.left_to_us(), seeding.seat, sorted(self.observer.unseen))
         if found.device == "cuda":
             found.devices = torch.cuda.device_count()
         rank, world = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")

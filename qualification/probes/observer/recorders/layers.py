@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch.nn.modules import batchnorm
+from torch.nn.parameter import is_lazy
 
 from .. import tensors
 from ..listener import Listener
@@ -44,7 +45,8 @@ def _uses_tf32() -> bool:
 def _convolves_in_tf32(module: Any) -> bool:
     """cuDNN does so by default, in convolutions and recurrent layers, whatever is set for matrix products."""
     is_recurrent, cudnn = isinstance(module, torch.nn.RNNBase), torch.backends.cudnn
-    weights = (weight for weight in module._parameters.values() if weight is not None and weight.is_cuda)
+    made = (weight for weight in module._parameters.values() if weight is not None and not is_lazy(weight))
+    weights = (weight for weight in made if weight.is_cuda)
     if not any(weight.dtype == torch.float32 and (is_recurrent or weight.dim() > 2) for weight in weights):
         return False
     if not hasattr(torch.backends, "fp32_precision"):

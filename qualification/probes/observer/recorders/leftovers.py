@@ -21,6 +21,8 @@ class _Leftover:
 @dataclass
 class _Fields:
     stale: list[int]
+    leftovers_unseen: bool
+    """A library keeps the gradients to itself, or a CUDA graph made the backward pass."""
 
 
 def _version(tensor: Any) -> int:
@@ -36,8 +38,13 @@ class Leftovers(Listener):
     def attach(self) -> None:
         self._leftovers: dict[int, _Leftover] = {}
         """By parameter, those that have not been seen cleared."""
+        self._has_looked = False
+
+    def window_closed(self) -> None:
+        self._has_looked = False
 
     def backward_started(self, losses: Any) -> None:
+        self._has_looked = True
         for number, leftover in list(self._leftovers.items()):
             parameter = self.observer.models.slots[number].tensor
             gradient = None if parameter is None else tensors.gradient_of(parameter)
@@ -54,7 +61,9 @@ class Leftovers(Listener):
 
     def describe_step(self, step: Step) -> _Fields:
         leftovers = {number: self._leftovers.pop(number) for number in step.stepped if number in self._leftovers}
-        return _Fields([number for number, leftover in leftovers.items() if leftover.added_to])
+        stale = [number for number, leftover in leftovers.items() if leftover.added_to]
+        is_visible = any(tensors.gradient_of(slot.tensor) is not None for slot in step.stepped.values())
+        return _Fields(stale, not (self._has_looked and is_visible))
 
     def step_taken(self, step: Step) -> None:
         for number, slot in step.stepped.items():

@@ -16,8 +16,23 @@ class BadLoss(Event):
     update: int
 
 
+@dataclass
+class _Fields:
+    losses_unseen: bool
+
+
 class Losses(Listener):
+    _has_seen = False
+
     def backward_started(self, losses: Any) -> None:
-        values = (tensors.local(loss) for loss in tensors.within(losses) if loss.numel() == 1)
-        if any(value is not None and not value.isfinite().all() for value in values):
+        scalars = (tensors.local(loss) for loss in tensors.within(losses) if loss.numel() == 1)
+        values = [value for value in scalars if value is not None]
+        self._has_seen |= bool(values)
+        if not all(value.isfinite().all() for value in values):
             self.observer.journal.write(BadLoss(self.observer.updates.done + 1))
+
+    def describe_window(self) -> _Fields:
+        return _Fields(not self._has_seen)
+
+    def window_closed(self) -> None:
+        self._has_seen = False
