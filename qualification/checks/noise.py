@@ -69,11 +69,11 @@ def rounding_bound(step: Compared) -> float:
     return max(LEAST_BOUND, MARGIN * max(update.precision for update in step.rank.updates))
 
 
-def between(first: Observed, other: Observed) -> Noise:
+def of_runs(first: Observed, other: Observed) -> Noise:
     compared = list(chain.compare(first.ranks, other.ranks))
     same_length = [rank.done for rank in other.ranks] == [rank.done for rank in first.ranks]
     return Noise(compared, chain.parting(compared), same_length)
 
 
 def of_control(evidence: Evidence) -> Noise:
-    return between(evidence.history, evidence.ending(CONTROL).history)
+    return of_runs(evidence.history, evidence.ending(CONTROL).history)

@@ -177,7 +177,7 @@ def _unfit_saver(found: Noise, unbroken: Observed, saver: Observed, stops: Chain
         if obstacle := continuation.obstacle(saver):
             message = f"the run that was ended after update {start} shows no resume, since {obstacle}"
             return common.EXAMINED_NOTHING.of(STAGE)(arm_name(stops), message, hint="Choose other `splits`.")
-    elif start == stops[0] and (parting := noise.between(unbroken, saver).parting):
+    elif start == stops[0] and (parting := noise.of_runs(unbroken, saver).parting):
         return repeatable.not_repeatable(parting, f"before any resume, {arm_name(stops)}")
     return None
 

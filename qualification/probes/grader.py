@@ -75,8 +75,8 @@ def as_slime_calls(function: Any, options: dict[str, Any]) -> Any:
 
     def grade(response: str, parts: dict[str, Any]) -> Any:
         metadata = parts["row"].get("metadata") or {}
-        own = sample(prompt=parts["prompt"], response=response, label=parts["answer"], metadata=metadata)
-        return function(Unset(**options), own)
+        built = sample(prompt=parts["prompt"], response=response, label=parts["answer"], metadata=metadata)
+        return function(Unset(**options), built)
 
     return grade
 

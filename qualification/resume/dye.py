@@ -201,10 +201,10 @@ def _repair_crcs(archive: Span) -> None:
     for member in zipped.infolist():
         start = zips.data_offset(archive, member)
         crc = _crc(archive.part(start, member.compress_size))
-        own = member.header_offset + 14
+        beside_data = member.header_offset + 14
         if member.flag_bits & 8:
-            own = start + member.compress_size
-            own += 4 if archive.part(own, 4).read() == b"PK\x07\x08" else 0
-        for offset in (entry + 16, own) if member.compress_type == zipfile.ZIP_STORED else ():
+            beside_data = start + member.compress_size
+            beside_data += 4 if archive.part(beside_data, 4).read() == b"PK\x07\x08" else 0
+        for offset in (entry + 16, beside_data) if member.compress_type == zipfile.ZIP_STORED else ():
             _write(str(archive.source), archive.offset + offset, struct.pack("<I", crc))
         entry += 46 + sum(struct.unpack("<HHH", archive.part(entry + 28, 6).read()))

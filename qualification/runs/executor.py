@@ -9,7 +9,6 @@ from pathlib import Path
 import msgspec
 
 from qualification import frameworks
-from qualification.core import bystanders
 from qualification.core.command import Command, Exit, Watch
 from qualification.core.folder import Recorder
 from qualification.core.session import Session, keep
@@ -19,7 +18,7 @@ from qualification.history.records import Observed
 from qualification.io import placeholders
 from qualification.io.messages import some
 from qualification.probes.observer.settings import END_FILE, NEXT_STEP, Settings, Variation
-from qualification.runs import bootstrap, reporters, shield
+from qualification.runs import bootstrap, kill_guards, reporters, shield
 from qualification.runs.run import Run
 from qualification.runs.stopping import Stopper
 from qualification.runs.warm import WarmInterpreters
@@ -126,7 +125,7 @@ class Executor:
         session = self.session
         inherited = {**session.subject.env, **env}
         env = env | {"PYTHONPATH": bootstrap.python_path(session.shared, inherited)}
-        env |= bystanders.guards(session.shared, inherited)
+        env |= kill_guards.variables(session.shared, inherited)
         return session.command(argv, min(run.timeout or self.timeout, self.timeout), env, cwd)
 
     def _settings(self, run: Run, workspace: Workspace, forward: Sequence[str]) -> Settings:

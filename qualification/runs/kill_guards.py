@@ -20,7 +20,7 @@ _GUARDS = {
 _staging = threading.Lock()
 
 
-def guards(shared: Path, env: Mapping[str, str]) -> dict[str, str]:
+def variables(shared: Path, env: Mapping[str, str]) -> dict[str, str]:
     """The variables that put the guards first. In bash they are functions too, which outlast a change of PATH."""
     folder, path = shared / "guards", env.get("PATH", os.defpath)
     without_ours = f'PATH=$(printf %s "$PATH" | tr : "\\n" | grep -vxF {shlex.quote(str(folder))} | paste -sd:)'
