@@ -5,6 +5,7 @@ import shutil
 import sys
 
 import pytest
+from msgspec.structs import replace
 
 from qualification.core.folder import Folder
 from qualification.history import stored
@@ -33,7 +34,9 @@ def starts(project):
 
 
 def updates(project, run):
-    return [rank.updates for rank in stored.read(Folder(project.bundle, f"stages/training/training/{run}")).ranks]
+    """Without the states of the generators, since the control gets other seeds for those that it does not use."""
+    ranks = stored.read(Folder(project.bundle, f"stages/training/training/{run}")).ranks
+    return [replace(update, rng={}) for rank in ranks for update in rank.updates]
 
 
 @pytest.mark.parametrize("isolation", ["auto", pytest.param("copy", marks=[pytest.mark.slow, pytest.mark.long])])
@@ -67,5 +70,5 @@ def test_a_warm_start_that_would_train_otherwise_is_given_up(project):
     project.write("late.py", LATE)
     project.env["PYTHONPATH"] = str(project.root / "site-packages")
     ran = check(project, "late.py", options=["--strict", "--same=--unused"])
-    assert (ran.status, ran.trouble) == (0, {}) and "starting each run cold" in ran.err, ran
+    assert (ran.status, ran.trouble) == (0, {}) and "starting the control cold" in ran.err, ran
     assert not any(starts(project).values())
