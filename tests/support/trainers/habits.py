@@ -130,4 +130,5 @@ def accelerated():
 
 if sys.argv[1] not in ("drawn_anew", "unnamed_ranks"):
     torch.manual_seed(0)
+    random.seed(os.environ.get("RANK", "0"))
 globals()[sys.argv[1]]()
