@@ -1,4 +1,4 @@
-"""Two published faults, on the releases that had them and those that fixed them. The rest is a benchmark."""
+"""Some published faults, on the releases that had them and those that fixed them. The rest is a benchmark."""
 
 import subprocess
 import sys
@@ -22,7 +22,7 @@ print([cases.load()[name].fires(own) for own in checked])
     ("name", "how"),
     [
         ("datasets-map", "written"),
-        ("lightning-validation", "bare"),
+        pytest.param("lightning-validation", "bare", marks=pytest.mark.long),
         pytest.param("grpo-attention-mask", "bare", marks=pytest.mark.long),
     ],
 )
