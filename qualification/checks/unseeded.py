@@ -56,11 +56,11 @@ def _left_out(run: Observed) -> Iterator[str]:
         if process.roles == [Role.LOADER]:
             continue
         if not seedings:
-            yield f"no generator in {'another process' if process.roles == [Role.OTHER] else who}"
+            yield f"any generator in {'another process' if process.roles == [Role.OTHER] else who}"
         elif process.seeded:
-            yield f"not {some(process.seeded)} in {who}"
+            yield f"{some(process.seeded)} in {who}"
         if late := [seeded.generator for seeded in seedings if seeded.is_late]:
-            yield f"{some(late)} in {who} only after drawing from it"
+            yield f"{some(late)} in {who} before drawing from it"
 
 
 def judge(evidence: Evidence) -> Result:
@@ -93,7 +93,7 @@ def judge(evidence: Evidence) -> Result:
         f"with other seeds from qualify, a run parts at update {parting.update}{parting.rank.label}: {parting.cause}."
     )
     if left_out := list(dict.fromkeys(_left_out(run))):
-        message += f" The program seeds {'; '.join(left_out)}."
+        message += f" The program does not seed {'; or '.join(left_out)}."
     return Result(covered, [UNSEEDED(parting.link, message, actual=parting.sizes)])
 
 

@@ -220,7 +220,7 @@ def test_the_seeds_that_qualify_fills_in_must_change_nothing_if_the_program_has_
     )
     result = unseeded.judge(given)
     assert unseeded.has_a_seed(given) and trouble(result) == expected
-    assert ("no generator in the sampler" in said(result)) is bool(expected)
+    assert ("any generator in the sampler" in said(result)) is bool(expected)
 
 
 @pytest.mark.parametrize(("reseeded", "expected"), [((), False), (("--seed", "2"), True)])

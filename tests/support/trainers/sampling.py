@@ -46,6 +46,7 @@ def sample_remotely(prompts, is_first):
 
 
 if kind.startswith("remote"):
+    torch.manual_seed(1)  # For the sampler, which inherits it.
     pipe, other_end = multiprocessing.Pipe()
     multiprocessing.get_context("fork").Process(target=serve, args=(other_end,), daemon=True).start()
 torch.manual_seed(0)
