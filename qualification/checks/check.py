@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from qualification.checks.grids import Grid
-from qualification.checks.layout import CONTINUOUS, Setup
+from qualification.checks.layout import CONTINUOUS, CONTROL, Setup
+from qualification.checks.noise import Noise, of_runs
 from qualification.core.catalogue import Rule
 from qualification.core.findings import Finding
 from qualification.history.joining import Joined, join
@@ -72,6 +73,11 @@ class Evidence:
     def joined(self) -> list[Joined]:
         """The first run's draws, joined to its training."""
         return join(self.history)
+
+    @functools.cached_property
+    def noise(self) -> Noise:
+        """How the control differs from the first run."""
+        return of_runs(self.history, self.ending(CONTROL).history)
 
     @functools.cached_property
     def ledger(self) -> Ledger:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from qualification.checks import directions, noise, repeatable, twin_gaps
+from qualification.checks import directions, repeatable, twin_gaps
 from qualification.checks.check import Check, Evidence, Result, skipped
 from qualification.checks.layout import (
     ACCUMULATION,
@@ -28,7 +28,7 @@ _FAILED = "the command did not train with qualify's settings; the log of `{}` sa
 
 
 def _too_noisy(evidence: Evidence) -> str:
-    return "" if evidence.ending(CONTROL).problem else twin_gaps.too_noisy(noise.of_control(evidence))
+    return "" if evidence.ending(CONTROL).problem else twin_gaps.too_noisy(evidence.noise)
 
 
 def runs(evidence: Evidence) -> Iterator[Run]:
@@ -109,7 +109,7 @@ def _compare(planned: DerivedTwin, evidence: Evidence, base: Observed, nudged: O
     if ending.problem:
         return _FAILED.format(DERIVED + planned.name)
     twin = ending.history
-    found = twin_gaps.compare(base, nudged, twin, noise.of_control(evidence))
+    found = twin_gaps.compare(base, nudged, twin, evidence.noise)
     if _without_effect(planned, base, twin):
         return "qualify's setting had no effect on the run"
     if not (parted := found.parted):

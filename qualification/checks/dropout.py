@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from qualification.checks import derived_twins, noise, twin_gaps, twins
+from qualification.checks import derived_twins, twin_gaps, twins
 from qualification.checks.check import Check, Evidence, Result, skipped
 from qualification.checks.layout import DERIVED, NUDGED, TWIN_BASE
 from qualification.history.records import Observed
@@ -73,7 +73,7 @@ def _repeats(evidence: Evidence) -> Iterator[_Repeat]:
             continue
         base, nudged, twin = (evidence.ending(name).history for name in names)
         updates = _first_telling_update(base, twin, is_derived=bool(family))
-        if updates and twin_gaps.compare(base, nudged, twin, noise.of_control(evidence)).equal >= updates:
+        if updates and twin_gaps.compare(base, nudged, twin, evidence.noise).equal >= updates:
             yield _Repeat(label, (made[names[0]], made[names[1]], made[names[2]]), updates)
 
 
@@ -107,7 +107,7 @@ def _compare(repeat: _Repeat, evidence: Evidence) -> Result:
     if problem := next((ending.problem for ending in endings if ending.problem), None):
         return Result("", [problem])
     base, nudged, twin = (ending.history for ending in endings)
-    found = twin_gaps.compare(base, nudged, twin, noise.of_control(evidence))
+    found = twin_gaps.compare(base, nudged, twin, evidence.noise)
     if found.unfit:
         return skipped(f"A twin was compared only with dropout off. With it on, {found.unfit}.")
     if not found.parted:

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from qualification.checks.check import Evidence
-from qualification.checks.layout import CONTROL
 from qualification.history import chain
 from qualification.history.chain import LINKS, NEW_WEIGHTS, Compared
 from qualification.history.records import Observed
@@ -20,9 +18,9 @@ LEAST_BOUND = 1e-4
 
 @dataclass(frozen=True)
 class Noise:
-    compared: Sequence[Compared] = ()
-    parting: Compared | None = None
-    same_length: bool = True
+    compared: Sequence[Compared]
+    parting: Compared | None
+    same_length: bool
 
     @property
     def is_none(self) -> bool:
@@ -73,7 +71,3 @@ def of_runs(first: Observed, other: Observed) -> Noise:
     compared = list(chain.compare(first.ranks, other.ranks))
     same_length = [rank.done for rank in other.ranks] == [rank.done for rank in first.ranks]
     return Noise(compared, chain.parting(compared), same_length)
-
-
-def of_control(evidence: Evidence) -> Noise:
-    return of_runs(evidence.history, evidence.ending(CONTROL).history)

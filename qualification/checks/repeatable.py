@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from qualification.checks import grids, noise
+from qualification.checks import grids
 from qualification.checks.check import Check, Evidence, Result
 from qualification.checks.layout import CONTROL
 from qualification.core.catalogue import Rule
@@ -42,7 +42,7 @@ def _what_qualify_did(evidence: Evidence) -> Iterator[str]:
 
 
 def judge(evidence: Evidence) -> Result:
-    first, control, found = evidence.history, evidence.ending(CONTROL), noise.of_control(evidence)
+    first, control, found = evidence.history, evidence.ending(CONTROL), evidence.noise
     drawn = list(grids.draw("a second run", found.compared))
     if control.problem:
         return Result("", [control.problem], grids=drawn)
@@ -63,7 +63,7 @@ def judge(evidence: Evidence) -> Result:
 
 
 def repeats(evidence: Evidence) -> bool:
-    return not evidence.ending(CONTROL).problem and noise.of_control(evidence).is_none
+    return not evidence.ending(CONTROL).problem and evidence.noise.is_none
 
 
 def obstacle(evidence: Evidence) -> str:

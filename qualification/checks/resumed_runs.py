@@ -183,7 +183,7 @@ def _unfit_saver(found: Noise, unbroken: Observed, saver: Observed, stops: Chain
 
 
 def compare(evidence: Evidence, unbroken: Observed, stops: Chain, updates: int, prefix: str = "") -> Resume:
-    saving, found = evidence.ending(phase_name(stops, 0, prefix)), noise.of_control(evidence)
+    saving, found = evidence.ending(phase_name(stops, 0, prefix)), evidence.noise
     if saving.problem:
         return Resume([], saving.problem)
     compared: list[Compared] = []
@@ -245,7 +245,7 @@ def summary(evidence: Evidence, unbroken: Observed, resumes: Mapping[Chain, Resu
     if not places:
         return Result("", list(findings.values()))
     covered, limits = f"resumed {some((f'after {place}' for place in places), 8)}", list[str]()
-    if noise.of_control(evidence).is_none:
+    if evidence.noise.is_none:
         covered += f", and compared bit for bit up to update {last}"
     else:
         how, limits = continuation.coverage([step for resume in resumes.values() for step in resume.compared])

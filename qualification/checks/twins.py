@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from qualification.checks import noise, repeatable, twin_gaps
+from qualification.checks import repeatable, twin_gaps
 from qualification.checks.check import Check, Evidence, Result, skipped
 from qualification.checks.layout import NUDGED, REDRAWN, TWIN_BASE
 from qualification.checks.twin_gaps import Comparison, Parted
@@ -24,7 +24,7 @@ TWIN_UNFIT = Rule(
 
 def _measured(evidence: Evidence, name: str) -> Comparison:
     base, nudged, twin = (evidence.ending(run).history for run in (TWIN_BASE, NUDGED, name))
-    return twin_gaps.compare(base, nudged, twin, noise.of_control(evidence))
+    return twin_gaps.compare(base, nudged, twin, evidence.noise)
 
 
 def _swapped_seats(evidence: Evidence, name: str) -> tuple[str, ...]:

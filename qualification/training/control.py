@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from qualification.checks import noise, repeatable
+from qualification.checks import repeatable
 from qualification.checks.check import Evidence
 from qualification.checks.layout import CONTROL
 from qualification.history.chain import NEW_WEIGHTS
@@ -48,11 +48,11 @@ class Control:
 
 
 def _is_rounding(evidence: Evidence) -> bool:
-    return not evidence.ending(CONTROL).problem and noise.of_control(evidence).is_rounding
+    return not evidence.ending(CONTROL).problem and evidence.noise.is_rounding
 
 
 def kernels_may_differ(evidence: Evidence) -> bool:
     """Whether deterministic algorithms could make the control equal. On a GPU they decide sampled tokens too."""
-    if evidence.ending(CONTROL).problem or not (parting := noise.of_control(evidence).parting):
+    if evidence.ending(CONTROL).problem or not (parting := evidence.noise.parting):
         return False
     return parting.link in ("gradient", NEW_WEIGHTS) or (parting.link == "batch" and parting.rank.device != "cpu")

@@ -47,6 +47,10 @@ class Call(NamedTuple):
         return getattr(self.function, "__name__", "")
 
     @property
+    def is_in_place(self) -> bool:
+        return self.name.endswith("_") and not self.name.endswith("__")
+
+    @property
     def operation(self) -> str:
         """The same for all forms of it, such as `mul`, `mul_` and `_foreach_mul_`."""
         return self.name.removeprefix("_foreach_").strip("_")
@@ -125,7 +129,7 @@ class GradientFlow(TorchFunctionMode):
             source = call.operands[0]
             if source not in self._derived and self._parameter_of(source) is None:
                 return
-        if result is None and call.name.endswith("_") and not call.name.endswith("__"):  # As `_foreach_add_`.
+        if result is None and call.is_in_place:  # As `_foreach_add_`.
             result = call.operands[0]
         for tensor in tensors.within(result):
             if self._parameter_of(tensor) is None:

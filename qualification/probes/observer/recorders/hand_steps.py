@@ -34,9 +34,8 @@ def _leaves(losses: Any) -> Iterator[Any]:
 
 def _targets(call: Call) -> list[Any]:
     """The tensors that it writes to."""
-    in_place = call.name.endswith("_") and not call.name.endswith("__")
     sets_data = call.name == "__set__" and call.function.__self__ is torch._C.TensorBase.data
-    if in_place or sets_data or call.name in _ASSIGNING:
+    if call.is_in_place or sets_data or call.name in _ASSIGNING:
         return list(tensors.within(call.operands[:1]))
     return []
 
@@ -90,16 +89,16 @@ class HandSteps(Listener):
         if not written:
             return None
         if self._unwritten is None:
-            self._begin(written[0])
-        if self._unwritten is not None:
-            self._unwritten -= set(map(id, written))
+            self._unwritten = self._begin(written[0])
+        self._unwritten -= set(map(id, written))
         return None if self._unwritten else self._finish
 
-    def _begin(self, first: Any) -> None:
+    def _begin(self, first: Any) -> set[int]:
+        """Returns the ids of the weights that the step has to write."""
         weights = self._stepped_with(first)
-        self._unwritten = {id(weight) for weight in weights if weight.grad is not None}
         self.observer.cannot_see("the state and the learning rate of steps that are written by hand")
         self.observer.updates.begin(Stepper(id(first), weights, []))
+        return {id(weight) for weight in weights if weight.grad is not None}
 
     def _stepped_with(self, first: Any) -> list[Any]:
         """Another model may have gradients that nothing uses, and so may an input."""
