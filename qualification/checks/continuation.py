@@ -23,7 +23,7 @@ _INPUTS = ("batch", "rng")
 def _links(noise: Noise) -> list[str]:
     """Those that can be compared. Where the control's differ, so may a healthy resume's."""
     found = [*STATE, *(link for link in ("schedule", *_INPUTS) if link in noise.steady)]
-    if noise.is_rounding and set(_INPUTS) <= noise.steady:
+    if noise.is_only_rounding:
         found.append("gradient")
     return found
 

@@ -49,6 +49,11 @@ class Noise:
             return False
         return self.first_gap <= rounding_bound(self.parting)
 
+    @property
+    def is_only_rounding(self) -> bool:
+        """Whether its batches and draws then stay equal too."""
+        return self.is_rounding and {"batch", "rng"} <= self.steady
+
     def floors(self, link: Measured) -> list[float]:
         """For each update, a gap that chance alone gives. The last holds for later updates too."""
         if not self.parting:

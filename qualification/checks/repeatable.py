@@ -48,11 +48,13 @@ def judge(evidence: Evidence) -> Result:
         return Result("", [control.problem], grids=drawn)
     findings = []
     if found.parting:
-        findings.append(not_repeatable(found.parting, "a second run", _ROUNDING_ADVICE if found.is_rounding else ""))
+        findings.append(
+            not_repeatable(found.parting, "a second run", _ROUNDING_ADVICE if found.is_only_rounding else "")
+        )
     elif not found.same_length:
         findings.append(NOT_REPEATABLE("", f"a second run did {control.history.done} updates, not {first.done}"))
     if findings and not evidence.request.must_repeat:
-        how = "by rounding alone" if found.is_rounding else "by more than rounding"
+        how = "by rounding alone" if found.is_only_rounding else "by more than rounding"
         limits = [f"The command does not repeat itself, as the plan allows: a second run differs {how}."]
         if evidence.setup.deterministic:
             limits[0] += " qualify asked torch for deterministic algorithms."

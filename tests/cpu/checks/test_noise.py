@@ -29,6 +29,15 @@ def test_a_plan_may_accept_that_runs_differ_and_then_no_row_says_that_they_repea
     assert trouble(result) == expected and bool(result.covered) is must_repeat
 
 
+@pytest.mark.parametrize("keeps_its_rows", [True, False])
+def test_a_control_differs_by_rounding_alone_only_if_its_later_rows_are_the_same(keeps_its_rows):
+    control = CONTROLS["rounding"]()
+    if not keeps_its_rows:
+        control.updates[2:] = reordered(trainer(start=2)).updates
+    (finding,) = repeatable.judge(evidence(history(trainer()), {"control": history(control)})).findings
+    assert ("rounding alone" in finding.hint) is keeps_its_rows
+
+
 def test_a_control_that_did_not_run_has_no_row():
     result = repeatable.judge(evidence(history(trainer()), {"control": None}))
     assert trouble(result) == {"not-run": "incomplete"} and not result.covered
