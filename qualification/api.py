@@ -91,6 +91,7 @@ def check(
     against: Place | None = None,
     updates: int | None = None,
     miniature: bool = False,
+    stand_in: bool | None = None,
     allow: str | Sequence[str] = (),
     require: str | Sequence[str] = (),
     must_repeat: bool = True,
@@ -104,7 +105,7 @@ def check(
     resuming = None if resume is None else _words(resume, "resume")
     twins = [_words(twin, "same") for twin in _listed(same)]
     keys = {"updates": updates, "miniature": miniature, "allow": _listed(allow), "require": _listed(require)}
-    plan = plan_of(words, _text(python), resuming, twins, _text(against), must_repeat, **keys)
+    plan = plan_of(words, _text(python), resuming, twins, _text(against), must_repeat, stand_in, **keys)
     subject = _text(python) or interpreter_of(words)
     return _run(runner.Options(["training"], None, subject, _path(out), None, default_jobs(), cold, strict, None, plan))
 

@@ -32,7 +32,7 @@ _FORGOTTEN = {"rng": "the random generators", "batch": "the order of the data, o
 def _unbroken(evidence: Evidence) -> tuple[Observed, Loop | None]:
     """The loop is None unless that run has been made, and trained."""
     ending = evidence.ending(DERIVED + UNBROKEN)
-    return ending.history, None if ending.problem else ending.history.ranks[0].loop
+    return ending.history, None if ending.problem else ending.history.loop
 
 
 def runs(evidence: Evidence) -> Iterator[Run]:

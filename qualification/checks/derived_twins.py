@@ -6,13 +6,9 @@ from collections.abc import Iterator
 from qualification.checks import directions, repeatable, twin_gaps
 from qualification.checks.check import Check, Evidence, Result, skipped
 from qualification.checks.layout import (
-    ACCUMULATION,
-    CHECKPOINTING,
     CONTROL,
     DERIVED,
-    EVALUATION,
     NUDGED,
-    RANKS,
     RESUME,
     TWIN_BASE,
     DerivedTwin,
@@ -20,7 +16,16 @@ from qualification.checks.layout import (
 from qualification.checks.twin_gaps import Parted
 from qualification.core.findings import WARN, Finding
 from qualification.history.records import Loop, Observed
-from qualification.probes.observer.settings import NUDGE, TWIN
+from qualification.probes.observer.settings import (
+    ACCUMULATION,
+    CHECKPOINTING,
+    EVALUATION,
+    NUDGE,
+    OFFLOAD,
+    RANKS,
+    TWIN,
+    VLLM,
+)
 from qualification.runs.run import Run
 
 FLOAT16 = 2.0**-10
@@ -35,8 +40,9 @@ def runs(evidence: Evidence) -> Iterator[Run]:
     command, derived = evidence.request.command, evidence.setup.derived
     if not derived.twins or _too_noisy(evidence):
         return
-    yield Run(DERIVED + TWIN_BASE, command, derived.updates, experiments=(TWIN,), vary=derived.twin_base)
-    yield Run(DERIVED + NUDGED, command, derived.updates, experiments=(TWIN, NUDGE), vary=derived.twin_base)
+    updates = derived.twin_updates or derived.updates
+    yield Run(DERIVED + TWIN_BASE, command, updates, experiments=(TWIN,), vary=derived.twin_base)
+    yield Run(DERIVED + NUDGED, command, updates, experiments=(TWIN, NUDGE), vary=derived.twin_base)
     for planned in derived.twins:
         yield Run(DERIVED + planned.name, command, planned.updates, experiments=(TWIN,), vary=planned.vary)
 
@@ -44,7 +50,11 @@ def runs(evidence: Evidence) -> Iterator[Run]:
 def _without_effect(planned: DerivedTwin, base: Observed, twin: Observed) -> bool:
     """A twin that qualify failed to change could not have failed."""
     ours, theirs = (run.ranks[0].updates for run in (base, twin))
-    loop = twin.ranks[0].loop
+    loop = twin.loop
+    if planned.vary.flip and planned.name != CHECKPOINTING:
+        if planned.name == OFFLOAD:  # It changes no bit, so only the settings that the stack read can show it.
+            return loop == base.loop
+        return len(base.ranks) == len(twin.ranks) and ours[0].batch == theirs[0].batch
     if planned.vary.batch and loop and loop.batch != planned.vary.batch:
         return True
     if planned.name == RANKS:
@@ -59,7 +69,10 @@ def _without_effect(planned: DerivedTwin, base: Observed, twin: Observed) -> boo
 def _skips(run: Observed, accumulation: int, updates: int) -> list[int]:
     """Before each update, the steps that were not taken because a scaled float16 gradient overflowed."""
     taken = run.ranks[0].updates[:updates]
-    return [(update.backwards - 1) // accumulation if update.precision == FLOAT16 else 0 for update in taken]
+    return [
+        (update.backwards - 1) // (accumulation or update.backwards) if update.precision == FLOAT16 else 0
+        for update in taken
+    ]
 
 
 def _regrouped(planned: DerivedTwin, parted: Parted, base: Observed, nudged: Observed, twin: Observed) -> Finding | str:
@@ -86,7 +99,7 @@ def _regrouped(planned: DerivedTwin, parted: Parted, base: Observed, nudged: Obs
         excuse = parted.link == "gradient" and twin_gaps.excuse(base, twin, parted)
         return excuse or parted.finding(planned.label, "it trains on other rows" if parted.link == "gradient" else "")
     several = max(base, twin, key=lambda run: len(run.ranks))
-    loop = several.ranks[0].loop or Loop("", 0, 0)
+    loop = several.loop or Loop("", 0, 0)
     (least, most), margin = rows.weights, 1 + parted.bound
     weights = f"rows count from {least:.3g} to {most:.3g} times as much" if most > least * margin else ""
     if loop.means_ranks if planned.name == RANKS else loop.means_batches:
@@ -118,7 +131,7 @@ def _compare(planned: DerivedTwin, evidence: Evidence, base: Observed, nudged: O
         if counts and twin.done != (due := min(base.done, planned.updates)):
             return Result(found.covered(planned.label), [twin_gaps.other_count(planned.label, twin.done, due)])
         return found.unfit or Result(found.covered(planned.label))
-    if planned.name in (ACCUMULATION, RANKS):
+    if planned.name not in (CHECKPOINTING, EVALUATION, OFFLOAD):
         outcome = _regrouped(planned, parted, base, nudged, twin)
     else:
         outcome = (parted.link == "gradient" and twin_gaps.excuse(base, twin, parted)) or parted.finding(planned.label)
@@ -147,7 +160,9 @@ def judge(evidence: Evidence) -> Result:
     limits = [f"The {name} twin was left out: {why}." for name, why in outcomes.items() if isinstance(why, str)]
     if not results:
         return Result(not_shown=limits)
-    changes = ["dropout off", "rows in order"]
+    changes = ["dropout off", "one update for each rollout" if evidence.history.driver else "rows in order"]
+    if VLLM in (evidence.history.stand_ins or ()):
+        changes.append("replies drawn from the first weights")
     if derived.twin_base.steady:
         changes.append("a steady learning rate")
     if derived.twin_base.rows:

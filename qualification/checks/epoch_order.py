@@ -44,7 +44,7 @@ def _kept_passes(rank: Process) -> Iterator[tuple[Epoch, int, bool]]:
 
 def judge(evidence: Evidence) -> Result:
     run, compared, findings = evidence.history, 0, []
-    for rank in run.ranks:
+    for rank in run.readers:
         latest: dict[object, list[object]] = {}
         for epoch in rank.training_epochs:
             if not epoch.shuffles or len(epoch.batches) < 2:
@@ -71,7 +71,7 @@ def judge(evidence: Evidence) -> Result:
                 findings.append(SAME_ORDER(epoch.kind, message, hint=hint))
     if compared:
         return Result(f"{count(compared, 'epoch')}, each against the one before", findings[:1])
-    epochs = [epoch for rank in run.ranks for epoch in rank.training_epochs]
+    epochs = [epoch for rank in run.readers for epoch in rank.training_epochs]
     if any(epoch.shuffles for epoch in epochs):
         reason = "that takes `updates` that reach into a second epoch"
     else:

@@ -31,8 +31,8 @@ def _covers_all_rows(epoch: Epoch) -> bool:
 
 def _whole_epochs(run: Observed) -> Iterator[tuple[Epoch, ...]]:
     """Each as the shares of the ranks that divide it."""
-    is_alone = len(run.ranks) == 1 and run.ranks[0].world == 1
-    for group in [run.ranks] if is_alone else peers.data_parallel(run):
+    is_alone = len(run.readers) == 1 and run.readers[0].world == 1
+    for group in [run.readers] if is_alone else peers.data_parallel(run):
         for shares in zip(*(rank.training_epochs for rank in group if rank.training_epochs), strict=False):
             if all(map(_covers_all_rows, shares)) and shares[0].size and len({share.size for share in shares}) == 1:
                 yield shares
@@ -40,7 +40,7 @@ def _whole_epochs(run: Observed) -> Iterator[tuple[Epoch, ...]]:
 
 def _grows(run: Observed, epoch: Epoch) -> bool:
     """Whether a later pass of the same loader gives more rows, as under a curriculum."""
-    for rank in run.ranks:
+    for rank in run.readers:
         alike = [other for other in rank.training_epochs if (other.kind, other.size) == (epoch.kind, epoch.size)]
         lengths = [len(other.batches) for other in alike]
         if any(other is epoch for other in alike):
@@ -67,7 +67,7 @@ def judge(evidence: Evidence) -> Result:
     if whole:
         return Result(f"every row's turns in {count(len(whole), 'whole epoch')}", list(findings.values()), list(limits))
     reason = "that takes `updates` that cover a whole epoch of a sampler over all rows"
-    return skipped(f"Rows were not counted: {reason if run.ranks[0].training_epochs else NO_LOADER}.")
+    return skipped(f"Rows were not counted: {reason if run.readers[0].training_epochs else NO_LOADER}.")
 
 
 CHECK = Check("rows per epoch", (ROWS_LOST, ROWS_REPEATED), judge)

@@ -12,9 +12,8 @@ TWIN_BASE, NUDGED, REDRAWN = "twin-base", "twin-base-nudged", "twin-base-redrawn
 DERIVED = "derived-"
 """Before the name of each arm whose settings were changed in its processes."""
 UNBROKEN = "unbroken"
-# What can be derived: four twins, and the resumes.
-ACCUMULATION, CHECKPOINTING, EVALUATION, RANKS = "accumulation", "checkpointing", "evaluation", "ranks"
 RESUME = "resume"
+"""Beside the twins, this can be derived."""
 
 
 class DerivedTwin(msgspec.Struct, frozen=True):
@@ -33,6 +32,8 @@ class Derivation(msgspec.Struct, frozen=True):
     """What the resumes are compared with, if any are derived."""
     left_out: dict[str, str] = {}
     """By name, the reason."""
+    twin_updates: int = 0
+    """If twins do fewer than `updates`."""
 
 
 class Setup(msgspec.Struct, frozen=True):

@@ -19,6 +19,7 @@ from qualification.checks import (
     shared_data,
     stale_gradients,
     stalls,
+    stand_ins,
     twins,
     unseeded,
 )
@@ -32,6 +33,7 @@ from qualification.runs.run import Run
 
 CHECKS: list[Check] = [
     processes.CHECK,
+    stand_ins.CHECK,
     early_end.CHECK,
     finite.CHECK,
     learning.CHECK,

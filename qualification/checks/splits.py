@@ -30,7 +30,7 @@ def saves(run: Observed, last: int) -> list[int]:
 
 def _epoch_ends(run: Observed) -> list[int]:
     """A loader is read ahead, so an epoch is known to have ended by the start of the next."""
-    epochs = run.ranks[0].training_epochs
+    epochs = run.readers[0].training_epochs
     return [epoch.batches[0].update for epoch in epochs[1:] if epoch.batches[0].update and epoch.size == epochs[0].size]
 
 
@@ -39,8 +39,16 @@ def kind_of(run: Observed, update: int) -> str:
     return AT_END if update in ends else IN_LATER if ends and update > ends[0] else IN_FIRST
 
 
+def _rollout_ends(run: Observed) -> list[int]:
+    """In an RL stack. They need not be evenly spaced, since a critic may warm up alone."""
+    fetched = {batch.update for epoch in run.readers[0].epochs for batch in epoch.batches}
+    return sorted(update for update in fetched if 0 < update < run.done)
+
+
 def is_inside_rollout(run: Observed, update: int) -> bool:
-    return bool((loop := run.ranks[0].loop) and update % loop.period)
+    if run.driver:
+        return update not in _rollout_ends(run)
+    return bool(run.loop and update % run.loop.period)
 
 
 def choose(run: Observed, asked: Sequence[Chain]) -> list[Chain]:
@@ -50,7 +58,9 @@ def choose(run: Observed, asked: Sequence[Chain]) -> list[Chain]:
 
 def derived(run: Observed) -> list[Chain]:
     """Here it can be made to save anywhere. Inside a rollout, that is fair only if the command saves there too."""
-    loop = run.ranks[0].loop if run.ranks else None
+    if run.driver:
+        return _among(_rollout_ends(run), run, ())
+    loop = run.loop
     period = loop.period if loop else 1
     inside = [(1,)] if loop and loop.saves_within_rollouts and run.done > 1 else []
     return [*_among(list(range(period, run.done, period)), run, ()), *inside]

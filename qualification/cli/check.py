@@ -28,7 +28,12 @@ def _words(arguments: str, option: str) -> list[str]:
 )
 @click.option("--against", metavar="EXE", help="Another interpreter, on which the command must train the same.")
 @click.option(
-    "--miniature", is_flag=True, help="Make each Transformers model small and random, from its configuration."
+    "--miniature", is_flag=True, help="Make each Transformers model small and random, and an RL stack's recipe small."
+)
+@click.option(
+    "--stand-in/--no-stand-in",
+    default=None,
+    help="Answer for CUDA, NCCL, flash-attn and vLLM on the CPU. Default: if the command stops for want of them.",
 )
 @click.option(
     "--allow", multiple=True, metavar="HOST[:PORT]", help="A place that the command may reach. May be repeated."
@@ -56,6 +61,7 @@ def check(
     same: tuple[str, ...],
     against: str | None,
     miniature: bool,
+    stand_in: bool | None,
     allow: tuple[str, ...],
     require: tuple[str, ...],
     need_not_repeat: bool,
@@ -77,7 +83,7 @@ def check(
     twins = [_words(arguments, "--same") for arguments in same]
     required = [name.strip() for names in require for name in names.split(",")]
     keys = {"updates": updates, "miniature": miniature, "timeout": timeout, "allow": allow, "require": required}
-    plan = plan_of(command, python, resuming, twins, against, not need_not_repeat, **keys)
+    plan = plan_of(command, python, resuming, twins, against, not need_not_repeat, stand_in, **keys)
     python, jobs = python or interpreter_of(command), jobs or options.default_jobs()
     request = runner.Options(
         ["training"], None, python, out, work, jobs, cold, strict=strict, sign=sign, plan_text=plan

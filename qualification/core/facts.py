@@ -65,6 +65,8 @@ CHECKS = Fact("checks", list[Check])
 RESUMED = Fact("resumed", bool)
 NOT_SHOWN = Fact("not_shown", list[str])
 REHEARSAL = Fact("rehearsal", bool)
+STAND_INS = Fact("stand_ins", list[str])
+"""Those that answered for a GPU, in a run that had any."""
 UNUSED = Fact("unused", list[str])
 """Of the packages whose versions reports give, those that the trainer did not import."""
 OBJECTIVE = Fact("objective", str)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from qualification.core.facts import PIN, REHEARSAL
+from qualification.core.facts import PIN, REHEARSAL, STAND_INS
 from qualification.core.findings import PASS, WARN, Verdict
 from qualification.evidence.manifest import PLAN_FILE, Manifest
 from qualification.evidence.seal import SUMS
@@ -21,7 +21,8 @@ def statement(manifest: Manifest, identity: str, plan_digest: str) -> dict[str, 
     for stage in manifest.stages:
         for name, entry in manifest.entries(stage).items():
             state = _state(entry.verdict, (stage, name) in doubts)
-            results[state].append(f"{stage}/{name}" + (" (CPU rehearsal)" if REHEARSAL.of(entry.facts) else ""))
+            label = f"{stage}/{name}" + (" (CPU rehearsal)" if REHEARSAL.of(entry.facts) else "")
+            results[state].append(label if STAND_INS.of(entry.facts) is None else f"{label} (on stand-ins)")
     subjects = [{"name": SUMS, "digest": {"sha256": identity}}]
     # A commit with changes on top of it is not what was tested.
     if manifest.subject.commit and not manifest.subject.dirty:

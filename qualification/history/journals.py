@@ -1,7 +1,8 @@
 """Reads the files of events that observed processes are writing, as they grow, and makes one history of them."""
 
+import bisect
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from qualification.history.records import (
     Padding,
     Parameter,
     Process,
+    Sync,
     Update,
     Worker,
     Write,
@@ -37,6 +39,9 @@ class _Journal:
     process: Process = field(default_factory=Process)
     tokens: TokenEvents = field(default_factory=TokenEvents)
     epochs: dict[int, Epoch] = field(default_factory=dict)
+    step_times: list[float] = field(default_factory=list)
+    batch_times: dict[int, list[float]] = field(default_factory=lambda: defaultdict(list))
+    """By the number of an epoch, when it gave each batch, and then when it ended."""
     parked: bool = False
     exited: bool = False
     written_at: int = 0
@@ -81,6 +86,16 @@ def _read_ahead(process: Process) -> list[Epoch]:
     return epochs
 
 
+def _dated_by(step_times: list[float], driver: _Journal) -> list[Epoch]:
+    """A driver takes no step, so its batches are placed among the updates of another process."""
+    epochs = []
+    for number, epoch in driver.epochs.items():
+        done = [bisect.bisect(step_times, time) for time in driver.batch_times[number]]
+        batches = [msgspec.structs.replace(batch, update=n) for batch, n in zip(epoch.batches, done, strict=False)]
+        epochs.append(msgspec.structs.replace(epoch, batches=batches, ended=None if epoch.ended is None else done[-1]))
+    return [epoch for epoch in epochs if epoch.trains]
+
+
 def _has_vanished(journal: _Journal, journals: list[_Journal]) -> bool:
     """A driver may kill its workers once it is done with them."""
     if not journal.process.updates or journal.exited or any(other.parked for other in journals):
@@ -113,6 +128,8 @@ def _take_work(journal: _Journal, event: dict[str, Any]) -> bool:
             process.parameters += [Parameter(**fields) for fields in event["parameters"]]
         case "step":
             _take_step(process, event)
+            if not event["joins"]:
+                journal.step_times.append(event.get("at", 0.0))
         case "next_step":
             process.next_update = msgspec.convert(event, Update, str_keys=True)
         case "loader":
@@ -121,9 +138,15 @@ def _take_work(journal: _Journal, event: dict[str, Any]) -> bool:
         case "batch":
             if event["number"] in journal.epochs:  # A forked child goes on with a loader that its parent started.
                 journal.epochs[event["number"]].batches.append(Batch(*(event[key] for key in Batch.__struct_fields__)))
+                journal.batch_times[event["number"]].append(event.get("at", 0.0))
         case "epoch":
             if event["number"] in journal.epochs:
                 journal.epochs[event["number"]].ended = event["update"]
+                journal.batch_times[event["number"]].append(event.get("at", 0.0))
+        case "synced":
+            process.syncs.append(msgspec.convert(event, Sync))
+        case "drives":
+            process.drives = True
         case "loop":
             process.loop = msgspec.convert(event, Loop)
         case "padding":
@@ -168,9 +191,12 @@ class Journals:
         self.trainers: list[Program] = []
         self.importers: set[str] = set()
         """The programs that imported torch."""
+        self.imported: dict[str, dict[str, None]] = defaultdict(dict)
+        """By program, the installed modules that any of its processes imported, in order."""
         self.warm = False
         self.cold_for: set[str] = set()
         """The variables for whose sake a process did its own imports."""
+        self.stand_ins: list[str] = []
         self.last_update_at = 0.0
         self.restores = False
         """It loaded an optimizer's state."""
@@ -214,7 +240,13 @@ class Journals:
                 run.bad_losses = sorted({*run.bad_losses, event["update"]})
             case "loaded" | "outputs":
                 getattr(self, event["event"]).append(event["path"])
-            case "blocked" | "withheld" | "broken":
+            case "stand_in":
+                _add(self.stand_ins, event["name"])
+            case "unsent":
+                run.unsent = sorted({*run.unsent, *event["names"]})
+            case "resized":
+                run.resized = event["changes"]
+            case "blocked" | "withheld" | "broken" | "needs_gpu":
                 getattr(run, event["event"]).append(event["what"])
             case "library":
                 self._versions[event["library"]] = event["version"]
@@ -229,6 +261,8 @@ class Journals:
                 self.trainers.append(msgspec.convert(event, Program))
             case "imports":
                 self.importers.add(event["program"])
+            case "imported":
+                self.imported[event["program"]] |= dict.fromkeys(event["modules"])
             case "cold":
                 self.cold_for.update(event["variables"])
             case "restores":
@@ -244,7 +278,7 @@ class Journals:
 
     @property
     def is_stuck(self) -> bool:
-        return bool(self._run.blocked or self._run.broken)
+        return bool(self._run.blocked or self._run.broken or self._run.needs_gpu or self._run.unsent)
 
     @property
     def parked(self) -> int:
@@ -265,13 +299,18 @@ class Journals:
         anonymiser = Anonymiser([journal.tokens for journal in journals], self.done)
         processes: list[Process] = []
         places: dict[int | None, int] = {}
+        driver = next((journal for journal in journals if journal.process.loop and not journal.step_times), None)
+        step_times = max((journal.step_times for journal in journals), key=len, default=[])
         for journal in journals:  # In order of their start, so a parent comes before its children.
             process = msgspec.structs.replace(journal.process, parent=places.get(journal.parent_pid))
             process.workers = [worker for parent, worker in self._workers if parent == journal.pid]
             process.rollouts, process.sampler_weights = anonymiser.rollouts(journal.tokens)
             process.batches = anonymiser.batches(journal.tokens)
             process.loaded_batches = sum(len(epoch.batches) for epoch in process.epochs)
-            process.epochs = process.training_epochs or _read_ahead(process)
+            if driver:  # The loaders of its ranks only cut each rollout into mini-batches.
+                process.epochs = _dated_by(step_times, driver) if journal is driver else []
+            else:
+                process.epochs = process.training_epochs or _read_ahead(process)
             process.vanished = _has_vanished(journal, journals)
             places[journal.pid] = len(processes)
             processes.append(process)

@@ -68,7 +68,8 @@ def _entry(joined: Joined) -> Entry:
 def of_observed(joined: Sequence[Joined]) -> Ledger:
     """Without the samples of other models than the one that is trained."""
     entries = list(map(_entry, joined))
-    firsts = {entry.pair: entry for entry in reversed(entries) if entry.scored.compared}
+    unsynced = [entry for entry, each in zip(entries, joined, strict=True) if not each.is_synced]
+    firsts = {entry.pair: entry for entry in reversed(unsynced) if entry.scored.compared}
     teachers = {
         pair
         for pair, entry in firsts.items()

@@ -165,6 +165,16 @@ class Loop(msgspec.Struct, frozen=True, omit_defaults=True):
     saves_within_rollouts: bool = False
     fixed: dict[str, str] = {}
     """By what cannot be varied, or `all`, the reason."""
+    flips: dict[str, str] = {}
+    """In an RL stack, by the name of each twin that it can make, that twin's label. `batch` is then a rollout's prompts."""
+
+
+class Sync(msgspec.Struct, frozen=True):
+    """A stand-in's engine was sent weights, and then sampled."""
+
+    seed: int
+    left_out: list[str]
+    """The parameters that were not among them, and did not change."""
 
 
 class Padding(msgspec.Struct, frozen=True):
@@ -192,7 +202,7 @@ class Role(StrEnum):
     """It only runs some other model, as a reward model's or an evaluator's process does."""
     LOADER = "loader worker"
     DRIVER = "driver"
-    """It does none of these, and started a process that does."""
+    """It does none of these, and started or steers a process that does."""
     OTHER = "other"
 
 
@@ -237,6 +247,7 @@ class Process(msgspec.Struct, omit_defaults=True):
     rollouts: list[Rollout] = []
     sampler_weights: list[list[str]] = []
     """The digests of the parameters, for each state that one of its samplers was in."""
+    syncs: list[Sync] = []
     batches: list[TrainedBatch] = []
     drawn_widths: list[int] = []
     """The sizes of the vocabularies that it drew from."""
@@ -254,6 +265,8 @@ class Process(msgspec.Struct, omit_defaults=True):
     ran_model: bool = False
     backward: bool = False
     loads_for_parent: bool = False
+    drives: bool = False
+    """It started a Ray job."""
     more: dict[str, list[dict[str, Any]]] = {}
     """By kind, the events of further recorders."""
 
@@ -298,6 +311,16 @@ class Observed(msgspec.Struct, kw_only=True):
     broken: list[str] = []
     missing_hooks: list[MissingHook] = []
     miniatures: list[str] = []
+    resized: list[str] = []
+    """The settings of an RL stack that a miniature changed, with their new values."""
+    lacks_gpu: bool = False
+    """It was a check on a host without one."""
+    stand_ins: list[str] | None = None
+    """Those that were used, if the run had any on offer."""
+    needs_gpu: list[str] = []
+    """What it was ended for asking."""
+    unsent: list[str] = []
+    """The parameters that a stand-in's engine lacked, when it was asked to sample and the run was ended."""
     stride: Annotated[int, msgspec.Meta(ge=1)] = 1
     """Log-probabilities are stored for one token in so many."""
     echoes: Echoes = Echoes()
@@ -311,6 +334,20 @@ class Observed(msgspec.Struct, kw_only=True):
         """The processes that trained, in an order that is the same in each run of a command."""
         trainers = [process for process in self.processes if process.updates]
         return sorted(trainers, key=lambda process: (process.team.removeprefix("the "), process.rank or 0))
+
+    @property
+    def driver(self) -> Process | None:
+        """The process of an RL stack that reads the prompts, and takes no step itself."""
+        return next((process for process in self.processes if process.loop and not process.updates), None)
+
+    @property
+    def readers(self) -> list[Process]:
+        """Those whose loaders go through the data set."""
+        return [self.driver] if self.driver else self.ranks
+
+    @property
+    def loop(self) -> Loop | None:
+        return self.readers[0].loop if self.ranks else None
 
     @property
     def done(self) -> int:

@@ -26,6 +26,8 @@ def _of_work(process: Process, trains_on_samples: bool, vocabularies: set[int]) 
         return [Role.REFERENCE]
     if process.ran_model:
         return [Role.SCORER]
+    if process.drives or process.loop:
+        return [Role.DRIVER]
     return [Role.LOADER] if process.loads_for_parent else []
 
 

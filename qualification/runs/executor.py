@@ -24,6 +24,9 @@ from qualification.runs.stopping import Stopper
 from qualification.runs.warm import WarmInterpreters
 from qualification.runs.workspace import Workspace, hub_of
 
+VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
+STAND_IN_VARIABLES = {"DS_ACCELERATOR": "cpu", "GLOO_SOCKET_IFNAME": "lo"}
+
 
 @dataclass
 class Executor:
@@ -38,6 +41,9 @@ class Executor:
     """The user's files that a run in a sandbox must not find."""
     warm: WarmInterpreters | None = None
     """For the processes of a run in a sandbox to hand their programs to."""
+    lacks_gpu: bool = False
+    stand_in: bool = False
+    """The runs in a sandbox get stand-ins for a GPU."""
     preload: Sequence[str] = ()
     """The modules that are imported ahead of a run in place. If that cannot be done, the run raises NotWarm."""
 
@@ -47,6 +53,8 @@ class Executor:
         argv, env = self._filled(run, workspace.out)
         # Threads that spin while they wait make two runs at a time ten times slower. No result depends on this.
         env.setdefault("OMP_WAIT_POLICY", session.subject.env.get("OMP_WAIT_POLICY", "PASSIVE"))
+        if self.stand_in:
+            env |= STAND_IN_VARIABLES
         warm, place = None, None
         if self.warm and not run.cold:
             warm, place = self.warm.for_hash_seed(env["PYTHONHASHSEED"])
@@ -63,6 +71,8 @@ class Executor:
         env |= enclosed.env | bootstrap.observing(settings, events, session.shared, self.timeout)
         command = self._command(run, enclosed.argv, env, workspace.cwd)
         dropped = inherited.keys() - quiet.keys()
+        if self.stand_in and inherited.get(VISIBLE_GPUS) in ("", "-1"):  # As a CI without GPUs may have it.
+            dropped.add(VISIBLE_GPUS)
         command = replace(command, env={name: value for name, value in command.env.items() if name not in dropped})
 
         journals = Journals(events)
@@ -75,6 +85,7 @@ class Executor:
             (events / END_FILE).touch()
 
         history = _history(run, journals, continued)
+        history.lacks_gpu, history.stand_ins = self.lacks_gpu, sorted(journals.stand_ins) if self.stand_in else None
         if stopper.log_size is not None and ended.status is None:
             history.stopped = not journals.is_stuck
             os.truncate(command.log, stopper.log_size)  # The rest is a launcher's complaint about being ended.
@@ -140,6 +151,8 @@ class Executor:
             vary=replace(run.vary or Variation(), folder=str(workspace.out / "derived")),
             swapped_seats=run.swapped_seats,
             learn=run.is_first,
+            stand_in=self.stand_in,
+            lacks_gpu=self.lacks_gpu or self.stand_in,
         )
 
 

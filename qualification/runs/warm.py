@@ -6,6 +6,8 @@ import os
 import threading
 from collections.abc import Iterator
 
+import msgspec
+
 from qualification.core.session import Session
 from qualification.history.journals import Journals, Program
 from qualification.launch import warm
@@ -27,12 +29,14 @@ class WarmInterpreters:
         sandbox: Sandbox,
         trainer: Program,
         programs: dict[str, bool],
+        stand_in: bool,
         running: contextlib.ExitStack,
     ):
         self._session = session
         self._sandbox = sandbox
         self._trainer = trainer
         self._programs = programs
+        self._stand_in = stand_in
         self._running = running
         self._started: dict[str, tuple[Warm, WarmPlace]] = {}
         self._lock = threading.Lock()
@@ -49,7 +53,8 @@ class WarmInterpreters:
         session, trainer = self._session, self._trainer
         workspace = self._running.enter_context(self._sandbox.for_warm_interpreter())
         # The observer must be there before the imports. It learns each run's settings after the fork.
-        observing = bootstrap.observing(Settings(0, "first"), workspace.folder / "events", session.shared, 0)
+        settings = Settings(0, "first", stand_in=self._stand_in)
+        observing = bootstrap.observing(settings, workspace.folder / "events", session.shared, 0)
         enclosed = workspace.enclose("imports", [trainer.python], self._sandbox.env)
         own_places = {name: value for name, value in enclosed.env.items() if name.startswith(_OF_A_WORKSPACE)}
         env = trainer.imported | observing | own_places | {"PYTHONHASHSEED": seed}
@@ -61,15 +66,19 @@ class WarmInterpreters:
 
 
 @contextlib.contextmanager
-def learnt_from(first: Journals, session: Session, sandbox: Sandbox) -> Iterator[WarmInterpreters | None]:
+def learnt_from(
+    first: Journals, session: Session, sandbox: Sandbox, stand_in: bool
+) -> Iterator[WarmInterpreters | None]:
     """None if no later run could use one."""
     trainers = [trainer for trainer in first.trainers if trainer.program]
     trainer = min(trainers, key=lambda trainer: trainer.started.get("RANK", "0"), default=None)
     if not (session.warm and trainer and os.path.exists(trainer.python)):
         yield None
         return
+    modules = list(dict.fromkeys([*trainer.modules, *first.imported[trainer.program]]))
+    trainer = msgspec.structs.replace(trainer, modules=modules)
     # A launcher that imports torch in the same environment, such as torchrun, gains as much as the trainer.
     prefix = trainer.program.rpartition(":")[0]
     launchers = {name: False for name in first.importers if name.rpartition(":")[0] == prefix}
     with contextlib.ExitStack() as running:
-        yield WarmInterpreters(session, sandbox, trainer, launchers | {trainer.program: True}, running)
+        yield WarmInterpreters(session, sandbox, trainer, launchers | {trainer.program: True}, stand_in, running)

@@ -45,6 +45,7 @@ def plan_of(
     same: Sequence[Sequence[str]],
     against: str | None,
     must_repeat: bool,
+    stand_in: bool | None,
     **keys: object,
 ) -> str:
     """`resume` and each of `same` are arguments that are added to the command."""
@@ -58,5 +59,7 @@ def plan_of(
     plan = _table("training", command=command, resume=None if resume is None else [*command, *resume], **keys)
     if not must_repeat:
         plan += "must_repeat = false\n"
+    if stand_in is not None:
+        plan += f"stand_in = {toml_value(stand_in)}\n"
     plan += "".join(_table("training.same", name=shlex.join(added), command=[*command, *added]) for added in same)
     return plan + (_table("training.same", name=against, python=against) if against else "")

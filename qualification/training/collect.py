@@ -24,7 +24,7 @@ from qualification.runs import schedule, shield, warm
 from qualification.runs.executor import Executor
 from qualification.runs.run import FIRST_HASHES, Run
 from qualification.runs.sandbox import NoSandbox, Sandbox
-from qualification.training import deriving, leftovers, rules, withheld
+from qualification.training import deriving, gpu_needs, leftovers, rules, withheld
 from qualification.training.config import Config, on_interpreter, with_another_seed
 from qualification.training.control import Control, kernels_may_differ
 from qualification.training.evidence import evidence_of
@@ -52,6 +52,8 @@ def describe(config: Config, subject: Subject) -> list[str]:
         lines.append(f"after some of its saves: {line(resume)}")
     if config.allow:
         lines.append(f"each of them may reach {', '.join(config.allow)}")
+    if config.stand_in is True:
+        lines.append("each of them on stand-ins for a GPU")
     if config.derive:
         lines.append("the twins and resumes that its framework allows, if it has one")
     return lines
@@ -63,7 +65,7 @@ def check_inputs(config: Config, base: Path) -> None:
             find_python(twin.python, base)
 
 
-def collect(config: Config, session: Session, out: Recorder) -> None:
+def collect(config: Config, session: Session, out: Recorder, in_campaign: bool = False) -> None:
     if not (config.command or config.reference):
         return out.record(SETUP_FILE, None)
     if config.reference:
@@ -73,15 +75,17 @@ def collect(config: Config, session: Session, out: Recorder) -> None:
     except NoSandbox as reason:
         return out.write(shield.NO_SANDBOX_FILE, str(reason).encode())
     with contextlib.closing(sandbox):
-        _Collector(config, session, sandbox, out).collect()
+        _Collector(config, session, sandbox, out, in_campaign).collect()
 
 
 class _Collector:
-    def __init__(self, config: Config, session: Session, sandbox: Sandbox, out: Recorder) -> None:
+    def __init__(self, config: Config, session: Session, sandbox: Sandbox, out: Recorder, in_campaign: bool) -> None:
         self.config, self.session, self.sandbox, self.out = config, session, sandbox, out
         self.command = config.commands(session.shared)[0]
         # Nothing is known yet of what a command of the user's needs.
         self.executor = Executor(session, out, config.timeout, alone=not config.reference)
+        self.executor.stand_in = config.stand_in is True
+        self.executor.lacks_gpu = not (in_campaign or gpu_needs.host_has_gpu())
         # These two come from the first run.
         self.program = ""
         """That of the processes which train."""
@@ -94,6 +98,10 @@ class _Collector:
 
     def collect(self) -> None:
         journals = self._run_first()
+        if self._may_want_a_gpu():
+            self.session.say("the command stopped for want of a GPU; starting again on stand-ins")
+            self.executor.stand_in = True
+            journals = self._run_first()
         setup = self._record_setup()
         evidence = self._evidence()
         history = evidence.history
@@ -107,7 +115,7 @@ class _Collector:
         self.program = next((trainer.program for trainer in journals.trainers), "")
         seconds = (self.out.folder / CONTINUOUS).read(EXIT_FILE, Exit).seconds
         self.patience = 60 + 4 * seconds * max(setup.derived.updates / history.done, 1)
-        with warm.learnt_from(journals, self.session, self.sandbox) as interpreters:
+        with warm.learnt_from(journals, self.session, self.sandbox, self.executor.stand_in) as interpreters:
             expected = {run.name: run for run in registry.runs(evidence, assuming_control=True)}
             if interpreters and len(expected) + setup.other_seed >= LEAST_FOR_WARM:
                 self.executor.warm = interpreters
@@ -137,6 +145,11 @@ class _Collector:
                 self.executor.hidden = []
                 self._run_one(run)
         return journals
+
+    def _may_want_a_gpu(self) -> bool:
+        if self.config.stand_in != "auto" or self.config.reference or not self.executor.lacks_gpu:
+            return False
+        return gpu_needs.may_explain(self._evidence().ending(CONTINUOUS), self.out.folder / CONTINUOUS)
 
     def _made_room(self) -> bool:
         """Whether the sandbox stopped the first run at a write, and has been changed so that it may not do so again."""
@@ -228,6 +241,6 @@ class _Collector:
 
 def _is_small(history: Observed) -> bool:
     rank, *others = history.ranks
-    if others or rank.rank is not None or rank.device != "cpu":
+    if others or history.driver or rank.rank is not None or rank.device != "cpu":
         return False
     return sum(parameter.bytes for parameter in rank.parameters) < SMALL_MODEL_BYTES

@@ -50,6 +50,7 @@ class Config(Entry, frozen=True, kw_only=True):
     same: Annotated[tuple[Twin, ...], msgspec.Meta(max_length=MAX_TWINS)] = ()
     derive: bool = True
     miniature: bool = False
+    stand_in: bool | Literal["auto"] = "auto"
     pending: bool = False
     """The command is yet to be written in."""
     isolation: Literal["auto", "copy", "none"] = "auto"

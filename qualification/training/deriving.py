@@ -4,14 +4,18 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from qualification.checks.layout import ACCUMULATION, CHECKPOINTING, EVALUATION, RANKS, RESUME, Derivation, DerivedTwin
+from msgspec import structs
+
+from qualification.checks.layout import RESUME, Derivation, DerivedTwin
 from qualification.history.records import Loop, Observed
 from qualification.io.messages import count
-from qualification.probes.observer.settings import Variation
+from qualification.probes.observer.settings import ACCUMULATION, CHECKPOINTING, EVALUATION, RANKS, Variation
 from qualification.training.config import Config
 
 # In updates. An epoch above the longest is cut to the short one, and a derived run goes on for some past its end.
 SHORT_EPOCH, LONGEST_EPOCH, PAST_THE_END = 4, 5, 4
+# In an RL stack, the rollouts of an epoch and of a run, and the updates of a twin.
+STACK_EPOCH, STACK_ROLLOUTS, STACK_TWIN_UPDATES = 3, 6, 4
 
 
 @dataclass(frozen=True)
@@ -97,10 +101,36 @@ def _epoch(loop: Loop, world: int) -> _Epoch:
     return _Epoch(whole, bool(rest), math.ceil((whole * rows_per_update + rest) / loop.repeats))
 
 
+def _with_resume(config: Config, loop: Loop, derived: Derivation, usual: Variation) -> Derivation:
+    if config.resume or config.reference or config.splits is not None:  # The plan has its way to resume, or wants none.
+        return derived
+    if RESUME in loop.fixed:
+        return structs.replace(derived, left_out=derived.left_out | {RESUME: loop.fixed[RESUME]})
+    return structs.replace(derived, unbroken=usual)
+
+
+def _of_stack(config: Config, loop: Loop) -> Derivation:
+    """Its integration says which twins it can make."""
+    if "all" in loop.fixed:
+        return Derivation(left_out=dict.fromkeys([*loop.flips, RESUME], loop.fixed["all"]))
+    whole, rest = divmod(loop.rows, loop.batch)
+    usual = Variation(loop.kind, rows=STACK_EPOCH * loop.batch + rest if whole > LONGEST_EPOCH else 0)
+    base = Variation(loop.kind, rows=usual.rows, in_order=True)
+    twins = [
+        DerivedTwin(name, label, replace(base, flip=name), STACK_TWIN_UPDATES) for name, label in loop.flips.items()
+    ]
+    left_out = {name: reason for name, reason in loop.fixed.items() if name != RESUME}
+    rollouts = STACK_ROLLOUTS if usual.rows else max(STACK_ROLLOUTS, whole + STACK_EPOCH)
+    derived = Derivation(rollouts * loop.period, base, twins, None, left_out, STACK_TWIN_UPDATES)
+    return _with_resume(config, loop, derived, usual)
+
+
 def plan(config: Config, history: Observed) -> Derivation:
-    loop, world = history.ranks[0].loop, history.ranks[0].world
+    loop, world = history.loop, history.ranks[0].world
     if not config.derive or not loop:
         return Derivation()
+    if history.driver:
+        return _of_stack(config, loop)
     changes, epoch = _changes(loop, history), _epoch(loop, world)
     if "all" in loop.fixed:
         return Derivation(left_out=dict.fromkeys([*changes, RESUME], loop.fixed["all"]))
@@ -122,8 +152,4 @@ def plan(config: Config, history: Observed) -> Derivation:
         else:
             twins.append(DerivedTwin(name, change.label, replace(base, **change.settings), comparable))
 
-    if config.resume or config.reference or config.splits is not None:  # The plan has its way to resume, or wants none.
-        return Derivation(updates, base, twins, None, left_out)
-    if RESUME in loop.fixed:
-        return Derivation(updates, base, twins, None, left_out | {RESUME: loop.fixed[RESUME]})
-    return Derivation(updates, base, twins, usual, left_out)
+    return _with_resume(config, loop, Derivation(updates, base, twins, None, left_out), usual)

@@ -1,6 +1,7 @@
 """What the end of one observed command means."""
 
 from qualification.checks import early_end
+from qualification.checks.rollouts import weights
 from qualification.core import exits, reference
 from qualification.core import rules as common
 from qualification.core.findings import Finding
@@ -9,7 +10,7 @@ from qualification.core.session import LOG_FILE
 from qualification.history import stored
 from qualification.history.records import Observed
 from qualification.io.messages import count
-from qualification.training import rules, withheld
+from qualification.training import gpu_needs, rules, withheld
 
 STAGE = "training"
 
@@ -24,9 +25,13 @@ def ending(entry: Folder, name: str, may_idle: bool = False) -> tuple[Observed, 
         return run, common.HARNESS_ERROR(log, "the observer broke", actual=run.broken[0])
     if run.blocked:  # Only in a bundle from before there was a supervisor.
         return run, rules.WOULD_WRITE(log, f"{what} was stopped before it changed {run.blocked[0]}")
+    if run.needs_gpu:
+        return run, gpu_needs.refused(run, what, log)
+    if run.unsent:
+        return run, weights.unsent(run)
     problem = _problem(folder, run, what, may_idle)
     if problem and problem.rule != common.STOPPED.of(STAGE).id:
-        return run, withheld.blame(folder, what) or problem
+        return run, gpu_needs.blame(folder, run, what) or withheld.blame(folder, what) or problem
     return run, problem
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from qualification.checks.grids import Grid
-from qualification.core.facts import OBJECTIVE, UPDATES, Entries, Fact
+from qualification.core.facts import OBJECTIVE, STAND_INS, UPDATES, Entries, Fact
 from qualification.core.sections import Column, Section
 
 CHAINS, LOGS = Fact("chains", list[Grid]), Fact("logs", dict[str, str])
 RANKS = Fact("ranks", int)
-PUBLIC = (OBJECTIVE, UPDATES, RANKS)
+PUBLIC = (OBJECTIVE, UPDATES, RANKS, STAND_INS)
 
 
 def report(entries: Entries) -> Iterator[Section | Column]:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from qualification import frameworks
-from qualification.checks import finite, processes, registry, resume
+from qualification.checks import finite, processes, registry, resume, stand_ins
 from qualification.checks.check import Result
 from qualification.checks.layout import CONTINUOUS
-from qualification.core.facts import CHECKS, NOT_SHOWN, OBJECTIVE, RESUMED, UNUSED, UPDATES, Check
+from qualification.core.facts import CHECKS, NOT_SHOWN, OBJECTIVE, RESUMED, STAND_INS, UNUSED, UPDATES, Check
 from qualification.core.findings import FAIL, INCOMPLETE, PASS, WARN, Finding, Outcome
 from qualification.core.folder import Folder
 from qualification.core.session import LOG_FILE
@@ -36,11 +36,15 @@ def _blind_spots(run: Observed) -> Iterator[str]:
         yield "The model's inputs were not seen, as when it is compiled whole or its `forward` is called directly."
     if run.miniatures:
         yield "The real model's weights, size and memory: a small random model stood in for it."
+    if run.resized:
+        yield f"The recipe at its real size. The miniature has {', '.join(run.resized)}."
 
 
 def _extent(config: Config, run: Observed, problem: Finding | None) -> str:
     devices = some(sorted({rank.device for rank in run.ranks}))
     extent = f"{count(run.done, 'update')} on {count(len(run.ranks), 'rank')} ({devices})"
+    if run.stand_ins is not None:
+        extent += " on stand-ins for a GPU"
     if run.miniatures:
         extent += f" of a miniature ({some(run.miniatures)})"
     elif config.miniature:
@@ -68,6 +72,8 @@ def judge(config: Config, folder: Folder) -> Outcome:
     if problem:
         findings.append(endings.of_reference(problem) if config.reference else problem)
     known = facts.LOGS(_logs(folder)) | OBJECTIVE(config.reference)
+    if run.stand_ins is not None:
+        known |= STAND_INS(run.stand_ins) | NOT_SHOWN(list(stand_ins.hidden(run)))
     if not run.ranks:  # Either of these may be why no step was seen.
         return Outcome([*findings, *processes.missing_hooks(run), *finite.judge(evidence).findings], facts=known)
 

@@ -22,6 +22,12 @@ WOULD_CONNECT = Rule(
     "The command could not go on without a host or a server that was not opened for it.",
     "Name it with `--allow`, or in `allow` in the plan. Every run of the command will then really reach it.",
 )
+NEEDS_GPU = Rule(
+    "training.needs-gpu",
+    (INCOMPLETE,),
+    "The command asked for something that takes a real GPU, or a package that needs one, and that no stand-in offers.",
+    "Switch that feature off for the check, with the command's own settings, or run the check on a GPU.",
+)
 NO_SANDBOX = Rule(
     "training.no-sandbox",
     (INCOMPLETE,),

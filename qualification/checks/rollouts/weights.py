@@ -8,8 +8,9 @@ from qualification.checks.rollouts.terms import Stated
 from qualification.core.catalogue import Rule
 from qualification.core.findings import FAIL, INCOMPLETE, WARN, Finding
 from qualification.history.ledger import Entry, Ledger
+from qualification.history.records import Observed, Role
 from qualification.history.trace import Publication, Sample, Update
-from qualification.io.messages import count
+from qualification.io.messages import count, some
 
 STALE_SAMPLER = Rule(
     "training.stale-sampler",
@@ -115,6 +116,45 @@ def _unchanging(copies: list[Entry]) -> Iterator[str]:
             yield f"the sampler's weights{first.label} are the same in all {1 + len(later)} rollouts"
 
 
+def unsent(run: Observed) -> Finding:
+    """For a run that a stand-in's engine ended."""
+    when = f"after {count(run.done, 'update')}" if run.done else "before the first update"
+    message = f"{when}, the engine was asked to sample without {some(run.unsent, 3)}"
+    hint = "See that each sync sends every parameter, under the name that the engine knows it by."
+    message += ", which the sync did not send after the engine had started empty, or had discarded its weights in sleep"
+    return STALE_SAMPLER(run.unsent[0], message, hint=hint, also=tuple(run.unsent[1:]))
+
+
+def _left_out(run: Observed) -> Iterator[Finding]:
+    """What no sync sent to a stand-in's engine, although the trainer moves it."""
+    actors = [rank for rank in run.ranks if Role.ACTOR in rank.roles] or run.ranks
+    known = {parameter.name for rank in actors for parameter in rank.parameters}
+    moved = {
+        rank.parameters[number].name
+        for rank in actors
+        for update in rank.updates[:-1]
+        for number, (digest, _) in update.after.items()
+        if digest != update.weights.get(number)
+    }
+
+    def is_moved(name: str) -> bool:
+        if namesakes := {other for other in known if other == name or other.endswith((f".{name}", f"/{name}"))}:
+            return bool(namesakes & moved)
+        # The trainer holds it within a flat tensor.
+        return bool(moved) and not any(update.frozen for rank in actors for update in rank.updates)
+
+    for process in run.processes:
+        # The first sync may rightly pass over what the engine has read from the checkpoint.
+        later = [set(sync.left_out) for sync in process.syncs[1:]]
+        if names := sorted(filter(is_moved, set.intersection(*later) if later else ())):
+            message = (
+                f"the trainer moves {some(names, 3)}, and {count(len(later), 'sync')} did not send that to the engine"
+            )
+            hint = "See that each sync sends every trained parameter, under the name that the engine knows it by."
+            yield STALE_SAMPLER(names[0], message, hint=hint, also=tuple(names[1:]))
+            return
+
+
 def judge(evidence: Evidence) -> Result:
     ledger, limits = evidence.ledger, []
     if any(entry.overlapped for entry in ledger.entries):
@@ -130,7 +170,9 @@ def judge(evidence: Evidence) -> Result:
     messages += _unchanging(copies)
     is_dated = any(entry.lag is not None and not entry.overlapped for entry in copies)
     how = "against the trainer's" if is_dated else "for whether they change"
-    findings = [STALE_SAMPLER("weights", message) for message in messages[:1]]
+    findings = [*_left_out(evidence.history)] or [STALE_SAMPLER("weights", message) for message in messages[:1]]
+    if any(process.syncs for process in evidence.history.processes):
+        how += ", and whether each sync sent all of them"
     rollouts = {(entry.update, entry.pair[1]) for entry in copies}  # Several ranks may train on one.
     return Result(f"the weights of {count(len(rollouts), 'rollout')}, {how}", findings, limits)
 

@@ -72,3 +72,19 @@ class Broken(Event):
 
     event = "broken"
     what: str
+
+
+@dataclass
+class NeedsGpu(Event):
+    """The program asked for something that only a real GPU, or a real library, could do."""
+
+    event = "needs_gpu"
+    what: str
+
+
+@dataclass
+class Unsent(Event):
+    """An engine was asked to sample from these parameters, which it was never sent or had discarded."""
+
+    event = "unsent"
+    names: list[str]

@@ -19,7 +19,8 @@ def state_of(generator: Any) -> str:
     if home.startswith("numpy.random") and hasattr(generator, "get_state"):
         state = generator.get_state(legacy=False)["state"]
         return text_digest([value.tobytes() if hasattr(value, "tobytes") else value for value in state.values()])
-    if home.startswith("torch") and type(generator).__name__ == "Generator":
+    is_stand_in = home.startswith(f"{__package__}.stand_ins.")
+    if is_stand_in or (home.startswith("torch") and type(generator).__name__ == "Generator"):
         from .tensors import raw
 
         return text_digest(raw(generator.get_state()))

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from . import experiments, integrations, patching, recorders
+from . import experiments, integrations, patching, recorders, stand_ins
 from .events import Event, MissingHook, Unseen
 from .integrations.base import Integration
 from .journal import Journal
@@ -53,7 +53,10 @@ class Observer:
     def start(self) -> None:
         self.journal.announce()
         self.imports.after("torch", self._follow_torch)
-        for home, entries in self._registries.items():
+        registries = dict(self._registries)
+        if self.settings.stand_in:
+            registries[stand_ins.__name__] = stand_ins.REGISTRY
+        for home, entries in registries.items():
             for entry in entries:
                 if entry.package:
                     self.imports.after(entry.package, functools.partial(self._load, home, entry))

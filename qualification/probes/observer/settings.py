@@ -10,7 +10,17 @@ VARIABLE = "QUALIFY_OBSERVER"
 """Names the folder that holds a run's settings, and that its processes write their events into."""
 RANKED_VARIABLE = "QUALIFY_RANKED"
 """Set in the processes whose ranks a derived run has changed."""
+GPUS_VARIABLE = "QUALIFY_STAND_IN_GPUS"
+"""How many GPUs the workers of a Ray on stand-ins are told of."""
 SETTINGS_FILE, END_FILE = "settings.json", "end"
+
+# The stand-ins, as results name them.
+CUDA, NCCL, FLASH_ATTENTION, VLLM = "CUDA", "NCCL", "flash-attn", "vLLM"
+RAY_GPUS, DEEPSPEED_KERNELS = "Ray's GPUs", "DeepSpeed's kernels"
+
+# The twins that can be derived.
+ACCUMULATION, CHECKPOINTING, EVALUATION, RANKS = "accumulation", "checkpointing", "evaluation", "ranks"
+DYNAMIC_BATCHING, PACKING, OFFLOAD = "dynamic batching", "packing", "offload"
 
 TWIN = "twin"
 """Dropout is off, and a sharded gradient is gathered."""
@@ -49,6 +59,8 @@ class Variation:
     recompute: bool | None = None
     evaluate: bool | None = None
     ranks: int = 0
+    flip: str = ""
+    """The twin of an RL stack, whose integration knows what that changes."""
     save_after: int = 0
     resume_after: int = 0
     # These two are filled in for each run, and are not evidence.
@@ -86,6 +98,10 @@ class Settings:
     """A process that trains tells what it has imported."""
     hub_allowed: bool = False
     """The plan lets the command reach the Hugging Face Hub, so its uploads are not skipped."""
+    stand_in: bool = False
+    """Stand-ins answer for a GPU, and for the libraries that need one."""
+    lacks_gpu: bool = False
+    """This host has none, so a wait for one would never end."""
     warm: Warm | None = None
     site: str = ""
     """The folder that brings the observer into a process, if it is on that process's path."""

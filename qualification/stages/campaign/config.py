@@ -156,6 +156,8 @@ class Config(Entry, frozen=True, kw_only=True):
             self.check_of(name)
 
     def _check_training(self) -> None:
+        if any(entry.stand_in is True for entry in self.training):
+            raise ValueError("a campaign speaks for real GPUs, so [[campaign.training]] cannot have `stand_in = true`")
         others = ("objectives", "train", "resume", "checkpoint", "trace", "model", "prompts", "args", "offload")
         if given := [key for key in others if getattr(self, key)]:
             raise ValueError(f"[[campaign.training]] brings its own command, so the campaign cannot have `{given[0]}`")

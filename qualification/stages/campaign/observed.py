@@ -35,9 +35,8 @@ def run(job: Job, shell: Shell, name: str, attempt: Recorder, reservation: int) 
     # Workers on other nodes read the observer from this folder, and write their events and checkpoints into it.
     session = Session(shell.subject, shell.work, shell.launcher, job.interpreter, Path(job.cwd), shell.work)
     config = job.config.training_of(name)
-    collect.collect(
-        msgspec.structs.replace(config, allow=(*config.allow, *_own_places(shell.subject.env))), session, out
-    )
+    config = msgspec.structs.replace(config, allow=(*config.allow, *_own_places(shell.subject.env)))
+    collect.collect(config, session, out, in_campaign=True)
     attempt.record(state.WORKERS_FILE, ending(out.folder, CONTINUOUS)[0].witnesses, indent=None)
     rules = {finding.rule for finding in outcome(job.config, job.records.folder, name).findings}
     # A trainer also crashes when a node under it is lost, so the conductor has the last word on that.

@@ -14,4 +14,6 @@ REGISTRY = (
     Entry("lightning:Lightning", package="pytorch_lightning"),
     Entry("hub:Hub", package="huggingface_hub"),
     Entry("ray:Ray", package="ray"),
+    Entry("verl:Verl", package="verl"),
+    Entry("openrlhf:OpenRlhf", package="openrlhf"),
 )

@@ -38,6 +38,7 @@ class Loop(Event):
     saves_within_epochs: bool = True
     saves_within_rollouts: bool = False
     fixed: dict[str, str] = field(default_factory=dict)
+    flips: dict[str, str] = field(default_factory=dict)
 
 
 class Shard(NamedTuple):
@@ -58,10 +59,13 @@ class Integration(Listener):
     """The names of the library's module classes that wrap a model, and that the observer must not call by itself."""
 
     def attach(self) -> None:
-        version = str(getattr(sys.modules[self.package], "__version__", ""))
+        version = self.version()
         oldest, newest = map(_release, self.versions)
         library = self.package.partition(".")[0]
         self.observer.tell_of_library(Library(library, version, known=oldest <= _release(version) <= newest))
+
+    def version(self) -> str:
+        return str(getattr(sys.modules[self.package], "__version__", ""))
 
     @property
     def variation(self) -> Variation | None:

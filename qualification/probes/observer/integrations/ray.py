@@ -5,14 +5,24 @@ from __future__ import annotations
 import copy
 import importlib
 import os
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from .. import seats
+from ..events import Event, NeedsGpu
 from ..journal import text_digest
 from ..patching import Hook
 from .base import Integration
+
+
+@dataclass
+class Drives(Event):
+    """It starts a job, whose workers are no children of its own."""
+
+    event = "drives"
 
 
 class Ray(Integration):
@@ -32,9 +42,23 @@ class Ray(Integration):
         # A Ray that a checked command starts asks no metadata service, and needs no route out of the sandbox.
         importlib.import_module("_qualify_closed_ray").close()
         yield Hook("ray.actor:ActorClass._remote", self._make_actor)
+        if self.observer.settings.lacks_gpu:
+            yield Hook("ray.util.placement_group:placement_group", self._reserve, aliases=("ray.util",))
+
+    def _reserve(self, original: Callable[..., Any], /, bundles: Any, *arguments: Any, **named: Any) -> Any:
+        self._check_gpus(sum(bundle.get("GPU", 0) for bundle in bundles))
+        return original(bundles, *arguments, **named)
+
+    def _check_gpus(self, wanted: float) -> None:
+        """Ray would wait for them for ever."""
+        ray = sys.modules["ray"]
+        if wanted and ray.is_initialized() and wanted > (offered := ray.cluster_resources().get("GPU", 0)):
+            self.observer.journal.park(NeedsGpu(f"{wanted:g} of Ray's GPUs, where there are {offered:g}"))
 
     def _make_actor(self, original: Callable[..., Any], kind: Any, /, *arguments: Any, **named: Any) -> Any:
         """Any worker may get the actor, so its seat has to come from here."""
+        if self.observer.settings.lacks_gpu:
+            self._check_gpus(named.get("num_gpus") or 0)
         name = kind.__ray_metadata__.class_name
         self._actors[name] += 1
         seat = text_digest((seats.current(), name, self._actors[name]))
@@ -43,6 +67,7 @@ class Ray(Integration):
         return original(kind, *arguments, **{**named, "runtime_env": runtime})
 
     def _initialise(self, original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+        self.observer.journal.write(Drives())
         if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:  # A submitted job has it already, and Ray refuses it twice.
             return original(*arguments, **named)
         return self._with_observer(original, *arguments, **named)

@@ -16,12 +16,23 @@ if TYPE_CHECKING:
     from ..updates import Step
 
 _INSTALLED = ("site-packages", "dist-packages")
+_WORTH_TELLING = 40
+"""The modules that are imported between two events."""
 
 
 @dataclass
 class ImportsTorch(Event):
     event = "imports"
     program: str
+
+
+@dataclass
+class Imported(Event):
+    """More installed modules. A worker that takes no step is killed, and so cannot tell of them all at its end."""
+
+    event = "imported"
+    program: str
+    modules: list[str]
 
 
 @dataclass
@@ -58,12 +69,24 @@ class Imports(Listener):
         self._at_start = dict(os.environ)
         self._at_torch: dict[str, str] = {}
         self._has_told = False
+        self._seen: set[str] = set()
         self.observer.imports.after("torch", self._note_torch)
 
     @guarded
     def _note_torch(self, torch: Any) -> None:
         self._at_torch = dict(os.environ)
         self.observer.journal.write(ImportsTorch(handover.program()))
+        if self.observer.settings.learn and "ray" in sys.modules:  # All of Ray's workers are one program.
+            sys.meta_path.insert(0, self)
+            self.observer.patches.on_undo(lambda: sys.meta_path.remove(self))
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+        """It finds nothing, and only hears of each import."""
+        if len(sys.modules) >= len(self._seen) + _WORTH_TELLING:
+            new = {name: module for name, module in dict(sys.modules).items() if name not in self._seen}
+            self._seen.update(new)
+            installed = [name for name, module in new.items() if _is_installed(name, module)]
+            self.observer.journal.write(Imported(handover.program(), installed))
 
     def prepare_step(self, step: Step) -> None:
         if not self.observer.settings.learn or self._has_told:

@@ -7,6 +7,7 @@ import itertools
 import multiprocessing
 import os
 import re
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -51,6 +52,7 @@ class Batch(Event):
     indices: list[int]
     rows: list[str]
     tensors: list[str]
+    at: float = field(default_factory=time.time)
 
 
 @dataclass
@@ -60,6 +62,7 @@ class Epoch(Event):
     event = "epoch"
     number: int
     update: int
+    at: float = field(default_factory=time.time)
 
 
 @dataclass

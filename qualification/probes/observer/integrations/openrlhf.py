@@ -1,0 +1,173 @@
+"""OpenRLHF: its settings, the loader of its prompts, and an order of rollouts that timing cannot change."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import math
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ..patching import Hook, before
+from ..settings import ACCUMULATION, CHECKPOINTING, DYNAMIC_BATCHING, OFFLOAD, PACKING, RANKS
+from . import stack
+from .stack import Changes, Flip, Options, Stack
+
+_SAMPLES = "openrlhf.trainer.ppo_utils.samples_generator"
+_MODELS = ("actor", "ref", "critic", "reward")
+
+
+def _ranks(options: Options) -> int:
+    return int(options["actor.num_nodes"] * options["actor.num_gpus_per_node"])
+
+
+def _on_ranks(options: Options, ranks: int) -> Changes:
+    """Models that share GPUs must be of one size."""
+    split = min(options["vllm.tensor_parallel_size"], ranks)
+    return {
+        **{f"{model}.num_nodes": 1 for model in _MODELS},
+        **{
+            f"{model}.num_gpus_per_node": ranks if model == "actor" else _beside(options, model, ranks)
+            for model in _MODELS
+        },
+        **{name: min(options[name], ranks) for name in ("ds.ring_attn_size", "ds.tensor_parallel_size", "ds.zpg")},
+        "vllm.tensor_parallel_size": split,
+        "vllm.num_engines": ranks // split if options["train.colocate_all"] else 1,
+    }
+
+
+def _beside(options: Options, model: str, ranks: int) -> int:
+    is_colocated = options["train.colocate_all"] or (model == "ref" and options["train.colocate_actor_ref"])
+    return ranks if is_colocated or model == "critic" or options["train.colocate_critic_reward"] else 1
+
+
+def _micro_batches(rows: int) -> Changes:
+    return {"train.micro_batch_size": rows, "rollout.micro_batch_size": rows}
+
+
+def _token_budget(options: Options) -> Changes:
+    """The least that holds any one row."""
+    return dict.fromkeys(("train.max_tokens_per_gpu", "rollout.max_tokens_per_gpu"), options["data.max_len"])
+
+
+def _rollouts(prompts: int, rows_per_update: int) -> Changes:
+    return {
+        "rollout.batch_size": prompts,
+        "rollout.vllm_generate_batch_size": None,
+        "train.batch_size": rows_per_update,
+    }
+
+
+def _regrouped(options: Options) -> Flip | str:
+    if options["train.dynamic_batch_enable"]:
+        return "it makes its micro-batches by their tokens, which the twin without dynamic batching covers"
+    usual = options["train.micro_batch_size"]
+    rows = stack.largest_part(usual) if usual > 1 else options["train.batch_size"] // _ranks(options)
+    return Flip(f"micro-batches of {rows}", _micro_batches(rows)) if rows != usual else "a rank has one row an update"
+
+
+class OpenRlhf(Stack):
+    name = "OpenRLHF"
+    versions = ("0.11", "0.11")
+
+    def version(self) -> str:
+        """The package does not say it, and a checkout has no metadata."""
+        return next((found.version for found in importlib.metadata.distributions(name=self.package)), "")
+
+    def check_hooks(self) -> Iterator[Hook]:
+        yield Hook("openrlhf.utils.config:hierarchize", self._read_arguments, optional=True)
+        yield Hook("openrlhf.trainer.ppo_trainer:prepare_datasets", self._make_loaders, optional=True)
+        if self.observer.settings.vary.accumulation and not self.variation:
+            yield Hook("openrlhf.utils.deepspeed.deepspeed:DeepspeedStrategy.setup_distributed", self._set_up)
+        if self.is_miniature:
+            yield Hook(f"{_SAMPLES}:SamplesGenerator._process_response_into_experience", before(_plant_reward))
+        if self.observer.settings.stand_in:
+            yield Hook("ray:wait", _first_asked_first)
+
+    def _read_arguments(self, original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+        options = Options(original(*arguments, **named))
+        if options["rollout.batch_size"]:  # Its supervised trainers have a plain loop around DeepSpeed.
+            options.update({"logger.wandb.key": None})  # It would wait for the closed network.
+            self.change(options)
+        return options.root
+
+    def _set_up(self, original: Callable[..., Any], strategy: Any, /, *arguments: Any, **named: Any) -> None:
+        """For a twin that is made with DeepSpeed's settings. OpenRLHF keeps a count of its own, and divides by it."""
+        original(strategy, *arguments, **named)
+        strategy.accumulated_gradient = self.observer.settings.vary.accumulation
+
+    def _make_loaders(self, original: Callable[..., Any], /, strategy: Any, *arguments: Any, **named: Any) -> Any:
+        loader, *others = original(strategy, *arguments, **named)
+        options, fixed = Options(strategy.args), {}
+        if options["train.async_enable"]:
+            fixed["all"] = "it trains while it samples, so no two runs get the same rollouts"
+        if options["ckpt.disable_ds"]:
+            fixed["resume"] = "OpenRLHF is set to save the model alone"
+        prompts = options["rollout.batch_size"]
+        period = prompts * options["rollout.n_samples_per_prompt"] // options["train.batch_size"]
+        self.tell_loop(options, prompts, len(loader.dataset), period * options["train.max_epochs"], fixed)
+        return (loader, *others)
+
+    def miniature(self, options: Options) -> Changes:
+        ranks, group = min(_ranks(options), 2), options["rollout.n_samples_per_prompt"]
+        prompts = 2 if group > 1 else 2 * ranks
+        has_several = options["rollout.batch_size"] * group > options["train.batch_size"]
+        reply = min(options["rollout.max_new_tokens"] or stack.MINIATURE_TOKENS, stack.MINIATURE_TOKENS)
+        return {
+            **_on_ranks(options, ranks),
+            **_rollouts(prompts * (2 if has_several else 1), prompts * group),
+            **_micro_batches(stack.largest_part(prompts * group // ranks)),
+            **_token_budget(options),
+            "rollout.max_new_tokens": reply,
+        }
+
+    def twin_base(self, options: Options) -> Changes:
+        group = options["rollout.n_samples_per_prompt"]
+        rows = math.lcm(options["train.batch_size"], group)
+        return {**_rollouts(rows // group, rows), "train.max_epochs": 1, "critic.freezing_steps": -1, "eval.steps": -1}
+
+    def checkpointing(self, options: Options) -> Changes:
+        vary = self.observer.settings.vary
+        changes = {"ckpt.path": vary.folder, "ckpt.load_enable": True, "ckpt.save_steps": 1 if vary.save_after else -1}
+        return {**changes, "data.max_samples": vary.rows} if vary.rows else changes
+
+    def _other_ranks(self, options: Options) -> Flip | str:
+        ranks = 1 if _ranks(options) > 1 else 2
+        if ranks == 2 and not self.observer.settings.stand_in:
+            return "a second rank needs a GPU that the command did not ask for"
+        if options["train.batch_size"] % ranks:
+            return "an update's rows cannot be halved"
+        rows = math.gcd(options["train.micro_batch_size"], options["train.batch_size"] // ranks)
+        return Flip("1 rank" if ranks == 1 else "2 ranks", {**_on_ranks(options, ranks), **_micro_batches(rows)})
+
+    def flips(self, options: Options) -> dict[str, Flip | str]:
+        def flipped(what: str, name: str, more: Changes | None = None) -> Flip:
+            return Flip(stack.on_or_off(what, not options[name]), {name: not options[name], **(more or {})})
+
+        is_dynamic = options["train.dynamic_batch_enable"]
+        grouping = _micro_batches(1) if is_dynamic else _token_budget(options)
+        must_pack = is_dynamic or options["ds.ring_attn_size"] > 1
+        return {
+            ACCUMULATION: _regrouped(options),
+            DYNAMIC_BATCHING: flipped(DYNAMIC_BATCHING, "train.dynamic_batch_enable", grouping),
+            PACKING: "its other settings need packing" if must_pack else flipped(PACKING, "ds.packing_samples"),
+            CHECKPOINTING: flipped("activation checkpointing", "actor.gradient_checkpointing_enable"),
+            RANKS: self._other_ranks(options),
+            OFFLOAD: flipped(OFFLOAD, "ds.adam_offload"),
+        }
+
+
+def _plant_reward(generator: Any, /, response: dict[str, Any], **_: Any) -> None:
+    """The user's own reward has run. A reward model's scores come later, and vary by themselves."""
+    for name in ("reward", "scores"):
+        if response.get(name) is not None:
+            response[name] = response[name] + stack.planted_reward(response["observation_tokens"])
+
+
+def _first_asked_first(original: Callable[..., Any], /, waited: list[Any], **named: Any) -> Any:
+    """OpenRLHF takes rollouts as they complete. Elsewhere a wait for the first alone might never end."""
+    if sys._getframe(2).f_globals.get("__name__") != _SAMPLES:
+        return original(waited, **named)
+    count = named.get("num_returns", 1)
+    ready, pending = original(waited[:count], **named)
+    return ready, [*pending, *waited[count:]]

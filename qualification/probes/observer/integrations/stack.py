@@ -1,0 +1,115 @@
+"""What RL stacks have in common: a driver that reads the prompts, and settings that decide all the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..events import Event
+from ..journal import text_digest
+from ..settings import MINIATURE
+from .base import Integration, Loop
+
+MINIATURE_TOKENS = 16
+"""The longest reply of a miniature."""
+VALIDATION_ROWS = 4
+Changes = Mapping[str, Any]
+
+
+@dataclass
+class Resized(Event):
+    event = "resized"
+    changes: list[str]
+
+
+class Flip(NamedTuple):
+    """A setting that users change without meaning to change what is learnt."""
+
+    label: str
+    changes: Changes
+
+
+class Options:
+    """Nested settings, by dotted names. One that this release lacks reads as None, and is not set."""
+
+    def __init__(self, root: Any) -> None:
+        self.root = root
+
+    def _owner(self, name: str) -> tuple[Any, str]:
+        *path, last = name.split(".")
+        owner = self.root
+        for part in path:
+            owner = getattr(owner, part, None)
+        return owner, last
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(*self._owner(name), None)
+
+    def update(self, changes: Changes) -> list[str]:
+        """Returns those that made a difference."""
+        made = []
+        for name, value in changes.items():
+            owner, last = self._owner(name)
+            if hasattr(owner, last):
+                if getattr(owner, last) != value:
+                    made.append(f"{name}={value}")
+                setattr(owner, last, value)
+        return made
+
+
+def on_or_off(what: str, is_on: bool) -> str:
+    return f"{what} {'on' if is_on else 'off'}"
+
+
+def largest_part(size: int) -> int:
+    """The largest smaller size that divides it, or one."""
+    return next((part for part in range(size // 2, 1, -1) if size % part == 0), 1)
+
+
+def planted_reward(reply: Any) -> float:
+    """A small random model never earns a real reward, so it would have nothing to learn from."""
+    return int(text_digest(reply)[:2], 16) / 255
+
+
+class Stack(Integration):
+    def miniature(self, options: Options) -> Changes:
+        """A recipe that is small, and keeps the shape that faults need."""
+        raise NotImplementedError
+
+    def twin_base(self, options: Options) -> Changes:
+        """One update for each rollout, since which rows share a mini-batch rightly depends on the ranks."""
+        raise NotImplementedError
+
+    def flips(self, options: Options) -> dict[str, Flip | str]:
+        """By the name of each twin, what it changes, or why there is no such twin."""
+        raise NotImplementedError
+
+    def checkpointing(self, options: Options) -> Changes:
+        """For a derived run: its own folder, and a save after each rollout if a later run is to resume it."""
+        raise NotImplementedError
+
+    @property
+    def is_miniature(self) -> bool:
+        return MINIATURE in self.observer.settings.experiments
+
+    def change(self, options: Options) -> None:
+        """In the process that has read the settings, before it starts any other."""
+        if self.is_miniature:
+            self.observer.journal.write(Resized([*options.update(self.miniature(options)), "planted rewards"]))
+        if not (vary := self.variation):
+            return
+        options.update(self.checkpointing(options))
+        if vary.in_order:
+            options.update(self.twin_base(options))
+        if isinstance(flip := self.flips(options).get(vary.flip), Flip):
+            options.update(flip.changes)
+
+    def tell_loop(self, options: Options, prompts: int, rows: int, period: int, fixed: dict[str, str]) -> None:
+        """In the process that reads the prompts. `prompts` are those of one rollout."""
+        flips = self.flips(options)
+        loop = Loop(self.name, prompts, 1, rows, period=max(period, 1), means_batches=False, means_ranks=False)
+        loop.owns_schedule = True
+        loop.flips = {name: flip.label for name, flip in flips.items() if isinstance(flip, Flip)}
+        loop.fixed = {**{name: why for name, why in flips.items() if isinstance(why, str)}, **fixed}
+        self.observer.journal.write(loop)

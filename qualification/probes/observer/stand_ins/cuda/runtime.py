@@ -1,0 +1,206 @@
+"""The functions of `torch.cuda`: devices, streams, events and memory."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import hashlib
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import torch
+
+from ...listener import Listener
+from ...patching import Hook
+from ...settings import CUDA
+from .. import telling
+from . import devices
+from .devices import StandInGpu, state
+
+NAME, CAPABILITY, MEMORY = "qualify stand-in", (8, 0), 80 << 30
+_WITHOUT_EFFECT = (
+    *("synchronize", "empty_cache", "ipc_collect", "set_stream", "set_per_process_memory_fraction"),
+    *("reset_peak_memory_stats", "reset_accumulated_memory_stats", "reset_max_memory_allocated"),
+    "reset_max_memory_cached",
+)
+_AMOUNTS = ("memory_allocated", "memory_reserved", "max_memory_allocated", "max_memory_reserved", "utilization")
+_TENSOR_TYPES = ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
+
+
+@dataclass(frozen=True)
+class Properties:
+    uuid: uuid.UUID
+    name: str = NAME
+    major: int = CAPABILITY[0]
+    minor: int = CAPABILITY[1]
+    total_memory: int = MEMORY
+    multi_processor_count: int = 108
+    warp_size: int = 32
+
+
+class Event:
+    """All work is done when its call returns, so there is never anything to wait for."""
+
+    def __init__(self, enable_timing: bool = False, *_: Any, **__: Any) -> None:
+        self._is_timed = enable_timing
+        self._recorded_at: float | None = None
+
+    def record(self, stream: Any = None) -> None:
+        self._recorded_at = time.perf_counter()
+
+    def elapsed_time(self, end_event: Event) -> float:
+        if not (self._is_timed and end_event._is_timed) or self._recorded_at is None or end_event._recorded_at is None:
+            raise ValueError("both events must have been made with `enable_timing=True`, and recorded")
+        return 1000 * (end_event._recorded_at - self._recorded_at)
+
+    def query(self) -> bool:
+        return True
+
+    def wait(self, stream: Any = None) -> None:
+        pass
+
+    def synchronize(self) -> None:
+        pass
+
+
+class Stream:
+    cuda_stream = 0
+
+    def __init__(self, device: Any = None, priority: int = 0, **_: Any) -> None:
+        self.device, self.priority = StandInGpu(devices.index_of(device)), priority
+
+    def __enter__(self) -> Stream:
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        pass
+
+    def record_event(self, event: Event | None = None) -> Event:
+        event = event or Event()
+        event.record(self)
+        return event
+
+    def query(self) -> bool:
+        return True
+
+    def wait_event(self, event: Event) -> None:
+        pass
+
+    def wait_stream(self, stream: Stream) -> None:
+        pass
+
+    def synchronize(self) -> None:
+        pass
+
+
+class OnDevice:
+    def __init__(self, device: Any) -> None:
+        self._index = devices.index_of(device)
+
+    def __enter__(self) -> None:
+        self._before, state.thread.index = state.thread.index, self._index
+
+    def __exit__(self, *_: Any) -> None:
+        state.thread.index = self._before
+
+
+def _is_available() -> bool:
+    if devices.knows_the_truth(devices.caller()):
+        return False
+    telling.used(CUDA)
+    return bool(devices.visible())
+
+
+def _device_count() -> int:
+    # torchrun counts them for `--nproc-per-node gpu`.
+    is_told = not devices.knows_the_truth(module := devices.caller()) or module == "torch.distributed.run"
+    return len(devices.visible()) if is_told else 0
+
+
+def _is_initialized() -> bool:
+    return state.is_initialised and not devices.knows_the_truth(devices.caller())
+
+
+def _current_device() -> int:
+    state.initialise()
+    return state.current
+
+
+def _set_device(device: Any) -> None:
+    state.initialise()
+    if state.thread.index is None:
+        state.index = devices.index_of(device)
+    else:
+        state.thread.index = devices.index_of(device)
+
+
+def _properties(device: Any = None) -> Properties:
+    """Processes that share a GPU know it by this id."""
+    index, names = devices.index_of(device), devices.visible()
+    name = names[index] if index < len(names) else str(index)
+    return Properties(uuid.UUID(bytes=hashlib.sha256(name.encode()).digest()[:16]))
+
+
+def _giving(make: Callable[[], Any]) -> Callable[..., Any]:
+    """A function of its own each time, since the compiler's tables refuse one function under two names."""
+    return lambda *_, **__: make()
+
+
+def _answers() -> dict[str, Any]:
+    return {
+        "is_available": _is_available,
+        "device_count": _device_count,
+        "is_initialized": _is_initialized,
+        "init": _giving(state.initialise),
+        "current_device": _current_device,
+        "set_device": _set_device,
+        "device": OnDevice,
+        "get_device_properties": _properties,
+        "get_device_name": _giving(lambda: NAME),
+        "get_device_capability": _giving(lambda: CAPABILITY),
+        "is_bf16_supported": _giving(lambda: True),
+        "is_current_stream_capturing": _giving(lambda: False),
+        "mem_get_info": _giving(lambda: (MEMORY, MEMORY)),
+        "memory_stats": _giving(lambda: collections.defaultdict(int)),
+        "memory_summary": _giving(str),
+        "Stream": Stream,
+        "Event": Event,
+        "stream": _giving(Stream),
+        "current_stream": lambda device=None: Stream(device),
+        "default_stream": lambda device=None: Stream(device),
+        **{name: _giving(lambda: None) for name in _WITHOUT_EFFECT},
+        **{name: _giving(int) for name in _AMOUNTS},
+        **{f"{kind}Tensor": getattr(torch, f"{kind}Tensor") for kind in _TENSOR_TYPES},
+    }
+
+
+def _refuse(call: str, /, *_: Any, **__: Any) -> NoReturn:
+    telling.refuse(call)
+
+
+def _compile(original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+    """The wrapper is still made, since it changes the names in a state dict."""
+    torch.compiler.set_stance("force_eager")
+    return original(*arguments, **named)
+
+
+class Runtime(Listener):
+    def attach(self) -> None:
+        patches = self.observer.patches
+        patches.on_undo(functools.partial(devices.State.__init__, state))
+        for name, answer in _answers().items():
+            patches.set(torch.cuda, name, answer)
+            if name in vars(torch.cuda.memory) and (name in _WITHOUT_EFFECT or "mem" in name):
+                patches.set(torch.cuda.memory, name, answer)
+        for name in ("_set_allocator_settings", "_record_memory_history"):
+            patches.set(torch.cuda.memory, name, _giving(lambda: None))
+        for name in ("range_push", "range_pop", "range_start", "range_end", "mark"):
+            patches.set(torch.cuda.nvtx, name, _giving(int))
+
+    def hooks(self) -> Iterator[Hook]:
+        yield Hook("torch.cuda:CUDAGraph.__new__", functools.partial(_refuse, "torch.cuda.CUDAGraph"))
+        if hasattr(torch.compiler, "set_stance"):
+            yield Hook("torch:compile", _compile)

@@ -1,0 +1,71 @@
+"""The kernels that DeepSpeed would compile. For all else it has a CPU accelerator of its own, which the harness chooses."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from ..listener import Listener
+from ..patching import Hook
+from ..settings import DEEPSPEED_KERNELS
+from . import telling
+
+
+@torch.no_grad()
+def _adam(
+    chunk_size: int,
+    overflow: Any,
+    tensors: list[list[torch.Tensor]],
+    rate: float,
+    beta1: float,
+    beta2: float,
+    epsilon: float,
+    step: int,
+    decouples_decay: int,
+    corrects_bias: int,
+    decay: float,
+) -> None:
+    """As the fused kernel, it computes in float32 whatever the tensors hold."""
+    telling.used(DEEPSPEED_KERNELS)
+    corrections = (1 - beta1**step, 1 - beta2**step) if corrects_bias else (1.0, 1.0)
+    for gradient, weight, first_moment, second_moment in zip(*tensors):
+        slope = gradient.float()
+        if not decouples_decay:
+            slope = slope + decay * weight.float()
+        mean = beta1 * first_moment.float() + (1 - beta1) * slope
+        square = beta2 * second_moment.float() + (1 - beta2) * slope.square()
+        change = (mean / corrections[0]) / ((square / corrections[1]).sqrt() + epsilon)
+        if decouples_decay:
+            change += decay * weight.float()
+        weight.copy_(weight.float() - rate * change)
+        first_moment.copy_(mean)
+        second_moment.copy_(square)
+
+
+class _HostAdam:
+    """The kernel of the optimizer that is offloaded to the host."""
+
+    def __init__(self) -> None:
+        self._decouples_decay: dict[int, bool] = {}
+
+    def create_adam(self, key: int, rate: float, b1: float, b2: float, eps: float, decay: float, *flags: bool) -> None:
+        self._decouples_decay[key] = flags[0]
+
+    def destroy_adam(self, key: int) -> None:
+        self._decouples_decay.pop(key, None)
+
+    def adam_update(self, key: int, step: int, *arguments: Any) -> None:
+        rate, beta1, beta2, epsilon, decay, corrects_bias, weight, gradient, first_moment, second_moment = arguments
+        tensors = [[gradient], [weight], [first_moment], [second_moment]]
+        _adam(0, None, tensors, rate, beta1, beta2, epsilon, step, self._decouples_decay[key], corrects_bias, decay)
+
+
+class Kernels(Listener):
+    def hooks(self) -> Iterator[Hook]:
+        fused, on_host = types.SimpleNamespace(multi_tensor_adam=_adam), _HostAdam()
+        yield Hook("deepspeed.ops.adam.fused_adam:FusedAdamBuilder.load", lambda *_, **__: fused)
+        yield Hook("deepspeed.ops.adam.cpu_adam:CPUAdamBuilder.load", lambda *_, **__: on_host)
+        yield Hook("deepspeed.comm.torch:build_shm_op", lambda _: None, optional=True)

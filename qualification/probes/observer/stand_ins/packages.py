@@ -1,0 +1,111 @@
+"""Makes vLLM and flash-attn importable, in place of any that are installed.
+
+Libraries ask for their metadata, and try imports to see what a release has. So each has a version and a table of
+modules, and any other module or name is missing, as it would be in another release.
+"""
+
+from __future__ import annotations
+
+import importlib
+import importlib.machinery
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from ..listener import Listener
+from . import telling
+from .vllm import modules as vllm
+
+
+class Package(NamedTuple):
+    version: str
+    modules: Mapping[str, Mapping[str, str]]
+    """For each module, its names. A value is the module of this folder that defines the name, or `module:other_name`."""
+
+
+_ATTENTION = dict.fromkeys(("flash_attn_func", "flash_attn_varlen_func", "flash_attn_with_kvcache"), "flash_attn")
+PACKAGES = {
+    "vllm": Package(vllm.VERSION, vllm.MODULES),
+    "flash_attn": Package(
+        "2.8.3",
+        {
+            "flash_attn": _ATTENTION,
+            "flash_attn.flash_attn_interface": _ATTENTION,
+            "flash_attn.bert_padding": dict.fromkeys(
+                ("index_first_axis", "pad_input", "unpad_input", "rearrange"), "flash_attn"
+            ),
+            "flash_attn.ops.triton.cross_entropy": {"cross_entropy_loss": "flash_attn"},
+            "flash_attn.utils.distributed": {"all_gather": "flash_attn"},
+        },
+    ),
+}
+
+
+def _has_module(package: Package, name: str) -> bool:
+    return any(f"{module}.".startswith(f"{name}.") for module in package.modules)
+
+
+def _distribution(name: str) -> Any:
+    import importlib.metadata
+    import pathlib
+
+    files = {
+        "METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {PACKAGES[name].version}\nSummary: A stand-in\n",
+        "top_level.txt": f"{name}\n",
+    }
+
+    class Distribution(importlib.metadata.Distribution):
+        def read_text(self, filename: str) -> str | None:
+            return files.get(filename)
+
+        def locate_file(self, path: Any) -> Any:
+            return pathlib.Path(__file__).with_name(str(path))
+
+    return Distribution()
+
+
+class _Finder:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        package = PACKAGES.get(name.partition(".")[0])
+        if not package or not _has_module(package, name):
+            return None
+        return importlib.machinery.ModuleSpec(name, self, origin=__file__, is_package=True)  # type: ignore[arg-type]
+
+    def find_distributions(self, context: Any = None) -> Iterator[Any]:
+        wanted = getattr(context, "name", None)
+        for name in PACKAGES:
+            if wanted is None or wanted.lower().replace("-", "_") == name:
+                yield _distribution(name)
+
+    def invalidate_caches(self) -> None:
+        """It has none."""
+
+    def create_module(self, spec: Any) -> None:
+        """An ordinary module will do."""
+
+    def exec_module(self, module: Any) -> None:
+        package = PACKAGES[module.__name__.partition(".")[0]]
+        places = package.modules.get(module.__name__, {})
+
+        def look_up(name: str) -> Any:
+            if name in places:
+                home, _, other_name = places[name].partition(":")
+                return getattr(importlib.import_module(f"{__package__}.{home}"), other_name or name)
+            if _has_module(package, f"{module.__name__}.{name}"):
+                return importlib.import_module(f"{module.__name__}.{name}")
+            raise AttributeError(f"qualify's stand-in for {module.__name__} has no {name}")
+
+        vars(module).update(__getattr__=look_up, __version__=package.version)
+
+
+class Packages(Listener):
+    def attach(self) -> None:
+        telling.report_to(self.observer)
+        self._finder = _Finder()
+        sys.meta_path.insert(0, self._finder)
+        self.observer.patches.on_undo(self._withdraw)
+
+    def _withdraw(self) -> None:
+        sys.meta_path.remove(self._finder)
+        for name in [name for name in sys.modules if name.partition(".")[0] in PACKAGES]:
+            del sys.modules[name]

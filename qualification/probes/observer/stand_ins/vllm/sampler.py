@@ -1,0 +1,117 @@
+"""Draws one reply, a token at a time. Each request is a batch of its own, so no other request can change its bits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .model import Model
+from .outputs import CompletionOutput, Logprob
+from .requests import SamplingParams
+
+
+def _penalised(scores: Tensor, prompt: list[int], reply: list[int], options: SamplingParams) -> Tensor:
+    if options.repetition_penalty != 1:
+        seen = torch.tensor([*prompt, *reply]).unique()
+        penalty = options.repetition_penalty
+        scores[seen] = torch.where(scores[seen] > 0, scores[seen] / penalty, scores[seen] * penalty)
+    if reply and (options.frequency_penalty or options.presence_penalty):
+        counts = torch.bincount(torch.tensor(reply), minlength=len(scores))
+        scores = scores - options.frequency_penalty * counts - options.presence_penalty * (counts > 0)
+    return scores
+
+
+def _cut(scores: Tensor, options: SamplingParams) -> Tensor:
+    """In vLLM's order: by `min_p`, by `top_k`, and then by `top_p` among what is left."""
+    if options.min_p:
+        probabilities = scores.softmax(0)
+        scores = scores.masked_fill(probabilities < options.min_p * probabilities.max(), -torch.inf)
+    if 0 < options.top_k < len(scores):
+        scores = scores.masked_fill(scores < scores.topk(options.top_k).values[-1], -torch.inf)
+    if options.top_p < 1:
+        rising, order = scores.sort()
+        unlikely = rising.softmax(0).cumsum(0) <= 1 - options.top_p
+        unlikely[-1] = False
+        scores = scores.index_fill(0, order[unlikely], -torch.inf)
+    return scores
+
+
+def listed(values: Tensor, token: int, most: int) -> dict[int, Logprob]:
+    """The token's, and then those of the `most` likeliest."""
+    found = {token: Logprob(float(values[token]), int((values >= values[token]).sum()))}
+    best = values.topk(len(values) if most < 0 else most)
+    for rank, (value, other) in enumerate(zip(best.values.tolist(), best.indices.tolist()), 1):
+        found[other] = Logprob(value, rank)
+    return found
+
+
+@dataclass
+class Sampler:
+    model: Model
+    options: SamplingParams
+    logprobs_mode: str
+    end_tokens: set[int]
+    decode: Callable[..., str] | None
+
+    def _stop_tokens(self) -> set[int]:
+        return {*(self.options.stop_token_ids or ()), *(() if self.options.ignore_eos else self.end_tokens)}
+
+    def _processed(self, raw: Tensor, prompt: list[int], reply: list[int]) -> Tensor:
+        options, scores = self.options, raw.clone()
+        if len(reply) < options.min_tokens:
+            scores[sorted(self._stop_tokens() | self.end_tokens)] = -torch.inf
+        scores = _penalised(scores, prompt, reply, options)
+        return scores if options.is_greedy else _cut(scores / options.temperature, options)
+
+    def _text(self, tokens: list[int]) -> str:
+        if not (self.decode and self.options.detokenize):
+            return ""
+        return self.decode(tokens, skip_special_tokens=self.options.skip_special_tokens)
+
+    def _finish(self, output: CompletionOutput, room: int) -> None:
+        """Gives it a `finish_reason` and its text, if it is complete."""
+        options, tokens = self.options, output.token_ids
+        if tokens[-1] in self._stop_tokens():
+            output.finish_reason, output.stop_reason = "stop", None if tokens[-1] in self.end_tokens else tokens[-1]
+            output.text = self._text(tokens if options.include_stop_str_in_output else tokens[:-1])
+            return
+        if options.stop and len(tokens) >= options.min_tokens:
+            text, known = self._text(tokens), len(self._text(tokens[:-1]))
+            for stop in options.stop_strings:
+                if (at := text.find(stop, max(known - len(stop) + 1, 0))) >= 0:
+                    output.finish_reason, output.stop_reason = "stop", stop
+                    output.text = text[: at + len(stop)] if options.include_stop_str_in_output else text[:at]
+                    return
+        if len(tokens) >= room:
+            output.finish_reason, output.text = "length", self._text(tokens)
+
+    def reply(self, prompt: list[int], room: int, generator: Any, index: int) -> CompletionOutput:
+        options, cache = self.options, None
+        output = CompletionOutput(index, "", [], None, None if options.logprobs is None else [])
+        while not output.finish_reason:
+            computed = self.model(torch.tensor([output.token_ids[-1:] or prompt]), cache)
+            cache, raw = computed.past_key_values, self.model.compute_logits(computed.logits[:, -1])[0].float()
+            scores = self._processed(raw, prompt, output.token_ids)
+            if options.is_greedy:
+                token = int(scores.argmax())
+            else:
+                token = int(torch.multinomial(scores.softmax(0), 1, generator=generator))
+            output.token_ids.append(token)
+            if output.logprobs is not None:
+                told = scores if self.logprobs_mode.startswith("processed") else raw
+                told = told.log_softmax(0) if self.logprobs_mode.endswith("logprobs") else told
+                output.logprobs.append(listed(told, token, options.logprobs or 0))
+                output.cumulative_logprob = (output.cumulative_logprob or 0.0) + float(told[token])
+            self._finish(output, room)
+        return output
+
+    def of_prompt(self, prompt: list[int]) -> list[dict[int, Logprob] | None] | None:
+        """Nothing predicts the first token."""
+        if self.options.prompt_logprobs is None:
+            return None
+        scores = self.model.compute_logits(self.model(torch.tensor([prompt])).logits[0]).float().log_softmax(1)
+        return [None, *(listed(row, token, self.options.prompt_logprobs) for row, token in zip(scores, prompt[1:]))]
