@@ -42,7 +42,7 @@ def judge(evidence: Evidence) -> Result:
     probes = [probe for rank in evidence.ending(layout.PADDING).history.ranks for probe in rank.padding]
     if not probes:
         return skipped(
-            "Padding was not checked: the model is sharded, normalises over its batch, draws noise, or refused one row."
+            "Padding was not checked: the model is split among ranks, normalises over its batch, draws noise, or refused one row."
         )
     bound = max(LEAST_BOUND, MARGIN * max(probe.precision for probe in probes))
     findings = []

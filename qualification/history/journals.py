@@ -190,7 +190,7 @@ class Journals:
         self.outputs: list[str] = []
         self.trainers: list[Program] = []
         self.importers: set[str] = set()
-        """The programs that imported torch."""
+        """The programs that imported torch or Ray."""
         self.imported: dict[str, dict[str, None]] = defaultdict(dict)
         """By program, the installed modules that any of its processes imported, in order."""
         self.warm = False

@@ -18,7 +18,7 @@ from qualification.core.subject import Subject, find_python
 from qualification.history.journals import Journals
 from qualification.history.records import Observed
 from qualification.io import placeholders
-from qualification.probes.observer.settings import DETERMINISTIC, MINIATURE
+from qualification.probes.observer.settings import DETERMINISTIC, MINIATURE, PADDING
 from qualification.probes.sandbox.policy import WRITE
 from qualification.runs import schedule, shield, warm
 from qualification.runs.executor import Executor
@@ -217,6 +217,8 @@ class _Collector:
             run = replace(run, experiments=(*run.experiments, DETERMINISTIC))
         if run.vary:
             run = replace(run, vary=replace(run.vary, program=self.program), timeout=self.patience)
+        if PADDING in run.experiments:  # Its ranks may wait for one another in vain.
+            run = replace(run, timeout=self.patience)
         if run.python:
             python = find_python(run.python, self.session.base)
             run = replace(run, python=python, argv=on_interpreter(run.argv, self.session.subject.python, python))

@@ -20,7 +20,7 @@ RAY_GPUS, DEEPSPEED_KERNELS = "Ray's GPUs", "DeepSpeed's kernels"
 
 # The twins that can be derived.
 ACCUMULATION, CHECKPOINTING, EVALUATION, RANKS = "accumulation", "checkpointing", "evaluation", "ranks"
-DYNAMIC_BATCHING, PACKING, OFFLOAD = "dynamic batching", "packing", "offload"
+DYNAMIC_BATCHING, PACKING, OFFLOAD = "dynamic-batching", "packing", "offload"
 
 TWIN = "twin"
 """Dropout is off, and a sharded gradient is gathered."""

@@ -1,6 +1,6 @@
 """Experiments change what the program computes, each only in the runs that ask for it.
 
-ranks.py is not listed, since it acts before there is a program to listen to.
+ranks.py is not listed, since it acts before there is a program to listen to. Nor is lockstep.py, which serves padding.py.
 """
 
 from __future__ import annotations

@@ -15,12 +15,15 @@ from torch.nn.modules import module as modules
 from .. import tensors
 from ..events import Event
 from ..listener import Listener
+from ..recorders.identity import Identity
 from ..recorders.layers import Layers
 from ..settings import PADDING
 from ..tokens import Pass
+from . import lockstep
 
 MAX_ROWS, MAX_BATCHES = 3, 4
 Change = Callable[[Tensor], Tensor]
+Test = Callable[[Pass, Any, Any], list[tuple[str, float]]]
 
 
 @dataclass
@@ -119,34 +122,62 @@ def _with_other_neighbour(seen: Pass, module: Any, inputs: Any) -> list[tuple[st
     return [("packed", _gap(before[row, span], after[row, span]))]
 
 
+def _tests_for(seen: Pass) -> list[Test]:
+    tests: list[Test] = [_without_padding] if seen.mask is not None else []
+    return [*tests, _with_other_neighbour] if seen.is_packed else tests
+
+
 class Padding(Listener):
     _batches = 0
+    _precision = 0.0
+    """That of the last update, which the recorder has forgotten when its window is closed."""
+    _of_shards: tuple[Pass, Any] | None = None
+    """A pass of a sharded model in this update, and the type that autocast then had, if it was on."""
 
     def is_wanted(self) -> bool:
         return PADDING in self.observer.settings.experiments
 
     def tokens_trained(self, seen: Pass) -> None:
-        layers = self.observer.find(Layers).so_far
-        if self._batches >= MAX_BATCHES or seen.two_sided or not seen.can_be_repeated or layers.batch_statistics:
+        if seen.two_sided or not seen.can_be_repeated or self.observer.find(Layers).so_far.batch_statistics:
             return
-        if any(map(self.observer.models.is_sharded, seen.root.parameters())):
-            return
-        tests = [_without_padding] if seen.mask is not None else []
-        if seen.is_packed:
-            tests.append(_with_other_neighbour)
-        self._batches += bool(tests)
-        for test in tests:
-            for kind, gap in self._try(test, seen, layers.precision):
-                self.observer.journal.write(PaddingGap(kind, gap, seen.given_mask is not None, layers.precision))
+        if not any(map(self.observer.models.is_sharded, seen.root.parameters())):
+            if self._batches < MAX_BATCHES:
+                self._batches += bool(_tests_for(seen))
+                self._test(seen, self._calls(seen))
+        elif not self._of_shards or not _tests_for(self._of_shards[0]):
+            kind = seen.ids.device.type
+            self._of_shards = seen, torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
 
-    def _try(
-        self, test: Callable[..., list[tuple[str, float]]], seen: Pass, precision: float
-    ) -> list[tuple[str, float]]:
-        """A model may refuse such a batch. Then a part of it is tried."""
+    def describe_window(self) -> None:
+        self._precision = self.observer.find(Layers).so_far.precision
+
+    def window_closed(self) -> None:
+        """A sharded model cannot be run between a forward pass and its backward pass, nor by one rank alone."""
+        if not self._of_shards or self.observer.find(Identity).exchanges:  # Other stages would not come here.
+            return
+        (seen, dtype), self._of_shards = self._of_shards, None
+        if not (calls := lockstep.whole_calls(seen.root, self._calls(seen))):
+            return
+        with torch.autocast(seen.ids.device.type, dtype, enabled=dtype is not None):
+            self._test(seen, [(lockstep.announced(module, seen.ids.device), inputs) for module, inputs in calls])
+            with self.observer.passes.hidden():
+                lockstep.serve_others(functools.partial(_run, seen, *calls[-1]), seen.ids.device)
+
+    def _calls(self, seen: Pass) -> list[tuple[Any, Any]]:
+        """Outermost first, without the wrappers that would wait for the other ranks."""
         wrappers = {name for integration in self.observer.integrations for name in integration.wrappers}
-        for _, (module, inputs) in sorted(seen.calls.items()):
-            if wrappers & {kind.__name__ for kind in type(module).__mro__}:  # It would wait for the other ranks.
-                continue
+        calls = (call for _, call in sorted(seen.calls.items()))
+        return [call for call in calls if not wrappers & {kind.__name__ for kind in type(call[0]).__mro__}]
+
+    def _test(self, seen: Pass, calls: list[tuple[Any, Any]]) -> None:
+        precision = self.observer.find(Layers).so_far.precision or self._precision
+        for test in _tests_for(seen):
+            for kind, gap in self._try(test, seen, calls, precision):
+                self.observer.journal.write(PaddingGap(kind, gap, seen.given_mask is not None, precision))
+
+    def _try(self, test: Test, seen: Pass, calls: list[tuple[Any, Any]], precision: float) -> list[tuple[str, float]]:
+        """A model may refuse such a batch. Then a part of it is tried."""
+        for module, inputs in calls:
             with contextlib.suppress(Exception), self.observer.passes.hidden(), torch.random.fork_rng(devices=[]):
                 if _repeats(seen, module, inputs, precision) and (found := test(seen, module, inputs)):
                     return found

@@ -149,7 +149,7 @@ class OpenRlhf(Stack):
         must_pack = is_dynamic or options["ds.ring_attn_size"] > 1
         return {
             ACCUMULATION: _regrouped(options),
-            DYNAMIC_BATCHING: flipped(DYNAMIC_BATCHING, "train.dynamic_batch_enable", grouping),
+            DYNAMIC_BATCHING: flipped("dynamic batching", "train.dynamic_batch_enable", grouping),
             PACKING: "its other settings need packing" if must_pack else flipped(PACKING, "ds.packing_samples"),
             CHECKPOINTING: flipped("activation checkpointing", "actor.gradient_checkpointing_enable"),
             RANKS: self._other_ranks(options),

@@ -194,7 +194,7 @@ class Verl(Stack):
         grouping = _token_budget(options) if dynamic else _micro_batches(1)
         found = {
             ACCUMULATION: _regrouped(options),
-            DYNAMIC_BATCHING: Flip(stack.on_or_off(DYNAMIC_BATCHING, dynamic), {**_dynamic(dynamic), **grouping}),
+            DYNAMIC_BATCHING: Flip(stack.on_or_off("dynamic batching", dynamic), {**_dynamic(dynamic), **grouping}),
         }
         if not str(options[f"{ACTOR}.strategy"]).startswith("fsdp"):
             return found | dict.fromkeys((PACKING, CHECKPOINTING, RANKS, OFFLOAD), "qualify varies it only under FSDP")

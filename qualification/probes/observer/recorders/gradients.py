@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from .. import tensors
+from ..integrations.pytorch import PyTorch
 from ..listener import Listener
 from ..passes import quietly
 from ..patching import Hook, before
@@ -55,16 +56,23 @@ class Gradients(Listener):
             return
         for parameter in parameters:
             if parameter.grad is not None and id(parameter) not in self._unclipped:
-                self._unclipped[id(parameter)] = self._measure(parameter.grad)
+                self._unclipped[id(parameter)] = self._measure(self._whole(parameter, parameter.grad))
 
     @quietly
     def take_unclipped(self, gradients: dict[int, Any]) -> None:
         """Copies that were made before a clipping, by the id of the parameter."""
+        for parameter in self.observer.models.optimised():
+            if id(parameter) in gradients:
+                gradients[id(parameter)] = self._whole(parameter, gradients[id(parameter)])
         self._unclipped.update({key: self._measure(gradient) for key, gradient in gradients.items()})
 
+    def _whole(self, parameter: Any, gradient: Any) -> Any:
+        """Twins may shard it in other ways."""
+        if TWIN not in self.observer.settings.experiments:
+            return gradient
+        return self.observer.find(PyTorch).whole_gradient(parameter, gradient)
+
     def _measure(self, gradient: Any, loss_scale: float = 1.0) -> Measure:
-        if TWIN in self.observer.settings.experiments and hasattr(gradient, "full_tensor"):
-            gradient = gradient.full_tensor()  # Twins may shard it in other ways.
         if loss_scale != 1:
             gradient = gradient.to(torch.promote_types(gradient.dtype, torch.float32)) / loss_scale
         digest = self.observer.models.digest(gradient)
@@ -91,5 +99,6 @@ class Gradients(Listener):
             gradient = step.stepper.gradient(parameter) if is_stepped else tensors.gradient_of(parameter)
             loss_scale = step.stepper.loss_scale if is_stepped else 1.0
             if gradient is not None:
-                measures[number] = self._unclipped.get(id(parameter)) or self._measure(gradient, loss_scale)
+                unclipped = self._unclipped.get(id(parameter))
+                measures[number] = unclipped or self._measure(self._whole(parameter, gradient), loss_scale)
         return _Fields(measures)

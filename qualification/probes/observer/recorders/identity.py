@@ -37,7 +37,8 @@ class _Fields:
 
 
 class Identity(Listener):
-    _exchanges = False
+    exchanges = False
+    """It sends tensors to single ranks, as a stage of a pipeline does."""
 
     def hooks(self) -> Iterator[Hook]:
         if torch.distributed.is_available():
@@ -46,7 +47,7 @@ class Identity(Listener):
                 yield Hook(f"torch.distributed:{name}", before(self._note_exchange))
 
     def _note_exchange(self, /, *_: Any, **__: Any) -> None:
-        self._exchanges = True
+        self.exchanges = True
 
     def step_taken(self, step: Step) -> _Fields:
         parameters, distributed = step.stepper.parameters, torch.distributed
@@ -57,7 +58,7 @@ class Identity(Listener):
         rank, world = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
         if distributed.is_available() and distributed.is_initialized():
             found.rank, found.world = distributed.get_rank(), distributed.get_world_size()
-            found.part, found.pipelined = self._part(parameters), self._exchanges
+            found.part, found.pipelined = self._part(parameters), self.exchanges
         elif rank.isdigit() and world.isdigit():
             found.rank, found.world = int(rank), int(world)
         return _Fields(found)

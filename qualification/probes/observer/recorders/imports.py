@@ -21,7 +21,9 @@ _WORTH_TELLING = 40
 
 
 @dataclass
-class ImportsTorch(Event):
+class ImportsMuch(Event):
+    """It imports torch or Ray, and so would gain by a warm start."""
+
     event = "imports"
     program: str
 
@@ -71,11 +73,16 @@ class Imports(Listener):
         self._has_told = False
         self._seen: set[str] = set()
         self.observer.imports.after("torch", self._note_torch)
+        self.observer.imports.after("ray", self._note_ray)
+
+    @guarded
+    def _note_ray(self, ray: Any) -> None:
+        self.observer.journal.write(ImportsMuch(handover.program()))
 
     @guarded
     def _note_torch(self, torch: Any) -> None:
         self._at_torch = dict(os.environ)
-        self.observer.journal.write(ImportsTorch(handover.program()))
+        self.observer.journal.write(ImportsMuch(handover.program()))
         if self.observer.settings.learn and "ray" in sys.modules:  # All of Ray's workers are one program.
             sys.meta_path.insert(0, self)
             self.observer.patches.on_undo(lambda: sys.meta_path.remove(self))

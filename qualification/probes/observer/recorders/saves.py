@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from ..listener import Listener
 from ..patching import Hook, before
 
 _NOT_STATE = (".png", ".jpg", ".jpeg", ".gif", ".mp4", ".pdf", ".pyc", ".so", ".o", ".arrow", ".wandb", ".db", ".lock")
+_NOT_SAVES = re.compile(r"__pycache__|session_\d{4}-\d\d-\d\d_[\d_-]+")
+"""Folders of Python's, and of a Ray's own logs."""
 _MOST_FILES = 200
 
 
@@ -48,7 +51,7 @@ def _is_binary(path: str) -> bool:
 
 def _files_in(top: str) -> Iterator[tuple[str, os.stat_result]]:
     for folder, children, names in os.walk(top):
-        children[:] = [name for name in children if name != "__pycache__"]
+        children[:] = [name for name in children if not _NOT_SAVES.fullmatch(name)]
         for path in (os.path.join(folder, name) for name in names):
             with contextlib.suppress(OSError):
                 status = os.lstat(path)
