@@ -14,6 +14,7 @@ REGISTRY = (
     Entry("cuda.draws:Draws"),
     Entry("cuda.autocast:Autocast"),
     Entry("cuda.ipc:Ipc"),
+    Entry("cuda.refusals:Refusals"),
     Entry("nccl:Nccl"),
     Entry("deepspeed:Kernels", package="deepspeed"),
     Entry("ray:Cluster", package="ray"),

@@ -13,6 +13,7 @@ from . import telling
 from .cuda import devices
 
 _GROUPS = ("init_process_group", "new_group", "barrier", "broadcast_object_list")
+_IN_ONE_TENSOR = ("all_gather_into_tensor", "all_gather_single", "reduce_scatter_tensor", "reduce_scatter_single")
 _OF_NCCL = ("device_id", "device_ids", "output_device", "pg_options", "device")
 _MESH = "torch.distributed.device_mesh"
 
@@ -47,6 +48,15 @@ def _shard_flat(original: Callable[..., Any], /, *arguments: Any, **named: Any) 
     return original(*call.args, **call.kwargs)
 
 
+def _flattened(original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+    """NCCL takes the ranks' parts stacked or joined, and gloo only joined."""
+    call = inspect.signature(original).bind(*arguments, **named)
+    output, given = list(call.arguments)[:2]
+    if call.arguments[output].dim() != call.arguments[given].dim():
+        call.arguments.update({name: call.arguments[name].view(-1) for name in (output, given)})
+    return original(*call.args, **call.kwargs)
+
+
 def _rank(original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
     """The workers of an engine are threads here, and each has a rank of its own."""
     rank = devices.state.thread.rank
@@ -58,6 +68,8 @@ class Nccl(Listener):
         aliases = ("torch.distributed.distributed_c10d",)
         for name in _GROUPS:
             yield Hook(f"torch.distributed:{name}", _start_group if name == "init_process_group" else _on_gloo, aliases)
+        for name in _IN_ONE_TENSOR:
+            yield Hook(f"torch.distributed:{name}", _flattened, aliases, optional=True)
         yield Hook("torch.distributed:is_nccl_available", lambda _: True)
         yield Hook("torch.distributed:get_rank", _rank)
         yield Hook("torch.nn.parallel:DistributedDataParallel.__init__", _on_gloo)

@@ -69,6 +69,11 @@ def _on_cpu(original: Callable[..., Any], /, device_type: str = "cuda", *argumen
     return original("cpu" if device_type == "cuda" else device_type, *arguments)
 
 
+def _dtype(original: Callable[..., Any], /, device_type: str) -> Any:
+    """Outside a context it is CUDA's default, which is not the CPU's."""
+    return original("cpu" if device_type == "cuda" and torch.is_autocast_enabled("cpu") else device_type)
+
+
 def _customise(original: Callable[..., Any], /, *arguments: Any, device_type: str, **named: Any) -> Any:
     return original(*arguments, device_type="cpu" if device_type == "cuda" else device_type, **named)
 
@@ -85,9 +90,15 @@ class Autocast(Listener):
         yield Hook("torch.amp.grad_scaler:GradScaler.__init__", _make_scaler)
         for name in ("custom_fwd", "custom_bwd"):
             yield Hook(f"torch.amp:{name}", _customise, aliases=("torch.amp.autocast_mode",))
-        for name in ("is_autocast_enabled", "get_autocast_dtype"):
-            yield Hook(f"torch:{name}", _on_cpu)
-        yield Hook("torch:get_autocast_gpu_dtype", lambda _: torch.get_autocast_dtype("cpu"), optional=True)
+        yield Hook("torch:is_autocast_enabled", _on_cpu)
+        yield Hook("torch:get_autocast_dtype", _dtype)
+        yield Hook("torch:get_autocast_gpu_dtype", lambda _: torch.get_autocast_dtype("cuda"), optional=True)
+        yield Hook("torch._C._nn:binary_cross_entropy", self._forbid)
+
+    def _forbid(self, original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+        if self._library and torch.is_autocast_enabled("cpu"):
+            raise RuntimeError("torch.nn.functional.binary_cross_entropy and torch.nn.BCELoss are unsafe to autocast.")
+        return original(*arguments, **named)
 
     def _make_context(
         self,
@@ -100,13 +111,14 @@ class Autocast(Listener):
         **named: Any,
     ) -> None:
         if device_type.startswith("cuda"):
-            device_type = "cpu"
-            if dtype is None and not torch.is_autocast_enabled("cpu"):
-                dtype = torch.float16
-            self._add_kernels()
-        elif state.is_initialised:  # The program has the type from a tensor's device.
-            self._add_kernels()
-        original(context, device_type, dtype, *rest, **named)
+            device_type, dtype = "cpu", dtype or torch.get_autocast_dtype("cuda")
+        elif device_type != "cpu" or not state.is_initialised:  # Otherwise the program has it from a tensor's device.
+            original(context, device_type, dtype, *rest, **named)
+            return
+        self._add_kernels()
+        # The CPU's context would switch itself off for float32, and CUDA's casts to it.
+        original(context, device_type, torch.bfloat16 if dtype == torch.float32 else dtype, *rest, **named)
+        context.fast_dtype = dtype or context.fast_dtype
 
     def _add_kernels(self) -> None:
         if self._library:

@@ -18,6 +18,7 @@ Device = torch.device
 HOST = Device("cpu")
 """What the program gets when it names the CPU. A tensor's `.device` is equal to it, but is another object."""
 MAYBE_GPU = Device("cpu")
+OBSERVER = __name__.rpartition(".stand_ins.")[0]
 # DeepSpeed has a CPU accelerator of its own, which it is made to use.
 _KNOW_THE_TRUTH = ("torch", "deepspeed")
 
@@ -119,6 +120,8 @@ def real(place: Any) -> Any:
     """What torch is given in its place."""
     if not is_gpu(place):
         return place
+    if isinstance(place, str):
+        Device(place)  # It may be misspelt.
     state.initialise()
     return MAYBE_GPU
 
@@ -127,7 +130,7 @@ def index_of(place: Any) -> int:
     if isinstance(place, str):
         place = Device(place)
     index = place if isinstance(place, int) else getattr(place, "index", None)
-    return state.current if index is None else index
+    return state.current if index is None or index < 0 else index
 
 
 def _named(caller: str, /, *arguments: Any, **named: Any) -> Any:

@@ -52,7 +52,7 @@ class GpuGenerator:
         return torch.tensor(list(_STATE.pack(self._seed, self._offset)), dtype=torch.uint8, device="cpu")
 
     def set_state(self, new_state: Tensor) -> None:
-        if new_state.dtype != torch.uint8:
+        if new_state.dtype != torch.uint8 or tensors.was_loaded_onto_gpu(new_state):
             raise TypeError("RNG state must be a torch.ByteTensor")
         if new_state.numel() != _STATE.size:
             raise RuntimeError("RNG state is wrong size")
@@ -178,23 +178,31 @@ class Draws(Listener):
         return host_state
 
     def _set_host_state(self, original: Callable[..., Any], new_state: Tensor) -> None:
+        if tensors.was_loaded_onto_gpu(new_state):
+            raise TypeError("RNG state must be a torch.ByteTensor")
         original(new_state)
         if hasattr(new_state, _BESIDE):
             self._of().set_state(getattr(new_state, _BESIDE))
 
-    def _fork(self, original: Callable[..., Any], /, devices: Any = None, enabled: bool = True, **named: Any) -> Any:
-        keeps_gpu = enabled and (devices is None or len(devices) > 0 or _is_called_by_torch())
-        return self._forked(functools.partial(original, [], enabled), keeps_gpu)
+    def _fork(
+        self, original: Callable[..., Any], /, devices: Any = None, enabled: bool = True, *_: Any, **__: Any
+    ) -> Any:
+        places = range(MAX_DEVICES) if devices is None else list(devices)
+        if not places and _is_called_by_torch():  # It would have named the GPU that its tensors are on.
+            places = [state.current]
+        generators = [self._of(place) for place in places] if enabled else []
+        return _forked(functools.partial(original, [], enabled), generators)
 
-    @contextlib.contextmanager
-    def _forked(self, fork_host: Callable[[], Any], keeps_gpu: bool) -> Iterator[None]:
-        before = self._of().get_state()
-        try:
-            with fork_host():
-                yield
-        finally:
-            if keeps_gpu:
-                self._of().set_state(before)
+
+@contextlib.contextmanager
+def _forked(fork_host: Callable[[], Any], generators: list[GpuGenerator]) -> Iterator[None]:
+    before = [dict(vars(generator)) for generator in generators]
+    try:
+        with fork_host():
+            yield
+    finally:
+        for generator, values in zip(generators, before):
+            vars(generator).update(values)
 
 
 def _is_called_by_torch() -> bool:

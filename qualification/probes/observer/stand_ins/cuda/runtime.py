@@ -1,15 +1,14 @@
-"""The functions of `torch.cuda`: devices, streams, events and memory."""
+"""The functions of `torch.cuda`: devices and memory."""
 
 from __future__ import annotations
 
 import collections
 import functools
 import hashlib
-import time
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
@@ -17,16 +16,22 @@ from ...listener import Listener
 from ...patching import Hook
 from ...settings import CUDA
 from .. import telling
-from . import devices
-from .devices import StandInGpu, state
+from . import devices, streams
+from .devices import state
 
 NAME, CAPABILITY, MEMORY = "qualify stand-in", (8, 0), 80 << 30
 _WITHOUT_EFFECT = (
-    *("synchronize", "empty_cache", "ipc_collect", "set_stream", "set_per_process_memory_fraction"),
+    *("synchronize", "empty_cache", "ipc_collect", "set_per_process_memory_fraction"),
     *("reset_peak_memory_stats", "reset_accumulated_memory_stats", "reset_max_memory_allocated"),
     "reset_max_memory_cached",
 )
-_AMOUNTS = ("memory_allocated", "memory_reserved", "max_memory_allocated", "max_memory_reserved", "utilization")
+_AMOUNTS = (
+    *("memory_allocated", "memory_reserved", "memory_cached", "max_memory_allocated", "max_memory_reserved"),
+    *("max_memory_cached", "device_memory_used", "memory_usage", "utilization", "temperature", "power_draw"),
+    "clock_rate",
+)
+_OF_STREAMS = ("Stream", "Event", "stream", "set_stream", "current_stream", "default_stream")
+_OPTIMIZERS = ("adadelta", "adam", "adamax", "adamw", "asgd", "nadam", "radam", "rmsprop", "rprop")
 _TENSOR_TYPES = ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
 
 
@@ -39,61 +44,6 @@ class Properties:
     total_memory: int = MEMORY
     multi_processor_count: int = 108
     warp_size: int = 32
-
-
-class Event:
-    """All work is done when its call returns, so there is never anything to wait for."""
-
-    def __init__(self, enable_timing: bool = False, *_: Any, **__: Any) -> None:
-        self._is_timed = enable_timing
-        self._recorded_at: float | None = None
-
-    def record(self, stream: Any = None) -> None:
-        self._recorded_at = time.perf_counter()
-
-    def elapsed_time(self, end_event: Event) -> float:
-        if not (self._is_timed and end_event._is_timed) or self._recorded_at is None or end_event._recorded_at is None:
-            raise ValueError("both events must have been made with `enable_timing=True`, and recorded")
-        return 1000 * (end_event._recorded_at - self._recorded_at)
-
-    def query(self) -> bool:
-        return True
-
-    def wait(self, stream: Any = None) -> None:
-        pass
-
-    def synchronize(self) -> None:
-        pass
-
-
-class Stream:
-    cuda_stream = 0
-
-    def __init__(self, device: Any = None, priority: int = 0, **_: Any) -> None:
-        self.device, self.priority = StandInGpu(devices.index_of(device)), priority
-
-    def __enter__(self) -> Stream:
-        return self
-
-    def __exit__(self, *_: Any) -> None:
-        pass
-
-    def record_event(self, event: Event | None = None) -> Event:
-        event = event or Event()
-        event.record(self)
-        return event
-
-    def query(self) -> bool:
-        return True
-
-    def wait_event(self, event: Event) -> None:
-        pass
-
-    def wait_stream(self, stream: Stream) -> None:
-        pass
-
-    def synchronize(self) -> None:
-        pass
 
 
 class OnDevice:
@@ -166,19 +116,18 @@ def _answers() -> dict[str, Any]:
         "mem_get_info": _giving(lambda: (MEMORY, MEMORY)),
         "memory_stats": _giving(lambda: collections.defaultdict(int)),
         "memory_summary": _giving(str),
-        "Stream": Stream,
-        "Event": Event,
-        "stream": _giving(Stream),
-        "current_stream": lambda device=None: Stream(device),
-        "default_stream": lambda device=None: Stream(device),
+        "get_allocator_backend": _giving(lambda: "native"),
+        "can_device_access_peer": _giving(lambda: True),
+        **{name: getattr(streams, name) for name in _OF_STREAMS},
         **{name: _giving(lambda: None) for name in _WITHOUT_EFFECT},
         **{name: _giving(int) for name in _AMOUNTS},
         **{f"{kind}Tensor": getattr(torch, f"{kind}Tensor") for kind in _TENSOR_TYPES},
     }
 
 
-def _refuse(call: str, /, *_: Any, **__: Any) -> NoReturn:
-    telling.refuse(call)
+def _with_cpu(original: Callable[..., Any], /, *arguments: Any, **named: Any) -> list[str]:
+    """An optimizer with `capturable=True` only keeps its count of steps beside the weights."""
+    return [*original(*arguments, **named), "cpu"]
 
 
 def _compile(original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
@@ -201,6 +150,7 @@ class Runtime(Listener):
             patches.set(torch.cuda.nvtx, name, _giving(int))
 
     def hooks(self) -> Iterator[Hook]:
-        yield Hook("torch.cuda:CUDAGraph.__new__", functools.partial(_refuse, "torch.cuda.CUDAGraph"))
+        optimizers = tuple(f"torch.optim.{name}" for name in _OPTIMIZERS)
+        yield Hook("torch.optim.adam:_get_capturable_supported_devices", _with_cpu, optimizers, optional=True)
         if hasattr(torch.compiler, "set_stance"):
             yield Hook("torch:compile", _compile)

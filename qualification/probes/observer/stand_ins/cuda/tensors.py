@@ -19,11 +19,11 @@ from . import devices
 from .devices import HOST, Builtin, state
 
 _MARK = "_qualify_on_host"
-_OBSERVER = __name__.rpartition(".stand_ins.")[0]
+_LOADED = "_qualify_loaded_onto_gpu"
 _FROM_NOTHING = (
     *("tensor", "empty", "empty_strided", "empty_permuted", "zeros", "ones", "full", "arange", "range", "linspace"),
     *("logspace", "eye", "rand", "randn", "randint", "randperm", "scalar_tensor", "tril_indices", "triu_indices"),
-    *("hann_window", "hamming_window", "from_numpy"),
+    *("hann_window", "hamming_window", "bartlett_window", "blackman_window", "kaiser_window", "from_numpy"),
 )
 # Without a device, these make a tensor where another one is, or may give back the one that they were given.
 _FROM_ANOTHER = (
@@ -45,6 +45,11 @@ def is_on_host(tensor: Any) -> bool:
     return bool(getattr(_storage(tensor), _MARK, False))
 
 
+def was_loaded_onto_gpu(tensor: Any) -> bool:
+    """By a `map_location`. Only of these is it certain that they are not the host's."""
+    return bool(getattr(_storage(tensor), _LOADED, False))
+
+
 def _mark(tensor: Any, on_host: bool = True) -> Any:
     if (storage := _storage(tensor)) is not None:
         setattr(storage, _MARK, on_host)
@@ -53,7 +58,7 @@ def _mark(tensor: Any, on_host: bool = True) -> Any:
 
 def _moves_nothing(module: str) -> bool:
     """Such code names the CPU because it knows that everything is there."""
-    return devices.knows_the_truth(module) or module.startswith(_OBSERVER)
+    return devices.knows_the_truth(module) or module.startswith(devices.OBSERVER)
 
 
 def _translate(named: dict[str, Any]) -> Any:
@@ -69,8 +74,11 @@ def _translate(named: dict[str, Any]) -> Any:
 def _make(original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
     place = _translate(named)
     made = original(*arguments, **named)
+    if place is None and state.thread.makes_on_gpu and original.__name__ != "from_numpy":
+        state.initialise()
+        return made
     if place is None:
-        return made if state.thread.makes_on_gpu and original.__name__ != "from_numpy" else _mark(made)
+        return _mark(made)
     return _mark(made) if devices.is_host(place) and not _moves_nothing(devices.caller(2)) else made
 
 
@@ -80,6 +88,9 @@ def _make_from_another(original: Callable[..., Any], /, *arguments: Any, **named
     if devices.is_gpu(place) and original.__name__ in ("as_tensor", "asarray"):
         # It may share the memory of an array, or be the tensor that it was given.
         return _on_gpu(made) if arguments and isinstance(arguments[0], Tensor) else made.clone()
+    if original.__name__.endswith("_like") and not _moves_nothing(devices.caller(2)):
+        if devices.is_host(place) or (place is None and arguments and is_on_host(arguments[0])):
+            return _mark(made)
     return made
 
 
@@ -113,12 +124,24 @@ def _to(tensor: Tensor, /, *arguments: Any, **named: Any) -> Any:
 
 
 def _cuda(tensor: Tensor, device: Any = None, non_blocking: bool = False, **named: Any) -> Tensor:
+    if devices.is_host(device) and not _moves_nothing(devices.caller()):
+        raise RuntimeError("Invalid device, must be cuda device")
     state.initialise()
     return _on_gpu(torch._C.TensorBase.cpu(tensor, **named))
 
 
 def _cpu(tensor: Tensor, **named: Any) -> Any:
     return _on_host(torch._C.TensorBase.cpu(tensor, **named), tensor, devices.caller())
+
+
+def _type(tensor: Tensor, dtype: Any = None, *arguments: Any, **named: Any) -> Any:
+    """The name of a type also names a device."""
+    if dtype is None:
+        return torch._C.TensorBase.type(tensor)
+    if isinstance(dtype, str):
+        dtype = dtype.replace("torch.cuda.", "torch.")
+    cast = torch._C.TensorBase.type(tensor, dtype, *arguments, **named)
+    return cast.clone() if was_loaded_onto_gpu(cast) and not isinstance(dtype, torch.dtype) else cast
 
 
 def _pin_memory(tensor: Tensor, device: Any = None) -> Any:
@@ -133,7 +156,28 @@ def _parse_to(original: Callable[..., Any], /, *arguments: Any, **named: Any) ->
 
 
 def _restore(original: Callable[..., Any], storage: Any, location: str) -> Any:
-    return original(storage, "cpu" if devices.is_gpu(location) else location)
+    return original(storage, str(devices.real(location)))
+
+
+def _map_location(original: Callable[..., Any], map_location: Any) -> Any:
+    """Without one it is not known where a tensor belongs, since every tensor is saved as the CPU's."""
+    restore = original(map_location)
+    if not (devices.is_gpu(map_location) or devices.is_host(map_location)):
+        return restore
+
+    def restore_and_mark(storage: Any, location: str) -> Any:
+        restored = restore(storage, location)
+        setattr(restored, _LOADED if devices.is_gpu(map_location) else _MARK, True)
+        return restored
+
+    return restore_and_mark
+
+
+def _get_default_device(original: Callable[..., Any]) -> Any:
+    place = original()
+    if place.type == "cpu" and state.thread.makes_on_gpu and not _moves_nothing(devices.caller(2)):
+        return devices.StandInGpu(state.current)
+    return place
 
 
 def _set_default_device(original: Callable[..., Any], device: Any) -> None:
@@ -153,7 +197,9 @@ class Tensors(Listener):
         for names, wrapper in ((_FROM_NOTHING, _make), (_FROM_ANOTHER, _make_from_another)):
             for name in names:
                 patches.set(torch, name, Builtin(getattr(torch, name), wrapper))
-        for name, method in {"to": _to, "cuda": _cuda, "cpu": _cpu, "pin_memory": _pin_memory}.items():
+        for name in ("fftfreq", "rfftfreq"):
+            patches.set(torch.fft, name, Builtin(getattr(torch.fft, name), _make))
+        for name, method in {"to": _to, "cuda": _cuda, "cpu": _cpu, "type": _type, "pin_memory": _pin_memory}.items():
             method.__name__ = name
             patches.set(Tensor, name, method)
         patches.set(Tensor, "record_stream", lambda tensor, stream: None)
@@ -165,4 +211,6 @@ class Tensors(Listener):
             yield Hook(f"torch.nested:{name}", _named_device)
         yield Hook("torch._C._nn:_parse_to", _parse_to)
         yield Hook("torch.serialization:default_restore_location", _restore)
+        yield Hook("torch.serialization:_get_restore_location", _map_location, optional=True)
         yield Hook("torch:set_default_device", _set_default_device)
+        yield Hook("torch:get_default_device", _get_default_device, optional=True)
