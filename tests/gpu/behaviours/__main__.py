@@ -8,7 +8,6 @@ import traceback
 from pathlib import Path
 
 import torch._dynamo  # noqa: F401  Optimizers import it, and each row would do so again.
-import torch.utils.checkpoint  # noqa: F401
 
 from . import ENDED, ROWS
 

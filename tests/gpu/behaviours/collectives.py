@@ -49,6 +49,11 @@ def a_group_names_its_backend():
     return on_ranks(1, work)
 
 
+@gives(2)
+def nccl_has_a_version():
+    return torch.cuda.nccl.version()[0]
+
+
 @gives([[3.0], [1.5], [2.0], [2.0]], gpus=2)
 def ranks_reduce():
     def work(rank):

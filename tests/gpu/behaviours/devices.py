@@ -27,6 +27,11 @@ def there_is_a_gpu():
     return torch.cuda.is_available(), torch.cuda.device_count() > 0, torch.cuda.current_device()
 
 
+@gives((True, None))
+def torch_was_built_for_cuda():
+    return int(torch.version.cuda.split(".")[0]) >= 11, torch.version.hip
+
+
 @gives([False, True])
 def cuda_starts_with_its_first_tensor():
     torch.cuda.is_available()

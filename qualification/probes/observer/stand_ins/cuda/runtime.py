@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import hashlib
+import types
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from . import devices, streams
 from .devices import state
 
 NAME, CAPABILITY, MEMORY = "qualify stand-in", (8, 0), 80 << 30
+VERSION, NCCL_VERSION = "12.8", (2, 27, 3)
 _WITHOUT_EFFECT = (
     *("synchronize", "empty_cache", "ipc_collect", "set_per_process_memory_fraction"),
     *("reset_peak_memory_stats", "reset_accumulated_memory_stats", "reset_max_memory_allocated"),
@@ -125,6 +127,22 @@ def _answers() -> dict[str, Any]:
     }
 
 
+class _Versions(types.ModuleType):
+    """`torch.version`, from which libraries tell whether torch was built for CUDA."""
+
+    @property
+    def cuda(self) -> str | None:
+        built_for: str | None = vars(self)["cuda"]
+        # `kernels` would download real ones for it.
+        if devices.knows_the_truth(module := devices.caller()) or module.partition(".")[0] == "kernels":
+            return built_for
+        return built_for or VERSION
+
+    @cuda.setter
+    def cuda(self, version: str | None) -> None:
+        vars(self)["cuda"] = version
+
+
 def _with_cpu(original: Callable[..., Any], /, *arguments: Any, **named: Any) -> list[str]:
     """An optimizer with `capturable=True` only keeps its count of steps beside the weights."""
     return [*original(*arguments, **named), "cpu"]
@@ -146,6 +164,9 @@ class Runtime(Listener):
                 patches.set(torch.cuda.memory, name, answer)
         for name in ("_set_allocator_settings", "_record_memory_history"):
             patches.set(torch.cuda.memory, name, _giving(lambda: None))
+        torch.version.__class__ = _Versions
+        patches.on_undo(functools.partial(setattr, torch.version, "__class__", types.ModuleType))
+        patches.set(torch.cuda.nccl, "version", _giving(lambda: NCCL_VERSION))
         for name in ("range_push", "range_pop", "range_start", "range_end", "mark"):
             patches.set(torch.cuda.nvtx, name, _giving(int))
 

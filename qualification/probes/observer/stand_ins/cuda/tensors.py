@@ -88,10 +88,10 @@ def _make_from_another(original: Callable[..., Any], /, *arguments: Any, **named
     if devices.is_gpu(place) and original.__name__ in ("as_tensor", "asarray"):
         # It may share the memory of an array, or be the tensor that it was given.
         return _on_gpu(made) if arguments and isinstance(arguments[0], Tensor) else made.clone()
-    if original.__name__.endswith("_like") and not _moves_nothing(devices.caller(2)):
-        if devices.is_host(place) or (place is None and arguments and is_on_host(arguments[0])):
-            return _mark(made)
-    return made
+    if not original.__name__.endswith("_like") or _moves_nothing(devices.caller(2)):
+        return made
+    is_beside_host = place is None and arguments and is_on_host(arguments[0])
+    return _mark(made) if is_beside_host or devices.is_host(place) else made
 
 
 def _on_gpu(tensor: Tensor) -> Tensor:
