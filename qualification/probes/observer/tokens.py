@@ -19,6 +19,12 @@ def _is_one_run(mask: Tensor) -> bool:
     return bool(((mask[:, 1:] & ~mask[:, :-1]).sum(1) + mask[:, 0]).eq(1).all())
 
 
+def _hides_only_padding(mask: Tensor, ids: Tensor) -> bool:
+    """The two edges may have other tokens, as when a collator pads on the left what a sampler padded on the right."""
+    before = mask.cumsum(1) == 0
+    return all(len(ids[edge].unique()) < 2 for edge in (before, ~mask & ~before))
+
+
 def _counts_up(ids: Tensor) -> bool:
     return ids.shape[1] > 2 and bool((ids == torch.arange(ids.shape[1], device=ids.device)).all())
 
@@ -96,9 +102,9 @@ class Pass:
 
     @functools.cached_property
     def given_mask(self) -> Tensor | None:
-        """The widest input of ones and zeros whose zeros lie at the rows' edges, and over one and the same token."""
+        """The widest input of ones and zeros whose zeros lie at the rows' edges, and over one token at each edge."""
         flags = [given.bool() for given in self._inputs() if bool(((given == 0) | (given == 1)).all())]
-        masks = [mask for mask in flags if _is_one_run(mask) and len(self.ids[~mask].unique()) < 2]
+        masks = [mask for mask in flags if _is_one_run(mask) and _hides_only_padding(mask, self.ids)]
         return min(masks, key=lambda mask: (bool(mask.all()), -int(mask.sum())), default=None)
 
     @functools.cached_property

@@ -182,3 +182,12 @@ def test_a_miniature_keeps_the_vocabulary_and_one_layer_of_each_kind():
     expected = {"vocab_size": 50_000, "num_hidden_layers": 4, "layer_types": kinds[:4], "hidden_size": 64}
     expected |= {"num_attention_heads": 4, "num_key_value_heads": 2, "intermediate_size": 128, "num_experts": 4}
     assert small == {"text_config": expected}
+
+
+@pytest.mark.parametrize(("right", "is_padding"), [([2, 2], True), ([2, 3], False)])
+def test_a_mask_may_hide_another_token_at_each_edge_but_no_text(observe, right, is_padding):
+    with observe() as watched:
+        model = Summing(leaks=False)
+        model(torch.tensor([[0, 5, 6, 7, *right]]), torch.tensor([[0, 1, 1, 1, 0, 0]])).sum().backward()
+        torch.optim.SGD(model.parameters(), 0.1).step()
+    assert bool(watched.updates[0].padded) == is_padding
