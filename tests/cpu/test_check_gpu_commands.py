@@ -10,13 +10,20 @@ RESTART = "starting again on stand-ins"
 SHORT = ["--updates", "4"]
 
 
-def test_a_script_that_names_cuda_is_started_again_on_stand_ins_and_resumes_exactly(project):
-    ran = check(project, "on_gpu.py", "plain", options=[*SHORT, "--resume=--resume"])
+def test_a_script_that_names_cuda_is_started_again_on_stand_ins(project):
+    ran = check(project, "on_gpu.py", "plain", options=SHORT)
     assert (ran.status, ran.trouble) == (0, {}) and RESTART in ran.err, ran
     assert checks(ran)["stand-ins"]["covered"] == "CUDA; nothing ran on a GPU"
-    assert "resumed after 2" in checks(ran)["resume"]["covered"]
     assert any("The stand-in for CUDA hides" in limit for limit in ran.json["scope"]["not_shown"])
     assert project.verify().status == 0
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_a_checkpoint_that_keeps_the_gpus_generator_resumes_exactly(project):
+    ran = check(project, "on_gpu.py", "plain", options=[*SHORT, "--resume=--resume", "--stand-in"])
+    assert (ran.status, ran.trouble) == (0, {}), ran
+    assert "resumed after 2" in checks(ran)["resume"]["covered"]
 
 
 @pytest.mark.slow
@@ -42,6 +49,8 @@ def test_without_stand_ins_a_gpu_command_is_incomplete_and_its_call_is_named(pro
     assert "network(dropout=0.2).to(device)" in ran.only("training.needs-gpu")["actual"]
 
 
+@pytest.mark.slow
+@pytest.mark.long
 def test_a_call_that_no_stand_in_offers_is_incomplete_even_if_the_script_would_catch_its_error(project):
     ran = check(project, "on_gpu.py", "graph", options=["--stand-in"])
     assert (ran.status, ran.trouble) == (3, {"training.needs-gpu": "incomplete"}), ran
