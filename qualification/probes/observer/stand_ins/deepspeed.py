@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import types
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
 from ..listener import Listener
 from ..patching import Hook
 from ..settings import DEEPSPEED_KERNELS
-from . import telling
+from . import gaps, telling
+from .cuda import devices
 
 
 @torch.no_grad()
@@ -48,6 +49,8 @@ def _adam(
 class _HostAdam:
     """The kernel of the optimizer that is offloaded to the host."""
 
+    adam_rollback = staticmethod(gaps.refusal("the rollback of DeepSpeed's CPU Adam"))
+
     def __init__(self) -> None:
         self._decouples_decay: dict[int, bool] = {}
 
@@ -63,9 +66,15 @@ class _HostAdam:
         _adam(0, None, tensors, rate, beta1, beta2, epsilon, step, self._decouples_decay[key], corrects_bias, decay)
 
 
+def _refuse_kernel(original: Any, builder: Any, *_: Any, **__: Any) -> NoReturn:
+    """One builder answers for all that its CPU accelerator lacks, so only the caller shows which kernel is meant."""
+    telling.refuse(f"the kernel that {devices.caller(2)} builds")
+
+
 class Kernels(Listener):
     def hooks(self) -> Iterator[Hook]:
         fused, on_host = types.SimpleNamespace(multi_tensor_adam=_adam), _HostAdam()
         yield Hook("deepspeed.ops.adam.fused_adam:FusedAdamBuilder.load", lambda *_, **__: fused)
         yield Hook("deepspeed.ops.adam.cpu_adam:CPUAdamBuilder.load", lambda *_, **__: on_host)
+        yield Hook("deepspeed.ops.op_builder.cpu.no_impl:NotImplementedBuilder.load", _refuse_kernel, optional=True)
         yield Hook("deepspeed.comm.torch:build_shm_op", lambda _: None, optional=True)

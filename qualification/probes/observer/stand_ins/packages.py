@@ -13,7 +13,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ..listener import Listener
-from . import telling
+from . import gaps, telling
+from .flash_attn import modules as flash_attn
 from .vllm import modules as vllm
 
 
@@ -23,21 +24,9 @@ class Package(NamedTuple):
     """For each module, its names. A value is the module of this folder that defines the name, or `module:other_name`."""
 
 
-_ATTENTION = dict.fromkeys(("flash_attn_func", "flash_attn_varlen_func", "flash_attn_with_kvcache"), "flash_attn")
 PACKAGES = {
     "vllm": Package(vllm.VERSION, vllm.MODULES),
-    "flash_attn": Package(
-        "2.8.3",
-        {
-            "flash_attn": _ATTENTION,
-            "flash_attn.flash_attn_interface": _ATTENTION,
-            "flash_attn.bert_padding": dict.fromkeys(
-                ("index_first_axis", "pad_input", "unpad_input", "rearrange"), "flash_attn"
-            ),
-            "flash_attn.ops.triton.cross_entropy": {"cross_entropy_loss": "flash_attn"},
-            "flash_attn.utils.distributed": {"all_gather": "flash_attn"},
-        },
-    ),
+    "flash_attn": Package(flash_attn.VERSION, flash_attn.MODULES),
 }
 
 
@@ -93,9 +82,9 @@ class _Finder:
                 return getattr(importlib.import_module(f"{__package__}.{home}"), other_name or name)
             if _has_module(package, f"{module.__name__}.{name}"):
                 return importlib.import_module(f"{module.__name__}.{name}")
-            raise AttributeError(f"qualify's stand-in for {module.__name__} has no {name}")
+            raise gaps.missing(module.__name__, name)
 
-        vars(module).update(__getattr__=look_up, __version__=package.version)
+        vars(module).update(__getattr__=look_up, __version__=package.version, __all__=list(places))
 
 
 class Packages(Listener):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import Any, NoReturn
 
-from .. import telling
+from .. import gaps, telling
 
 
 class _Absent:
@@ -27,6 +27,18 @@ class FusedMoE(_Absent):
 
 class Fp8Config(_Absent):
     pass
+
+
+class GuidedDecodingParams(_Absent):
+    pass
+
+
+class NCCLTrainerSendWeightsArgs(_Absent):
+    pass
+
+
+class NCCLWeightTransferEngine(_Absent):
+    trainer_init = trainer_send_weights = staticmethod(gaps.refusal("vllm's NCCLWeightTransferEngine"))
 
 
 def run_headless(arguments: Any) -> NoReturn:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import importlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -27,8 +26,10 @@ from .model import Model
 from .outputs import RequestOutput
 from .requests import SamplingParams
 from .sampler import Sampler
+from .texts import Texts, generation_settings
 
-WEIGHTS, CACHE = "weights", "kv_cache"
+WEIGHTS, CACHE, SCHEDULING = "weights", "kv_cache", "scheduling"
+_DEFAULTS_FROM_MODEL = ("repetition_penalty", "temperature", "top_k", "top_p", "min_p", "max_new_tokens")
 
 
 @dataclass
@@ -41,17 +42,6 @@ class Synced(Event):
     """The parameters that were not among them, and that hold what they did before."""
 
 
-def _end_tokens(options: EngineArgs, config: Any, tokenizer: Any) -> set[int]:
-    """The tokenizer's, and those that the model's settings for generation add."""
-    try:
-        generation = importlib.import_module("transformers").GenerationConfig.from_pretrained(options.model)
-    except OSError:
-        generation = config.get_text_config()
-    declared = generation.eos_token_id
-    found = [*(declared if isinstance(declared, list) else [declared]), getattr(tokenizer, "eos_token_id", None)]
-    return {token for token in found if token is not None}
-
-
 class Engine:
     def __init__(self, options: EngineArgs, keys: OwnKeys | SharedKeys) -> None:
         telling.used(VLLM)
@@ -59,15 +49,19 @@ class Engine:
         self.options, self._keys = options, keys
         self.workers = [worker.make(options, rank) for rank in range(options.tensor_parallel_size)]
         self._models: list[Model] = [each.model_runner.model for each in self.workers]
-        self.tokenizer: Any = None
-        if not options.skip_tokenizer_init:
-            self.tokenizer = importlib.import_module("transformers").AutoTokenizer.from_pretrained(
-                options.tokenizer or options.model, trust_remote_code=options.trust_remote_code
-            )
-        self._end_tokens = _end_tokens(options, self._models[0].config, self.tokenizer)
+        self._generation = generation_settings(options, self._models[0].config)
+        self.texts = Texts(options, self._generation)
         self.asleep: set[str] = set()
+        self.is_paused = False
         self._last_digests: dict[str, str] = {}
         self._first_model: Model | None = None
+
+    def default_options(self) -> SamplingParams:
+        """For a request that brings none. One that brings any gets nothing from the model's settings."""
+        given = dict(self._generation) if self.options.generation_config == "auto" else {}
+        given.update(self.options.override_generation_config or {})
+        chosen = {name: given[name] for name in _DEFAULTS_FROM_MODEL if given.get(name) is not None}
+        return SamplingParams(**{name.replace("new_", ""): value for name, value in chosen.items()})
 
     def call_workers(self, method: str | Callable[..., Any], arguments: Any = (), named: Any = None) -> list[Any]:
         """All at once, since they may wait for one another."""
@@ -81,26 +75,35 @@ class Engine:
         return results
 
     def sleep(self, level: int) -> None:
-        if not self.options.enable_sleep_mode:
-            raise AssertionError("Sleep mode is not enabled in the model config")
-        if not self.asleep:
-            self.asleep = {WEIGHTS, CACHE}
-            for model in self._models:
-                model.is_asleep = True
-                if level == 2:
-                    model.discard()
+        """Level 0 only pauses. Without sleep mode, no level has any memory to free."""
+        self.is_paused = True
+        if level < 1 or self.asleep or not self.options.enable_sleep_mode:
+            return
+        self.asleep = {WEIGHTS, CACHE}
+        for model in self._models:
+            model.is_asleep = True
+            if level > 1:
+                model.discard()
 
     def wake_up(self, tags: list[str] | None) -> None:
         """vLLM wakes nothing if one of the tags is awake already."""
-        if self.asleep >= set(tags or ()):
-            self.asleep -= set(tags or self.asleep)
+        asked = set(self.asleep if tags is None else tags) - {SCHEDULING}
+        if asked <= self.asleep:
+            self.asleep -= asked
         for model in self._models:
             model.is_asleep = WEIGHTS in self.asleep
+        if not self.asleep:
+            self.is_paused = False
+
+    @property
+    def is_sleeping(self) -> bool:
+        return self.is_paused or bool(self.asleep)
 
     def _check_weights(self) -> None:
         observer = telling.observer()
-        if self.asleep:
-            raise RuntimeError(f"the engine was asked to sample while its {' and '.join(sorted(self.asleep))} slept")
+        if self.is_sleeping:
+            parts = " and ".join(sorted(self.asleep)) or SCHEDULING
+            raise RuntimeError(f"the engine was asked to sample while its {parts} slept")
         if lacking := sorted({name for model in self._models for name in model.lacking()}):
             observer.journal.park(Unsent(lacking))
         model = self._models[0]
@@ -127,15 +130,17 @@ class Engine:
                 stack.enter_context(first.model_runner.lora_manager.applied(lora_request.lora_int_id))
             yield self._first_model or self._models[0]
 
-    def _token_ids(self, prompt: Any) -> list[int]:
+    def _token_ids(self, prompt: Any, vocabulary: int) -> list[int]:
         if isinstance(prompt, dict) and (prompt.get("multi_modal_data") or "prompt_embeds" in prompt):
             telling.refuse("a vllm prompt with images, sound or embeddings")
         if isinstance(prompt, dict):
             prompt = prompt.get("prompt_token_ids", prompt.get("prompt"))
-        ids = self.tokenizer.encode(prompt) if isinstance(prompt, str) else list(map(int, prompt))
+        ids = self.texts.encode(prompt) if isinstance(prompt, str) else list(map(int, prompt))
         longest = self.options.model_config.max_model_len
         if not 0 < len(ids) < longest:
-            raise ValueError(f"a prompt of {len(ids)} tokens leaves no room within the model's length of {longest}")
+            raise ValueError(f"a prompt needs 1 to {longest - 1} tokens, for max_model_len, and this has {len(ids)}")
+        if max(ids) >= vocabulary:
+            raise ValueError(f"a prompt has the token {max(ids)}, which is outside the vocabulary")
         return ids
 
     def _generator(self, ids: list[int], options: SamplingParams, index: int) -> Any:
@@ -148,15 +153,14 @@ class Engine:
     @torch.no_grad()
     def answer(self, prompt: Any, options: SamplingParams, request_id: str, lora_request: Any) -> RequestOutput:
         self._check_weights()
-        if max(options.logprobs or 0, options.prompt_logprobs or 0) > self.options.max_logprobs >= 0:
-            raise ValueError(f"more log-probabilities were asked for than the {self.options.max_logprobs} allowed")
-        ids = self._token_ids(prompt)
+        vocabulary = self.options.model_config.get_vocab_size()
+        ids, options = self._token_ids(prompt, vocabulary), options.for_engine(vocabulary, self.options.max_logprobs)
         room = self.options.model_config.max_model_len - len(ids)
         room = min(room, options.max_tokens or room)
-        decode = getattr(self.tokenizer, "decode", None)
         with self._model_for(lora_request) as model, torch.autocast("cpu", enabled=False):
-            sampler = Sampler(model, options, self.options.logprobs_mode, self._end_tokens, decode)
+            sampler = Sampler(model, options, self.options.logprobs_mode, self.texts)
             of_prompt = sampler.of_prompt(ids)
             replies = [sampler.reply(ids, room, self._generator(ids, options, n), n) for n in range(options.n)]
         text = prompt.get("prompt") if isinstance(prompt, dict) else prompt
-        return RequestOutput(request_id, text if isinstance(text, str) else None, ids, of_prompt, replies)
+        text = text if isinstance(text, str) else None
+        return RequestOutput(request_id, text, ids, of_prompt, replies, lora_request=lora_request)

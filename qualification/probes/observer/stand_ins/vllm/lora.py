@@ -10,13 +10,12 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from .. import telling
+from .. import gaps, telling
 
 _NAME = re.compile(r"(?:base_model\.model\.)?(?P<layer>.+)\.lora_(?P<half>[AB])\.weight")
 
@@ -26,7 +25,7 @@ def get_adapter_absolute_path(lora_path: str) -> str:
 
 
 @dataclass
-class PEFTHelper:
+class PEFTHelper(gaps.Partial):
     r: int
     lora_alpha: float
     use_rslora: bool = False
@@ -52,7 +51,7 @@ class PEFTHelper:
         if self.use_dora or self.modules_to_save or self.bias != "none":
             raise ValueError("vLLM supports neither DoRA, nor `modules_to_save`, nor an adapter's bias")
         if self.r > lora_config.max_lora_rank:
-            raise ValueError(f"LoRA rank {self.r} is greater than max_lora_rank {lora_config.max_lora_rank}")
+            raise ValueError(f"an adapter of rank {self.r} does not fit a max_lora_rank of {lora_config.max_lora_rank}")
 
 
 class _Delta(nn.Module):
@@ -65,7 +64,7 @@ class _Delta(nn.Module):
 
 
 @dataclass
-class LoRAModel:
+class LoRAModel(gaps.Partial):
     id: int
     deltas: dict[str, _Delta]
     """By the name of the layer."""
@@ -79,40 +78,60 @@ class LoRAModel:
             if not (found := _NAME.fullmatch(name)):
                 if "lora_embedding_" in name or ".base_layer." in name:
                     telling.refuse("a vllm adapter for the table of words")
-                raise ValueError(f"{name} is unsupported LoRA weight")
+                raise ValueError(f"vLLM would not know {name} as a matrix of an adapter")
             halves.setdefault(found["layer"], {})[found["half"]] = tensor.detach().to(dtype, copy=True)
         deltas = {layer: _Delta(pair["A"], pair["B"], peft_helper.scale) for layer, pair in halves.items()}
         return cls(lora_model_id, deltas)
 
     @classmethod
     def from_local_checkpoint(cls, lora_dir: str, expected_lora_modules: Any, **named: Any) -> LoRAModel:
-        load_file = importlib.import_module("safetensors.torch").load_file
-        return cls.from_lora_tensors(tensors=load_file(os.path.join(lora_dir, "adapter_model.safetensors")), **named)
+        """Unlike tensors that are handed over, a file is checked for kinds of layers that the model lacks."""
+        path = os.path.join(lora_dir, "adapter_model")
+        if os.path.exists(f"{path}.safetensors"):
+            tensors = importlib.import_module("safetensors.torch").load_file(f"{path}.safetensors")
+        else:
+            tensors = torch.load(f"{path}.bin", map_location="cpu", weights_only=True)
+        adapter = cls.from_lora_tensors(tensors=tensors, **named)
+        if unknown := {layer.rpartition(".")[2] for layer in adapter.deltas} - set(expected_lora_modules):
+            raise ValueError(f"the adapter in {lora_dir} is for layers that the model lacks: {sorted(unknown)}")
+        return adapter
 
 
-class LRUCacheWorkerLoRAManager:
+class LRUCacheWorkerLoRAManager(gaps.Partial):
     _lora_model_cls = LoRAModel
 
     def __init__(self, model: Any, config: Any) -> None:
-        self._layers = {name: layer for name, layer in model.named_modules() if isinstance(layer, nn.Linear)}
+        self._layers = dict(model.named_modules())
         kinds = sorted({name.rpartition(".")[2] for name in self._layers})
-        self._adapter_manager = SimpleNamespace(model=model, supported_lora_modules=kinds, packed_modules_mapping={})
-        self.lora_config = SimpleNamespace(max_lora_rank=config.max_lora_rank, lora_dtype=config.model_config.dtype)
+        self._adapter_manager = gaps.Parts(
+            "LoRAModelManager", model=model, supported_lora_modules=kinds, packed_modules_mapping={}
+        )
+        self.lora_config = gaps.Parts(
+            "LoRAConfig", max_lora_rank=config.max_lora_rank, lora_dtype=config.model_config.dtype
+        )
+        self._capacity = config.max_cpu_loras or config.max_loras
         self.vocab_size = config.model_config.hf_config.get_text_config().vocab_size
         self.max_position_embeddings = config.model_config.max_model_len
         self.adapters: dict[int, LoRAModel] = {}
+        """The one that was used last comes last."""
 
     def _load_adapter(self, lora_request: Any) -> LoRAModel:
         folder = get_adapter_absolute_path(lora_request.lora_path)
         helper = PEFTHelper.from_local_dir(folder)
         helper.validate_legal(self.lora_config)
         options = {"lora_model_id": lora_request.lora_int_id, "dtype": self.lora_config.lora_dtype}
-        return LoRAModel.from_local_checkpoint(folder, None, peft_helper=helper, **options)
+        kinds = self._adapter_manager.supported_lora_modules
+        return LoRAModel.from_local_checkpoint(folder, kinds, peft_helper=helper, **options)
 
     def add_adapter(self, lora_request: Any) -> bool:
-        """As in vLLM, an id that is known already is not loaded again."""
-        if lora_request.lora_int_id not in self.adapters:
-            self.adapters[lora_request.lora_int_id] = self._load_adapter(lora_request)
+        """As in vLLM, an id that it still holds is not read again, even if the files have changed."""
+        number = lora_request.lora_int_id
+        adapter = self.adapters.pop(number, None)
+        if adapter is None or lora_request.load_inplace:
+            adapter = self._load_adapter(lora_request)
+        self.adapters[number] = adapter
+        if len(self.adapters) > self._capacity:
+            del self.adapters[next(iter(self.adapters))]
         return True
 
     @contextlib.contextmanager
@@ -120,9 +139,10 @@ class LRUCacheWorkerLoRAManager:
         """As in vLLM, a matrix for a layer that the model lacks is passed over."""
         with contextlib.ExitStack() as undo, torch.no_grad():
             for name, delta in self.adapters[adapter_id].deltas.items():
-                if name == "lm_head":
-                    telling.refuse("a vllm adapter for the model's head")
-                if layer := self._layers.get(name):
+                layer = self._layers.get(name)
+                if name == "lm_head" or ".experts" in name or not isinstance(layer, (nn.Linear, type(None))):
+                    telling.refuse(f"a vllm adapter for {name}")
+                if layer is not None:
                     # As a part of the layer, it is among the weights that the observer sees sampled from.
                     layer.adapter = delta
                     undo.callback(delattr, layer, "adapter")

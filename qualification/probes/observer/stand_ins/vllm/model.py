@@ -10,11 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .. import telling
+from .. import gaps, telling
 from .arguments import EngineArgs
 
 # Checkpoints have a matrix for each expert, where Transformers has one tensor for all.
 _EXPERT = re.compile(r"(?P<experts>.+\.experts)\.(?P<number>\d+)\.(?P<part>gate|up|down)_proj\.weight")
+# vLLM's own layers, and experts under other names. It may know these where a Transformers model does not.
+_OF_VLLM = re.compile(r"qkv_proj|gate_up_proj|experts\.|block_sparse_moe")
 
 
 def process_weights_after_loading(model: Any, model_config: Any, target_device: Any) -> None:
@@ -31,7 +33,8 @@ def _dtype(asked: Any, config: Any) -> Any:
 def _built(options: EngineArgs) -> Any:
     transformers = importlib.import_module("transformers")
     source = {"revision": options.revision, "trust_remote_code": options.trust_remote_code}
-    config = transformers.AutoConfig.from_pretrained(options.model, **source, **options.hf_overrides)
+    config = transformers.AutoConfig.from_pretrained(options.model, **source)
+    config.update(options.hf_overrides or {})  # As arguments above, those that the file lacks would be dropped.
     if getattr(config, "quantization_config", None) or hasattr(config, "vision_config"):
         telling.refuse("a vllm engine for a model that is quantised or takes images")
     dtype, kind = _dtype(options.dtype, config), transformers.AutoModelForCausalLM
@@ -57,6 +60,12 @@ class Model(nn.Module):
         if options.load_format == "dummy":
             self.discard()
 
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            raise gaps.missing("vllm's model", name) from None
+
     def forward(self, ids: Tensor, cache: Any = None) -> Any:
         return self._whole[0](input_ids=ids, past_key_values=cache, use_cache=True)
 
@@ -79,7 +88,10 @@ class Model(nn.Module):
     def load_weights(self, weights: Iterable[tuple[str, Tensor]]) -> set[str]:
         if self.is_asleep:
             raise RuntimeError("weights were loaded into an engine whose weights are asleep, and so have no memory")
-        own, tied = dict(self.named_parameters()), dict(self.named_parameters(remove_duplicate=False))
+        own: dict[str, Tensor] = dict(self.named_parameters())
+        tied = dict(self.named_parameters(remove_duplicate=False))
+        # Some of what Transformers holds in buffers, such as a router's bias, is a parameter in vLLM.
+        own.update({name: buffer for name, buffer in self.named_buffers() if "rotary_emb." not in name})
         loaded = set()
         for name, tensor in weights:
             if name in own:
@@ -88,10 +100,19 @@ class Model(nn.Module):
                 loaded.add(name)
             elif (expert := _EXPERT.fullmatch(name)) and f"{expert['experts']}.down_proj" in own:
                 loaded.add(_load_expert(expert, tensor, own))
+            elif _OF_VLLM.search(name) and ".base_layer." not in name and name.startswith(tuple(self._modules)):
+                telling.refuse(f"vllm's load_weights with the name {name}")
             elif name not in tied and "rotary_emb." not in name:  # vLLM passes over a tied head, and these tables.
-                raise ValueError(f"There is no module or parameter named {name!r} in {type(self._whole[0]).__name__}")
+                raise ValueError(f"the engine's {type(self._whole[0]).__name__} has no parameter {name!r}")
         self.sent |= loaded
         return loaded
+
+    def reload(self, options: EngineArgs) -> None:
+        """Reads the checkpoint again, so whatever the trainer has sent is lost."""
+        if options.load_format == "dummy":
+            self.discard()
+        else:
+            self.load_weights(_built(options).named_parameters())
 
 
 def _copy(name: str, tensor: Tensor, target: Tensor) -> None:
@@ -100,7 +121,7 @@ def _copy(name: str, tensor: Tensor, target: Tensor) -> None:
     target.copy_(tensor)
 
 
-def _load_expert(expert: re.Match[str], tensor: Tensor, own: dict[str, nn.Parameter]) -> str:
+def _load_expert(expert: re.Match[str], tensor: Tensor, own: dict[str, Tensor]) -> str:
     name = f"{expert['experts']}.{'down_proj' if expert['part'] == 'down' else 'gate_up_proj'}"
     target = own[name][int(expert["number"])]
     if expert["part"] != "down":

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
+
+from .. import gaps
 
 
 @dataclass
@@ -13,7 +16,7 @@ class Logprob:
 
 
 @dataclass
-class CompletionOutput:
+class CompletionOutput(gaps.Partial):
     index: int
     text: str
     token_ids: list[int]
@@ -21,13 +24,14 @@ class CompletionOutput:
     logprobs: list[dict[int, Logprob]] | None
     finish_reason: str | None = None
     stop_reason: int | str | None = None
+    routed_experts: None = None
 
     def finished(self) -> bool:
         return self.finish_reason is not None
 
 
 @dataclass
-class RequestOutput:
+class RequestOutput(gaps.Partial):
     request_id: str
     prompt: str | None
     prompt_token_ids: list[int]
@@ -35,4 +39,5 @@ class RequestOutput:
     outputs: list[CompletionOutput]
     finished: bool = True
     metrics: None = None
+    lora_request: Any = None
     num_cached_tokens: int = 0

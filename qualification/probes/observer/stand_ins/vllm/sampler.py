@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +11,7 @@ from torch import Tensor
 from .model import Model
 from .outputs import CompletionOutput, Logprob
 from .requests import SamplingParams
+from .texts import Texts
 
 
 def _penalised(scores: Tensor, prompt: list[int], reply: list[int], options: SamplingParams) -> Tensor:
@@ -40,54 +40,63 @@ def _cut(scores: Tensor, options: SamplingParams) -> Tensor:
     return scores
 
 
-def listed(values: Tensor, token: int, most: int) -> dict[int, Logprob]:
-    """The token's, and then those of the `most` likeliest."""
-    found = {token: Logprob(float(values[token]), int((values >= values[token]).sum()))}
-    best = values.topk(len(values) if most < 0 else most)
-    for rank, (value, other) in enumerate(zip(best.values.tolist(), best.indices.tolist()), 1):
-        found[other] = Logprob(value, rank)
-    return found
-
-
 @dataclass
 class Sampler:
     model: Model
     options: SamplingParams
     logprobs_mode: str
-    end_tokens: set[int]
-    decode: Callable[..., str] | None
+    texts: Texts
 
-    def _stop_tokens(self) -> set[int]:
-        return {*(self.options.stop_token_ids or ()), *(() if self.options.ignore_eos else self.end_tokens)}
+    @property
+    def _decodes(self) -> bool:
+        return self.options.detokenize and self.texts.tokenizer is not None
+
+    def _listed(self, values: Tensor, token: int, most: int) -> dict[int, Logprob]:
+        """The token's, and then those of the `most` likeliest."""
+        found = {token: Logprob(float(values[token]), int((values >= values[token]).sum()))}
+        best = values.topk(len(values) if most < 0 else int(most))
+        for rank, (value, other) in enumerate(zip(best.values.tolist(), best.indices.tolist()), 1):
+            found[other] = Logprob(value, rank)
+        if self._decodes:
+            for other, logprob in found.items():
+                logprob.decoded_token = self.texts.decode([other])
+        return found
 
     def _processed(self, raw: Tensor, prompt: list[int], reply: list[int]) -> Tensor:
         options, scores = self.options, raw.clone()
+        if options.allowed_token_ids:
+            scores = torch.full_like(raw, -torch.inf)
+            scores[options.allowed_token_ids] = raw[options.allowed_token_ids]
         if len(reply) < options.min_tokens:
-            scores[sorted(self._stop_tokens() | self.end_tokens)] = -torch.inf
+            stops = {*options.stop_token_ids, *self.texts.end_tokens}
+            scores[[token for token in stops if token < len(scores)]] = -torch.inf
+        for token, bias in (options.logit_bias or {}).items():
+            scores[token] += bias
         scores = _penalised(scores, prompt, reply, options)
         return scores if options.is_greedy else _cut(scores / options.temperature, options)
 
-    def _text(self, tokens: list[int]) -> str:
-        if not (self.decode and self.options.detokenize):
-            return ""
-        return self.decode(tokens, skip_special_tokens=self.options.skip_special_tokens)
+    def _text(self, prompt: list[int], reply: list[int]) -> str:
+        return self.texts.added(prompt, reply, self.options.skip_special_tokens) if self._decodes else ""
 
-    def _finish(self, output: CompletionOutput, room: int) -> None:
+    def _finish(self, prompt: list[int], output: CompletionOutput, room: int) -> None:
         """Gives it a `finish_reason` and its text, if it is complete."""
         options, tokens = self.options, output.token_ids
-        if tokens[-1] in self._stop_tokens():
-            output.finish_reason, output.stop_reason = "stop", None if tokens[-1] in self.end_tokens else tokens[-1]
-            output.text = self._text(tokens if options.include_stop_str_in_output else tokens[:-1])
+        is_end = tokens[-1] in self.texts.end_tokens and not options.ignore_eos
+        if is_end or tokens[-1] in options.stop_token_ids:
+            output.finish_reason = "stop"
+            if not (is_end and tokens[-1] == self.texts.end_token):
+                output.stop_reason = tokens[-1]
+            output.text = self._text(prompt, tokens if options.include_stop_str_in_output else tokens[:-1])
             return
-        if options.stop and len(tokens) >= options.min_tokens:
-            text, known = self._text(tokens), len(self._text(tokens[:-1]))
-            for stop in options.stop_strings:
+        if options.stop and len(tokens) > options.min_tokens:
+            text, known = self._text(prompt, tokens), len(self._text(prompt, tokens[:-1]))
+            for stop in options.stop:
                 if (at := text.find(stop, max(known - len(stop) + 1, 0))) >= 0:
                     output.finish_reason, output.stop_reason = "stop", stop
                     output.text = text[: at + len(stop)] if options.include_stop_str_in_output else text[:at]
                     return
         if len(tokens) >= room:
-            output.finish_reason, output.text = "length", self._text(tokens)
+            output.finish_reason, output.text = "length", self._text(prompt, tokens)
 
     def reply(self, prompt: list[int], room: int, generator: Any, index: int) -> CompletionOutput:
         options, cache = self.options, None
@@ -104,9 +113,9 @@ class Sampler:
             if output.logprobs is not None:
                 told = scores if self.logprobs_mode.startswith("processed") else raw
                 told = told.log_softmax(0) if self.logprobs_mode.endswith("logprobs") else told
-                output.logprobs.append(listed(told, token, options.logprobs or 0))
+                output.logprobs.append(self._listed(told, token, options.logprobs or 0))
                 output.cumulative_logprob = (output.cumulative_logprob or 0.0) + float(told[token])
-            self._finish(output, room)
+            self._finish(prompt, output, room)
         return output
 
     def of_prompt(self, prompt: list[int]) -> list[dict[int, Logprob] | None] | None:
@@ -114,4 +123,5 @@ class Sampler:
         if self.options.prompt_logprobs is None:
             return None
         scores = self.model.compute_logits(self.model(torch.tensor([prompt])).logits[0]).float().log_softmax(1)
-        return [None, *(listed(row, token, self.options.prompt_logprobs) for row, token in zip(scores, prompt[1:]))]
+        most = self.options.prompt_logprobs
+        return [None, *(self._listed(row, token, most) for row, token in zip(scores, prompt[1:]))]
