@@ -118,7 +118,9 @@ def test_the_prompt_is_scored_without_the_temperature(vllm, start, saved):
     first, *rest = start(logprobs_mode="processed_logprobs").generate([PROMPT], options)[0].prompt_logprobs
     expected = logits_of(saved[1], PROMPT).log_softmax(1)[range(3), PROMPT[1:]]
     assert first is None and [list(listed) for listed in rest] == [[token] for token in PROMPT[1:]]
-    assert [listed[token].logprob for listed, token in zip(rest, PROMPT[1:])] == pytest.approx(expected, abs=1e-4)
+    assert [listed[token].logprob for listed, token in zip(rest, PROMPT[1:], strict=True)] == pytest.approx(
+        expected, abs=1e-4
+    )
 
 
 def test_tokens_come_as_often_as_they_are_likely(vllm, start, saved):

@@ -24,7 +24,7 @@ NORM, QUERIES = "model.norm.weight", "model.layers.0.self_attn.q_proj.weight"
 def scores(llm, lora_request=None):
     options = sys.modules["vllm"].SamplingParams(prompt_logprobs=0, max_tokens=1)
     (answer,) = llm.generate([PROMPT], options, lora_request=lora_request)
-    return [listed[token].logprob for listed, token in zip(answer.prompt_logprobs[1:], PROMPT[1:])]
+    return [listed[token].logprob for listed, token in zip(answer.prompt_logprobs[1:], PROMPT[1:], strict=True)]
 
 
 @torch.no_grad()

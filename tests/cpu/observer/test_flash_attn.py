@@ -74,7 +74,7 @@ def attended(q, k, v, causal=False, window_size=(-1, -1), softcap=0.0, softmax_s
 )
 def test_attention(flash, queries, keys, key_heads, options):
     inputs = drawn((2, queries, 4, 8), (2, keys, key_heads, 8), (2, keys, key_heads, 8))
-    expected = torch.stack([attended(*row, **options) for row in zip(*inputs)])
+    expected = torch.stack([attended(*row, **options) for row in zip(*inputs, strict=True)])
     actual = flash.flash_attn_func(*inputs, **options)
     assert actual.dtype == torch.float16
     assert_same_with_gradients(actual, expected, inputs, **ROUNDING)
@@ -83,7 +83,7 @@ def test_attention(flash, queries, keys, key_heads, options):
 def test_packed_sequences_see_only_themselves(flash):
     asking, asked, options = (3, 0, 1, 2), (3, 1, 4, 0), {"causal": True, "window_size": (2, -1), "softcap": 2.0}
     q, k, v = inputs = drawn((6, 4, 8), (8, 2, 8), (8, 2, 8))
-    parts = zip(q.split(asking), k.split(asked), v.split(asked))
+    parts = zip(q.split(asking), k.split(asked), v.split(asked), strict=True)
     expected = torch.cat([attended(*part, **options) for part in parts])
     actual = flash.flash_attn_varlen_func(*inputs, starts(*asking), starts(*asked), 3, 4, **options)
     assert_same_with_gradients(actual, expected, inputs, **ROUNDING)
@@ -179,14 +179,16 @@ def test_padding_is_taken_out_and_put_back(flash):
 
 def row_losses(logits, labels, label_smoothing=0.0, logit_scale=1.0, lse_square_scale=0.0, ignore_index=-100):
     found = []
-    for row, label in zip(logits.double() * logit_scale, labels):
+    for row, label in zip(logits.double() * logit_scale, labels, strict=True):
         normaliser = row.exp().sum().log()
         if label == ignore_index:
             found.append(torch.zeros(2, dtype=torch.float64))
             continue
         shares = [label_smoothing / len(row) + (1 - label_smoothing) * (token == label) for token in range(len(row))]
         penalty = lse_square_scale * normaliser**2
-        found.append(torch.stack([penalty + sum(a * (normaliser - b) for a, b in zip(shares, row)), penalty]))
+        found.append(
+            torch.stack([penalty + sum(a * (normaliser - b) for a, b in zip(shares, row, strict=True)), penalty])
+        )
     return torch.stack(found).unbind(1)
 
 

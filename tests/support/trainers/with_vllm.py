@@ -21,7 +21,7 @@ def loss_of(model, answers):
     losses = []
     for answer in answers:
         rewards = torch.tensor(reward([reply.text for reply in answer.outputs]), device="cuda")
-        for reply, advantage in zip(answer.outputs, (rewards - rewards.mean()) / (rewards.std() + 1e-4)):
+        for reply, advantage in zip(answer.outputs, (rewards - rewards.mean()) / (rewards.std() + 1e-4), strict=True):
             ids = torch.tensor([answer.prompt_token_ids + reply.token_ids], device="cuda")
             first = len(answer.prompt_token_ids)
             logits = model(ids).logits[0, first - 1 : -1]
