@@ -3,6 +3,8 @@
 Each habit is tried with a healthy trainer, and with faults that it must not hide.
 """
 
+import copy
+
 import pytest
 import torch
 from torch import nn
@@ -71,6 +73,16 @@ class FusedHead(Loop):
         return (scores[:, :-1] / self.temperature).log_softmax(2)
 
 
+class FusedHeadBesideACopy(FusedHead):
+    def __init__(self, **settings):
+        super().__init__(**settings)
+        self.engine = copy.deepcopy(self.policy)
+
+    def next_scores(self, ids, mask):
+        self.engine.load_state_dict(self.policy.state_dict())
+        return self.engine(ids, mask)[:, -1]
+
+
 class WithoutLastToken(Loop):
     def logprobs(self, ids, mask):
         inputs = ids[:, :-1].where(mask[:, 1:].bool(), PAD)
@@ -124,6 +136,7 @@ HABITS = [
     MuchEntropy,
     Bfloat16,
     FusedHead,
+    FusedHeadBesideACopy,
     WithoutLastToken,
     ValueHead,
     ShrinkingBatchWithCache,

@@ -72,6 +72,7 @@ def with_trl():
         max_completion_length=5,
         temperature=TEMPERATURE,
         learning_rate=1e-2,
+        shuffle_dataset=False,  # With it, TRL resumes at the end of an epoch on other rows.
         report_to=[],
     )
     adapter = peft.LoraConfig(target_modules="all-linear") if "lora" in habits else None

@@ -131,6 +131,8 @@ class Scoring(Listener):
         for module, output in reversed(seen.outputs):
             if head := self._fused_head(pending.call, module, output):
                 return self._watch(pending, output, head)
+        if layers and (head := self._idle_head(seen, layers[-1])):
+            self._watch(pending, layers[-1], head)
 
     def module_left(self, module: Any, inputs: Any, output: Any, depth: int) -> None:
         pending, passes = self._pending, self.observer.passes
@@ -172,6 +174,15 @@ class Scoring(Listener):
             if module is sampler.trunk and can_apply(head) and output.shape == (*call.ids.shape, head.in_features):
                 return head
         return None
+
+    def _idle_head(self, seen: Pass, hidden: Tensor) -> Any:
+        """Where another model samples: this one's last layer, if that fits the vocabulary and the pass left it out."""
+        linear = [module for module in seen.root.modules() if isinstance(module, torch.nn.Linear)]
+        if not linear or any(module is linear[-1] for module, _ in seen.outputs):
+            return None
+        head = linear[-1]
+        fits = head.out_features in self._widths and hidden.shape == (*seen.ids.shape, head.in_features)
+        return head if fits and can_apply(head) else None
 
     def _watch(self, pending: _Pending, output: Tensor, head: Any = None) -> None:
         if not output.requires_grad or tensors.local(output[:0]) is None:
