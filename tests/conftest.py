@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from support.project import FRAMEWORKS, SMOLLM, Project
+from support.project import FRAMEWORKS, ROOT, SMOLLM, Project
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -17,11 +17,25 @@ def project(tmp_path):
     return Project(tmp_path)
 
 
+def _set_up(python):
+    assert python.exists(), "run the slow tests with `scripts/test --all`, which sets this environment up"
+    return python
+
+
 @pytest.fixture(scope="session")
 def frameworks():
     """An interpreter with TRL, Transformers and Ray, and nothing of ours."""
-    assert FRAMEWORKS.exists(), "run the slow tests with `scripts/test --all`, which sets this environment up"
-    return FRAMEWORKS
+    return _set_up(FRAMEWORKS)
+
+
+@pytest.fixture(scope="session")
+def verl():
+    return _set_up(ROOT / ".venv-verl/bin/python")
+
+
+@pytest.fixture(scope="session")
+def openrlhf():
+    return _set_up(ROOT / ".venv-openrlhf/bin/python")
 
 
 @pytest.fixture(scope="session")

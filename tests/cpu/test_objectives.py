@@ -176,13 +176,12 @@ def test_a_bad_entry_is_refused(project, keys, complaint):
 
 @pytest.mark.slow
 @pytest.mark.long
-def test_verls_real_losses_are_explained_and_then_qualified(project, frameworks):
+def test_verls_real_losses_are_explained_and_then_qualified(project, verl):
     plans = [(ROOT / f"examples/verl/{name}.toml").read_text() for name in ("qualify", "as-named")]
     project.write("losses.py", (ROOT / "examples/verl/losses.py").read_text())
-    (overlay,) = ROOT.glob(".venv-verl/lib/*/site-packages")
     both = plans[0].partition("[[waive]]")[0] + plans[1].replace('name = "', 'name = "named-')
     ran = project.run(
-        both + "[[waive]]" + plans[0].partition("[[waive]]")[2], "--python", frameworks, PYTHONPATH=str(overlay)
+        both + "[[waive]]" + plans[0].partition("[[waive]]")[2], "--python", verl
     )
     for name in ("ppo", "dppo-tv", "dppo-kl"):
         assert (
