@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from qualification.checks import resumed_runs, splits
+from qualification.checks import resumed_runs, splits, stack_resumes
 from qualification.checks.check import STAGE, Evidence, Result, skipped
 from qualification.checks.layout import DERIVED, UNBROKEN, phase_name
 from qualification.checks.resumed_runs import Resume
@@ -72,6 +72,21 @@ def _blamed(evidence: Evidence, finding: Finding, compared: list[Compared], stop
     return "the command did not get through it with qualify's settings"
 
 
+def _lost_shuffle(evidence: Evidence, unbroken: Observed, stops: Chain, loop: Loop) -> Finding | None:
+    run = evidence.ending(phase_name(stops, stops[0], DERIVED), may_idle=True).history
+    if not stack_resumes.loses_shuffle(unbroken, run, stops[0]):
+        return None
+    return resumed_runs.RESUME_DIVERGED(
+        "rng: shuffle",
+        f"with the save and load of {loop.kind}: resumed after update {stops[0]}, the generator that shuffles a rollout "
+        "into mini-batches has another state. Once qualify had seeded it alike in both runs, they were equal.",
+        WARN,
+        hint="Save each rank's generators with the checkpoint, if a resumed run must be repeated exactly.",
+        matters="Little. A resumed run trains on the same replies, in other mini-batches.",
+        minor=True,
+    )
+
+
 def judge(evidence: Evidence) -> Result:
     derived = evidence.setup.derived
     unbroken, loop = _unbroken(evidence)
@@ -84,7 +99,7 @@ def judge(evidence: Evidence) -> Result:
     for stops in splits.derived(unbroken):
         compared, finding = resumed_runs.compare(evidence, unbroken, stops, derived.updates, DERIVED)
         if finding is None:
-            resumes[stops] = Resume(compared, None)
+            resumes[stops] = Resume(compared, _lost_shuffle(evidence, unbroken, stops, loop))
         elif isinstance(outcome := _blamed(evidence, finding, compared, stops, loop), str):
             limits.append(f"The resume {splits.kind_of(unbroken, stops[0])} was left out: {outcome}.")
         else:

@@ -1,7 +1,10 @@
 """The twins that qualify makes itself. Nobody vouched for these, so one that may differ rightly is left out."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
+
+from msgspec.structs import replace
 
 from qualification.checks import directions, repeatable, twin_gaps
 from qualification.checks.check import Check, Evidence, Result, skipped
@@ -19,6 +22,7 @@ from qualification.history.records import Loop, Observed
 from qualification.probes.observer.settings import (
     ACCUMULATION,
     CHECKPOINTING,
+    DYNAMIC_BATCHING,
     EVALUATION,
     NUDGE,
     OFFLOAD,
@@ -29,6 +33,7 @@ from qualification.probes.observer.settings import (
 from qualification.runs.run import Run
 
 FLOAT16 = 2.0**-10
+_ADDED_OTHERWISE = "each row's own gradient is the same in both, so one of them adds up its micro-batches wrongly"
 _FAILED = "the command did not train with qualify's settings; the log of `{}` says why"
 
 
@@ -54,7 +59,9 @@ def _without_effect(planned: DerivedTwin, base: Observed, twin: Observed) -> boo
     if planned.vary.flip and planned.name != CHECKPOINTING:
         if planned.name == OFFLOAD:  # It changes no bit, so only the settings that the stack read can show it.
             return loop == base.loop
-        return len(base.ranks) == len(twin.ranks) and ours[0].batch == theirs[0].batch
+        # A model that packs its rows itself is given the same batch, and only rounds otherwise.
+        is_same = (ours[0].batch, ours[0].gradient) == (theirs[0].batch, theirs[0].gradient)
+        return len(base.ranks) == len(twin.ranks) and is_same
     if planned.vary.batch and loop and loop.batch != planned.vary.batch:
         return True
     if planned.name == RANKS:
@@ -113,7 +120,21 @@ def _regrouped(planned: DerivedTwin, parted: Parted, base: Observed, nudged: Obs
             is_hit = parts[0] > parts[1] and (summed or not least < margin < most * margin**2)
             reason = f"the micro-batches' losses are averaged, and {cause}"
             return parted.finding(planned.label, weights, WARN) if is_hit else reason
+    is_same_weight = least * margin > 1 and most < margin
+    if planned.name == DYNAMIC_BATCHING and is_same_weight and not parted.factor:
+        return parted.finding(planned.label, _ADDED_OTHERWISE)
     return parted.finding(planned.label, weights)
+
+
+def _of_the_twin_alone(outcomes: dict[str, Result | str]) -> None:
+    """If the command adds up its rows alike in any grouping, and the twin adds the same rows otherwise, the twin is wrong."""
+    regrouped, dynamic = outcomes.get(ACCUMULATION), outcomes.get(DYNAMIC_BATCHING)
+    if not (isinstance(regrouped, Result) and isinstance(dynamic, Result)) or regrouped.findings:
+        return
+    if dynamic.findings and (finding := dynamic.findings[0]).message.endswith(_ADDED_OTHERWISE):
+        message = f"{finding.message}. The command does not use that setting, and agrees with its other micro-batches"
+        warning = replace(finding, verdict=WARN, message=message, hint="Leave that setting off.")
+        outcomes[DYNAMIC_BATCHING] = dataclasses.replace(dynamic, findings=[warning])
 
 
 def _compare(planned: DerivedTwin, evidence: Evidence, base: Observed, nudged: Observed) -> Result | str:
@@ -156,6 +177,7 @@ def judge(evidence: Evidence) -> Result:
             outcomes[planned.name] = _FAILED.format(DERIVED + (TWIN_BASE if base.problem else NUDGED))
         else:
             outcomes[planned.name] = _compare(planned, evidence, base.history, nudged.history)
+    _of_the_twin_alone(outcomes)
     results = [outcome for outcome in outcomes.values() if isinstance(outcome, Result)]
     limits = [f"The {name} twin was left out: {why}." for name, why in outcomes.items() if isinstance(why, str)]
     if not results:

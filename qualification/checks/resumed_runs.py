@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from qualification.checks import continuation, grids, noise, repeatable, splits
+from qualification.checks import continuation, grids, noise, repeatable, splits, stack_resumes
 from qualification.checks.check import STAGE, Evidence, Result
 from qualification.checks.layout import DERIVED, phase_name
 from qualification.checks.noise import Noise
@@ -206,6 +206,8 @@ def compare(evidence: Evidence, unbroken: Observed, stops: Chain, updates: int, 
         if parting:
             restarted = _starts_anew(unbroken, run, position, _distance(found, parting, saver, run))
             finding = _diverged(parting, context, restarted, resumed.command_line)
+            if parting.link == "batch" and not restarted:
+                finding = stack_resumes.with_prompts(finding, unbroken, run, start, parting.update)
             if parting.link == "batch" and parting.update == start + 1 and splits.is_inside_rollout(unbroken, start):
                 finding = replace(finding, hint="Save the rollout too, or save only after its last update.")
             return Resume(compared, finding)

@@ -19,7 +19,8 @@ NOT_SAME = Rule(
     "training.not-same",
     (FAIL, WARN),
     "A twin's raw gradient, learning rate or weights part from the command's by more than rounding. It is a warning where "
-    "a framework's mean of losses scales a summed loss, or an epoch's short last window.",
+    "a framework's mean of losses scales a summed loss, or an epoch's short last window, and where only a setting that the "
+    "command does not use is at fault.",
     "See that both take the same rows in each update, and how each scales and averages its loss.",
 )
 

@@ -180,9 +180,7 @@ def test_verls_real_losses_are_explained_and_then_qualified(project, verl):
     plans = [(ROOT / f"examples/verl/{name}.toml").read_text() for name in ("qualify", "as-named")]
     project.write("losses.py", (ROOT / "examples/verl/losses.py").read_text())
     both = plans[0].partition("[[waive]]")[0] + plans[1].replace('name = "', 'name = "named-')
-    ran = project.run(
-        both + "[[waive]]" + plans[0].partition("[[waive]]")[2], "--python", verl
-    )
+    ran = project.run(both + "[[waive]]" + plans[0].partition("[[waive]]")[2], "--python", verl)
     for name in ("ppo", "dppo-tv", "dppo-kl"):
         assert (
             ran.only("objectives.ok", name)

@@ -73,7 +73,7 @@ class Project:
         self.tmp.mkdir()
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
         self.env["TMPDIR"] = str(self.tmp)
-        self.bundle, self.prefix = None, []
+        self.bundle, self.prefix, self.patience = None, [], 500
         self._runs = 0
 
     def write(self, name, text):
@@ -86,7 +86,9 @@ class Project:
         words, env = list(map(str, arguments)), self.env | env
         if self.prefix:
             command = [*self.prefix, *QUALIFY, *words]
-            done = subprocess.run(command, cwd=self.root, env=env, capture_output=True, text=True, timeout=500)
+            done = subprocess.run(
+                command, cwd=self.root, env=env, capture_output=True, text=True, timeout=self.patience
+            )
         else:
             done = forked.run(words, self.root, env)
         assert "Traceback" not in done.stderr and "internal error" not in done.stderr, done.stderr

@@ -6,8 +6,11 @@ import importlib.metadata
 import math
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
+from ..events import Event
+from ..journal import text_digest
 from ..patching import Hook, before
 from ..settings import ACCUMULATION, CHECKPOINTING, DYNAMIC_BATCHING, OFFLOAD, PACKING, RANKS
 from . import stack
@@ -15,6 +18,14 @@ from .stack import Changes, Flip, Options, Stack
 
 _SAMPLES = "openrlhf.trainer.ppo_utils.samples_generator"
 _MODELS = ("actor", "ref", "critic", "reward")
+
+
+@dataclass
+class Reseeded(Event):
+    event = "reseeded"
+    done: int
+    state: str
+    """That of torch's generator just before."""
 
 
 def _ranks(options: Options) -> int:
@@ -69,6 +80,7 @@ def _regrouped(options: Options) -> Flip | str:
 class OpenRlhf(Stack):
     name = "OpenRLHF"
     versions = ("0.11", "0.11")
+    forgets = ("rng",)
 
     def version(self) -> str:
         """The package does not say it, and a checkout has no metadata."""
@@ -79,6 +91,9 @@ class OpenRlhf(Stack):
         yield Hook("openrlhf.trainer.ppo_trainer:prepare_datasets", self._make_loaders, optional=True)
         if self.observer.settings.vary.accumulation and not self.variation:
             yield Hook("openrlhf.utils.deepspeed.deepspeed:DeepspeedStrategy.setup_distributed", self._set_up)
+        if self.variation:
+            yield Hook("openrlhf.trainer.ray.ppo_actor:ActorPPOTrainer.ppo_train", before(self._reseed))
+            yield Hook("openrlhf.trainer.ray.ppo_critic:CriticPPOTrainer.ppo_train", before(self._reseed))
         if self.is_miniature:
             yield Hook(f"{_SAMPLES}:SamplesGenerator._process_response_into_experience", before(_plant_reward))
         if self.observer.settings.stand_in:
@@ -95,6 +110,13 @@ class OpenRlhf(Stack):
         """For a twin that is made with DeepSpeed's settings. OpenRLHF keeps a count of its own, and divides by it."""
         original(strategy, *arguments, **named)
         strategy.accumulated_gradient = self.observer.settings.vary.accumulation
+
+    def _reseed(self, /, *_: Any, **__: Any) -> None:
+        """Each rank shuffles its rollout with a generator that is not saved, which would hide all else that a resume loses."""
+        generator = sys.modules["torch"].default_generator
+        state = text_digest(generator.get_state().tolist())
+        self.observer.journal.write(Reseeded(self.observer.updates.done, state))
+        generator.manual_seed(0)
 
     def _make_loaders(self, original: Callable[..., Any], /, strategy: Any, *arguments: Any, **named: Any) -> Any:
         loader, *others = original(strategy, *arguments, **named)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from ..events import Event
 from ..journal import text_digest
@@ -73,6 +73,9 @@ def planted_reward(reply: Any) -> float:
 
 
 class Stack(Integration):
+    forgets: ClassVar[tuple[str, ...]] = ()
+    """The links that its checkpoints are not meant to hold."""
+
     def miniature(self, options: Options) -> Changes:
         """A recipe that is small, and keeps the shape that faults need."""
         raise NotImplementedError
@@ -109,7 +112,7 @@ class Stack(Integration):
         """In the process that reads the prompts. `prompts` are those of one rollout."""
         flips = self.flips(options)
         loop = Loop(self.name, prompts, 1, rows, period=max(period, 1), means_batches=False, means_ranks=False)
-        loop.owns_schedule = True
+        loop.owns_schedule, loop.forgets = True, list(self.forgets)
         loop.flips = {name: flip.label for name, flip in flips.items() if isinstance(flip, Flip)}
         loop.fixed = {**{name: why for name, why in flips.items() if isinstance(why, str)}, **fixed}
         self.observer.journal.write(loop)

@@ -1,0 +1,120 @@
+"""verl and OpenRLHF themselves, unchanged, on stand-ins."""
+
+import shutil
+
+import pytest
+
+from support import stacks
+from support.observed import checks
+from support.project import table
+from support.stacks import OPENRLHF, VERL
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(3000)]
+SAMPLER = ("draws joined", "sampler's scores", "sampled tokens", "sampler's weights")
+ACTOR = "actor_rollout_ref.actor"
+PLANTED = ["actor_rollout_ref.model.external_lib=planted", f"{ACTOR}.optim.lr_warmup_steps=4"]
+SAVING = ["trainer.total_training_steps=3", "trainer.save_freq=1", "trainer.default_local_dir=saves"]
+TWO_RANKS = ["trainer.n_gpus_per_node=2", "actor_rollout_ref.rollout.tensor_model_parallel_size=2"]
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory, verl):
+    return stacks.prepare(tmp_path_factory.mktemp("inputs"), verl)
+
+
+@pytest.fixture
+def on_verl(project, inputs, verl):
+    shutil.copytree(inputs, project.root, dirs_exist_ok=True)
+    with stacks.closed(project, verl):
+        yield project
+
+
+@pytest.fixture
+def on_openrlhf(project, inputs, openrlhf):
+    shutil.copytree(inputs, project.root, dirs_exist_ok=True)
+    with stacks.closed(project, openrlhf):
+        yield project
+
+
+def check(project, command, *options, **env):
+    before = sorted(project.root.rglob("*"))
+    ran = project.qualify("check", "--json", "--out", project.bundle, *options, "--", *command, **env)
+    assert sorted(project.root.rglob("*")) == before
+    assert project.verify().trouble == ran.trouble
+    return ran
+
+
+def covered(ran, *names):
+    """What those checks covered, all of which must have run."""
+    return " | ".join(checks(ran)[name]["covered"] for name in names)
+
+
+def twins(ran):
+    return covered(ran, "derived twins").split("`")[1::2]
+
+
+def test_verls_gpu_command_passes_with_its_resume_its_twins_and_its_sampler(on_verl):
+    ran = check(on_verl, [*VERL, "trainer.total_training_steps=2"])
+    assert (ran.status, ran.trouble) == (0, {}), ran
+    assert "actor, sampler, driver" in covered(ran, "processes")
+    assert all(name in covered(ran, "stand-ins") for name in ("CUDA", "NCCL", "Ray's GPUs", "flash-attn", "vLLM"))
+    assert "bit for bit up to update 2, with the save and load of verl" in covered(ran, "resume")
+    assert "whether each sync sent all of them" in covered(ran, *SAMPLER, "padding")
+    assert twins(ran) == [
+        *("micro-batches of 2", "dynamic batching on", "packing off"),
+        *("activation checkpointing off", "2 ranks", "offload on"),
+    ]
+
+
+@pytest.mark.long
+def test_verls_ppo_passes_on_two_ranks_of_the_first_fsdp_and_is_resumed_across_its_epochs(on_verl):
+    critic = ["critic.model.path=model", "critic.ppo_micro_batch_size_per_gpu=2", "critic.optim.lr=1e-3"]
+    wide = [f"{ACTOR}.strategy=fsdp", f"{ACTOR}.use_kl_loss=True", f"{ACTOR}.fsdp_config.param_offload=True"]
+    ran = check(
+        on_verl,
+        [*VERL, "algorithm.adv_estimator=gae", *critic, *TWO_RANKS, *wide, "actor_rollout_ref.rollout.temperature=0.7"],
+        "--stand-in",
+    )
+    assert (ran.status, ran.trouble) == (0, {}), ran
+    assert "2 whole epochs" in covered(ran, "rows per epoch", "order reshuffled", "data not shared", *SAMPLER)
+    assert {"1 rank", "offload off"} <= set(twins(ran))
+    assert not [line for line in ran.json["not_shown"] if "No resume was tried" in line]
+
+
+@pytest.mark.long
+def test_a_weight_that_verls_sync_leaves_out_is_named(on_verl):
+    ran = check(on_verl, [*VERL, *PLANTED], "--stand-in", PLANTED="sync", PYTHONPATH=str(on_verl.root))
+    assert ran.status == 1 and ran.only("training.stale-sampler")["where"] == "model.layers.0.mlp.up_proj.weight", ran
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("planted", "trouble"), [("scheduler", {"training.resume-diverged": "fail"}), ("", {})])
+def test_a_scheduler_that_verls_resume_loses_is_named(on_verl, planted, trouble):
+    command = [*VERL, *PLANTED, *SAVING]
+    keys = {"command": command, "resume": command, "splits": [1], "derive": False, "stand_in": True}
+    env = {"PLANTED": planted, "PYTHONPATH": str(on_verl.root)}
+    ran = on_verl.run(table("[[training]]", **keys), **env)
+    assert ran.trouble == trouble, ran
+    assert not planted or ran.only("training.resume-diverged")["where"].startswith("schedule")
+
+
+@pytest.mark.long
+def test_openrlhf_gets_warnings_of_its_three_known_faults(on_openrlhf):
+    ran = check(on_openrlhf, OPENRLHF)
+    known = ("training.not-same", "training.resume-diverged", "training.unseeded")
+    assert (ran.status, ran.trouble) == (0, dict.fromkeys(known, "warn")), ran
+    assert "`dynamic batching on`" in ran.only("training.not-same")["message"]
+    assert ran.only("training.resume-diverged")["where"] == "rng: shuffle"
+    assert len(twins(ran)) == 6 and covered(ran, *SAMPLER, "rows per epoch", "order reshuffled", "padding")
+
+
+@pytest.mark.long
+def test_openrlhfs_ppo_trains_with_zero_3_beside_its_engines(on_openrlhf):
+    ranks = [word for model in ("actor", "critic", "ref") for word in (f"--{model}.num_gpus_per_node", "2")]
+    beside = ["--train.colocate_all", "--vllm.num_engines", "2", "--vllm.enable_sleep", "--ds.enable_sleep"]
+    ppo = ["--algo.advantage.estimator", "gae", "--critic.model_name_or_path", "model", "--algo.kl.init_coef", "0.01"]
+    ran = check(
+        on_openrlhf, [*OPENRLHF, *ranks, *beside, *ppo, "--ds.zero_stage", "3", "--train.micro_batch_size", "2"]
+    )
+    assert "actor (2), critic (2)" in covered(ran, "processes"), ran
+    assert ran.status == 0 and covered(ran, *SAMPLER, "resume", "derived twins", "padding"), ran
