@@ -26,8 +26,8 @@ def test_they_agree_with_the_frameworks(project, frameworks, names):
     assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-2000:]
 
 
-def grpo(project, frameworks, *words, launcher=(), options=("--stand-in",)):
-    return check(project, *launcher, "with_vllm.py", *words, options=["--updates", "4", *options], python=frameworks)
+def grpo(project, frameworks, *words, options=("--stand-in",)):
+    return check(project, "with_vllm.py", *words, options=["--updates", "4", *options], python=frameworks)
 
 
 def assert_sampler_passed(ran):
@@ -59,6 +59,26 @@ def test_what_the_stand_in_lacks_is_not_the_loops_failure(project, frameworks, h
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("habits", "launcher"), [([], []), (["deep", "lora"], []), ([], TORCHRUN)])
-def test_trl_passes_with_vllm_beside_it(project, frameworks, habits, launcher):
-    assert_sampler_passed(grpo(project, frameworks, "trl", *habits, launcher=launcher, options=[]))
+@pytest.mark.parametrize("habits", ["", "deep lora"])
+def test_trl_passes_with_vllm_beside_it(project, frameworks, habits):
+    assert_sampler_passed(grpo(project, frameworks, "trl", *habits.split(), options=[]))
+
+
+@pytest.mark.long
+def test_what_is_gathered_from_two_ranks_has_the_gradients_of_both(project):
+    program = """
+        import torch
+        from qualification.probes.observer.stand_ins.flash_attn.padding import all_gather
+
+        torch.distributed.init_process_group("gloo")
+        rank = torch.distributed.get_rank()
+        own = torch.full((1, 2), float(rank), requires_grad=True)
+        whole = all_gather(own, torch.distributed.group.WORLD)
+        whole.backward(torch.tensor([[1.0, 2.0], [3.0, 4.0]]) * 10**rank)
+        open(f"rank-{rank}", "w").write(str((whole.tolist(), own.grad.tolist())))
+        torch.distributed.destroy_process_group()
+    """
+    command = [sys.executable, *TORCHRUN, project.write("gather.py", program)]
+    subprocess.run(command, cwd=project.root, env=project.env | ENV, check=True, timeout=300)
+    for rank, gradient in enumerate(([[11.0, 22.0]], [[33.0, 44.0]])):
+        assert (project.root / f"rank-{rank}").read_text() == str(([[0.0, 0.0], [1.0, 1.0]], gradient))

@@ -275,6 +275,7 @@ def test_a_call_that_is_not_implemented_is_refused(vllm, start):
         "quantised": lambda: start(hf_overrides={"quantization_config": {"quant_method": "fp8"}}),
         "StructuredOutputsParams": lambda: vllm.sampling_params.StructuredOutputsParams(regex="a"),
         "NCCLWeightTransferEngine": lambda: transfer.NCCLWeightTransferEngine.trainer_init({}),
+        "client_count": lambda: vllm.AsyncLLM.from_vllm_config(None, disable_log_stats=True, client_count=2),
         "spans nodes": lambda: vllm.entrypoints.cli.serve.run_headless(None),
         "Harmony": vllm.entrypoints.openai.parser.harmony_utils.get_encoding,
     }.items():
