@@ -11,12 +11,13 @@ from support.project import ROOT
 pytestmark = pytest.mark.slow
 # That interpreter has neither pytest nor qualify, and finds them after its own packages.
 BORROWING_PYTEST = f"import sys; sys.path += {sys.path!r}; import pytest; sys.exit(pytest.main(sys.argv[1:]))"
+LONG_ONES = ("vllm_sampling", "flash_models deepspeed_adam")
 FORGOTTEN = "model.layers.0.mlp.down_proj.weight"
 STALE, NEEDS_GPU = "training.stale-sampler", "training.needs-gpu"
 
 
 @pytest.mark.parametrize(
-    "names", ["vllm_sampling vllm_weights", pytest.param("flash_models deepspeed_adam", marks=pytest.mark.long)]
+    "names", ["vllm_weights", *(pytest.param(names, marks=pytest.mark.long) for names in LONG_ONES)]
 )
 def test_they_agree_with_the_frameworks(project, frameworks, names):
     files = [ROOT / f"tests/in_frameworks/{name}.py" for name in names.split()]
