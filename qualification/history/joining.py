@@ -47,6 +47,8 @@ class Joined:
     """That sampler was drawing while this trainer computed gradients, at some time in the run."""
     is_synced: bool = False
     """That sampler was seen to be sent weights, so it is meant to be a copy of a trained model."""
+    team: list[Process] = field(default_factory=list)
+    """The ranks that train together, among which is the trainer."""
     pairs: list[tuple[float, Draw]] = field(default_factory=list)
     """The trainer's log-probability and the draw, for tokens that were drawn since the model's last step."""
 
@@ -167,7 +169,8 @@ class _Joiner:
         earlier = [rollout for rollout in self._rollouts[source.sampler] if rollout.began < batch.began]
         if scored.by_copy and earlier[-1].began > batch.last_step and earlier[-1].weights is not None:
             scored.sampler_weights = home.sampler_weights[earlier[-1].weights]
-        return Joined(trainer, batch.update, source.sampler, scored, is_synced=bool(home.syncs))
+        team = [rank for rank in self._run.ranks if rank.team == trainer.team]
+        return Joined(trainer, batch.update, source.sampler, scored, is_synced=bool(home.syncs), team=team)
 
     def _overlaps(self, place: int, sampler: Sampler) -> bool:
         if (

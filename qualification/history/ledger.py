@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from qualification.history import trace
 from qualification.history.joining import Joined, Sampler
 from qualification.history.samples import Scored
+from qualification.probes.observer.settings import TALLY_MARK, TALLY_MODULUS
 
 T = TypeVar("T")
 # A copy whose first scores are further than this from the trainer's is taken for another model, such as a teacher.
@@ -45,15 +46,25 @@ class Ledger:
         return [claim for claim in self.claims if isinstance(claim, kind)]
 
 
+def _tally(joined: Joined, index: int) -> str:
+    """Of the whole model before that update, as a sampler would have it. Empty if a rank's part is not known."""
+    own = joined.trainer.updates[index].tallies
+    parts = [rank.updates[index].tallies if index < len(rank.updates) else None for rank in joined.team]
+    shards = [part[0] for part in parts if part]
+    if not own or len(shards) < len(parts):
+        return ""
+    return f"{TALLY_MARK}{(own[1] + sum(shards)) % TALLY_MODULUS}"
+
+
 def _lag(joined: Joined) -> int | None:
     """None if the sampler's copy equals none of the states that the trained model has had."""
     updates, held = joined.trainer.updates[: joined.update], set(joined.scored.sampler_weights)
     trained, lag = updates[-1].after.keys(), 0
-    for update in reversed(updates) if held else ():
+    for index, update in reversed(list(enumerate(updates))) if held else ():
         if update is not updates[-1] and trained & update.after.keys() and update.moves:
             lag += 1
         digests = [update.weights[place] for place in trained if place in update.weights]
-        if digests and held.issuperset(digests):
+        if (digests and held.issuperset(digests)) or _tally(joined, index) in held - {""}:
             return lag
     return None
 

@@ -74,6 +74,8 @@ class Update(msgspec.Struct, omit_defaults=True):
     """Only in a history that was stored in format 1, whose observer joined draws to training itself."""
     waiting: dict[str, str] = {}
     """The state of the optimizers that took no part in its first step, in a run that asks for it."""
+    tallies: tuple[int, int] | None = None
+    """Of the stepped model's weights before it, in a run that draws: of this rank's shards, and of its whole tensors."""
     losses_unseen: bool = False
     leftovers_unseen: bool = False
     """What its gradients held before its backward passes could not be read, so `stale` says nothing."""

@@ -59,7 +59,7 @@ def test_verls_gpu_command_passes_with_its_resume_its_twins_and_its_sampler(on_v
     assert "actor, sampler, driver" in covered(ran, "processes")
     assert all(name in covered(ran, "stand-ins") for name in ("CUDA", "NCCL", "Ray's GPUs", "flash-attn", "vLLM"))
     assert "bit for bit up to update 2, with the save and load of verl" in covered(ran, "resume")
-    assert "whether each sync sent all of them" in covered(ran, *SAMPLER, "padding")
+    assert "against the trainer's, and whether each sync sent all of them" in covered(ran, *SAMPLER, "padding")
     assert twins(ran) == [
         *("micro-batches of 2", "dynamic batching on", "packing off"),
         *("activation checkpointing off", "2 ranks", "offload on"),
@@ -85,6 +85,13 @@ def test_verls_ppo_passes_on_two_ranks_of_the_first_fsdp_and_is_resumed_across_i
 def test_a_weight_that_verls_sync_leaves_out_is_named(on_verl):
     ran = check(on_verl, [*VERL, *PLANTED], "--stand-in", PLANTED="sync", PYTHONPATH=str(on_verl.root))
     assert ran.status == 1 and ran.only("training.stale-sampler")["where"] == "model.layers.0.mlp.up_proj.weight", ran
+
+
+@pytest.mark.long
+def test_a_sync_that_is_one_step_late_fails_on_two_ranks(on_verl):
+    keys = {"command": [*VERL, *TWO_RANKS, PLANTED[0]], "updates": 3, "derive": False, "stand_in": True}
+    ran = on_verl.run(table("[[training]]", **keys), PLANTED="late sync", PYTHONPATH=str(on_verl.root))
+    assert "the sampler's weights are 1 step old" in ran.only("training.stale-sampler")["message"], ran
 
 
 @pytest.mark.long

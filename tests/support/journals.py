@@ -53,9 +53,9 @@ class WrittenProcess:
         self.write("step", **msgspec.to_builtins(healthy.updates[0]) | more, joins=False, process=self.identity)
         self.steps, self.last_step = self.steps + 1, next(self.run.clock)
 
-    def sample(self, prompt, reply, steps=0, discards=False, padding=0, declared=(), **measures):
+    def sample(self, prompt, reply, steps=0, discards=False, padding=0, declared=(), weights=None, **measures):
         """With the weights that a trainer has after so many steps. With `discards`, the last draw is thrown away."""
-        weights = [measure(steps + 1, place)[0] for place in (0, 1)]
+        weights = weights or [measure(steps + 1, place)[0] for place in (0, 1)]
         rows = {"rows": [[PAD] * padding + prompt], "padding": [padding], "declared_stops": declared}
         self.rollout = next(self.run.clock)
         self.run.has_drawn = True

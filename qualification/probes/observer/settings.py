@@ -18,6 +18,9 @@ SETTINGS_FILE, END_FILE = "settings.json", "end"
 CUDA, NCCL, FLASH_ATTENTION, VLLM = "CUDA", "NCCL", "flash-attn", "vLLM"
 RAY_GPUS, DEEPSPEED_KERNELS = "Ray's GPUs", "DeepSpeed's kernels"
 
+TALLY_MODULUS, TALLY_MARK = 1 << 53, "tally "
+"""A sampler's tally (tallies.py) stands among the digests of its weights, after the mark."""
+
 # The twins that can be derived.
 ACCUMULATION, CHECKPOINTING, EVALUATION, RANKS = "accumulation", "checkpointing", "evaluation", "ranks"
 DYNAMIC_BATCHING, PACKING, OFFLOAD = "dynamic-batching", "packing", "offload"

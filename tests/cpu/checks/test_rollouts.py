@@ -172,3 +172,17 @@ def test_draws_from_a_model_whose_passes_are_all_unseen(run, choices, expected):
     history = run.history()
     history.ranks[0].parameters[1].shape[:] = [choices, 64]
     assert rules_of(joined.judge(evidence(history))) == expected
+
+
+@pytest.mark.parametrize(("lag", "expected"), [(0, {}), (1, {"stale-sampler": "fail"})])
+def test_a_copy_is_dated_by_the_shards_of_all_ranks_together(tmp_path, lag, expected):
+    run = WrittenRun(tmp_path)
+    sampler, ranks = run.process(), [run.process(rank=rank, world=2) for rank in (0, 1)]
+    for step in range(2):
+        for number, rank in enumerate(ranks):
+            held = f"tally {7 + 30 * (max(step - lag, 0) + 1)}"
+            sampler.sample([700 + 2 * step + number], REPLY, weights=[held])
+            rank.train([700 + 2 * step + number, *REPLY], "rlr")
+        for number, rank in enumerate(ranks, 1):
+            rank.step(tallies=[10 * number * (step + 1), 7])
+    assert run.trouble() == expected

@@ -8,8 +8,10 @@ import torch
 from torch import nn
 
 from qualification.checks import registry
+from qualification.probes.observer.settings import TALLY_MODULUS
+from qualification.probes.observer.tallies import tally
 from support.in_process import observing
-from support.policy import PAD, STOP, TEMPERATURE, WORDS, Loop, padded
+from support.policy import PAD, STOP, TEMPERATURE, WORDS, Loop, Policy, padded
 from support.written import evidence, said, trouble
 
 CHECKS = ("draws joined", "sampler's scores", "sampled tokens", "sampler's weights")
@@ -229,3 +231,33 @@ def test_a_draw_that_is_not_of_tokens_needs_no_joining(tmp_path):
         return prompts, replies
 
     assert judged(tmp_path, Plain(trained_rows=trained_rows))[1] == {}
+
+
+class RoundedCopy(Loop):
+    """It samples from a copy in bfloat16, whose weights are `lag` syncs old."""
+
+    lag = 0
+
+    def sample(self, prompts):
+        states = vars(self).setdefault("states", [])
+        states.append({name: tensor.clone() for name, tensor in self.policy.state_dict().items()})
+        vars(self).setdefault("engine", Policy().bfloat16()).load_state_dict(states[-1 - self.lag :][0])
+        return super().sample(prompts)
+
+    def next_scores(self, ids, mask):
+        return self.engine(ids, mask)[:, -1]
+
+
+@pytest.mark.parametrize(("lag", "words"), [(0, ""), (1, "at update 2, the sampler's weights are 1 step old")])
+def test_a_copy_in_bfloat16_of_weights_in_float32_is_dated(tmp_path, lag, words):
+    result = judged(tmp_path, RoundedCopy(lag=lag))[0]["sampler's weights"]
+    assert said(result) == words and "against the trainer's" in result.covered
+
+
+def test_the_tallies_of_padded_shards_add_up_to_that_of_the_model_and_tell_one_changed_value():
+    whole = [torch.randn(5, 7), torch.randn(3)]
+    flat = nn.functional.pad(torch.cat([tensor.flatten() for tensor in whole]), (0, 2))
+    rounded = [tensor.bfloat16() for tensor in whole]
+    assert sum(tally([shard]) for shard in flat.chunk(4)) % TALLY_MODULUS == tally(rounded)
+    rounded[0][2, 2] *= 1.01
+    assert tally(whole) != tally(rounded)

@@ -19,6 +19,8 @@ from ..events import Event
 from ..journal import text_digest
 from ..listener import Listener, guarded
 from ..patching import Hook
+from ..settings import TALLY_MARK
+from ..tallies import tally
 from ..tokens import Pass
 from .model_calls import ModelCall
 
@@ -195,6 +197,7 @@ class Sampling(Listener):
         self._new_rows: collections.deque[_Row] = collections.deque(maxlen=_MOST_ROWS)
         """Those since the last update."""
         self._stream: str | None = None
+        self._last_weights: list[str] = []
 
     def hooks(self) -> Iterator[Hook]:
         yield Hook("torch:multinomial", self._multinomial)
@@ -352,9 +355,15 @@ class Sampling(Listener):
             rows=ids,
             padding=[starts[0] for starts in call.starts],
             declared_stops=_declared_stops(call.root),
-            weights=None if sampler.is_trained else list(map(self.observer.models.digest, call.parameters())),
+            weights=None if sampler.is_trained else self._weights(call),
         )
         self.observer.journal.write(began)
+
+    def _weights(self, call: ModelCall) -> list[str]:
+        digests = list(map(self.observer.models.digest, call.parameters()))
+        if digests != self._last_weights[:-1]:
+            self._last_weights = [*digests, f"{TALLY_MARK}{tally(call.parameters())}"]
+        return self._last_weights
 
     def describe_window(self) -> _Fields:
         rows, stream = list(self._new_rows), self._stream

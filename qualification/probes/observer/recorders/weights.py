@@ -10,7 +10,9 @@ from .. import tensors
 from ..journal import text_digest
 from ..listener import Listener
 from ..settings import NEXT_STEP
+from ..tallies import tally
 from ..updates import Step
+from .sampling import Sampling
 
 
 @dataclass
@@ -24,6 +26,7 @@ class _Before:
     masters: bool
     waiting: dict[str, str]
     """The state of the optimizers that take no part in this step, where the run asks for it."""
+    tallies: tuple[int, int] | None
 
 
 @dataclass
@@ -75,6 +78,14 @@ class Weights(Listener):
             items = {f"{key}{at}": item for at, item in enumerate(value)} if isinstance(value, list) else {key: value}
             yield from ((name, item) for name, item in items.items() if isinstance(item, float) and abs(item) < 1e300)
 
+    def _tallies(self, step: Step) -> tuple[int, int] | None:
+        if not self.observer.find(Sampling).widths():
+            return None
+        models, stepped = self.observer.models, {slot.model for slot in step.stepped.values()}
+        held = [slot.tensor for slot in step.described.values() if slot.model in stepped]
+        shards = [models.values(tensor) for tensor in held if models.is_sharded(tensor)]
+        return tally(shards), tally(tensor for tensor in held if not models.is_sharded(tensor))
+
     def describe_step(self, step: Step) -> _Before:
         groups = [group for optimizer in step.stepper.optimizers for group in optimizer.param_groups]
         rates = {}
@@ -91,6 +102,7 @@ class Weights(Listener):
             unheld=[number for number in step.described if number not in step.held],
             masters=step.stepper.masters is not None,
             waiting=self._waiting_state(step),
+            tallies=self._tallies(step),
         )
 
     def step_taken(self, step: Step) -> _After:
