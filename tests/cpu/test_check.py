@@ -229,3 +229,30 @@ def test_the_batch_is_seen_where_a_module_steps_within_its_own_forward_pass(proj
         """
     ran = check(project, project.write("stepping.py", script).name, options=["--updates", "2", "--cold"])
     assert ran.only("training.not-repeatable")["where"] == "batch", ran
+
+
+SAVES_BESIDE_OTHERS = """
+import os, torch
+from common import network, rows
+
+assert open("runs/trial-1/notes.txt").read() == "mine"
+model, (x, y) = network(), rows(8)[:]
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for step in range(1, 5):
+    optimizer.zero_grad()
+    torch.nn.functional.mse_loss(model(x), y).backward()
+    optimizer.step()
+    os.makedirs(f"runs/trial-2/step-{step}", exist_ok=True)
+    torch.save(model.state_dict(), f"runs/trial-2/step-{step}/model.pt")
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_an_earlier_save_is_hidden_and_a_numbered_folder_beside_the_output_is_not(project):
+    project.write("saves.py", SAVES_BESIDE_OTHERS)
+    for name in ("trial-1/notes.txt", "trial-1/step-9/model.pt", "trial-2/step-9/model.pt"):
+        project.write(f"runs/{name}", "mine")
+    ran = check(project, "saves.py", options=["--updates", "3"])
+    hidden = checks(ran)["files untouched"]["covered"]
+    assert ran.status == 0 and "trial-2/step-9" in hidden and "trial-1" not in hidden, ran

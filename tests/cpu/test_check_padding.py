@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.observed import check, checks
+from support.observed import TORCHRUN, check, checks
 
 long = [pytest.mark.slow, pytest.mark.long]
 
@@ -22,3 +22,19 @@ def test_padding_and_packing(project, kind, words):
     ran = check(project, "padded.py", kind, options=["--updates", "2"])
     assert ran.trouble == ({"training.padding": "fail"} if words else {}) and "padding" in checks(ran), ran
     assert not words or words in ran.only("training.padding")["message"]
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("kind", "sharding", "is_faulty"),
+    [
+        ("healthy", "fsdp", False),
+        ("absolute", "fsdp2", True),
+        ("packed", "fsdp2", False),
+        ("packed-leaking", "fsdp", True),
+    ],
+)
+def test_padding_of_a_sharded_model(project, kind, sharding, is_faulty):
+    ran = check(project, *TORCHRUN, "padded.py", kind, sharding, options=["--updates", "2"])
+    assert ran.trouble == ({"training.padding": "fail"} if is_faulty else {}) and "padding" in checks(ran), ran

@@ -182,10 +182,15 @@ def test_an_unchanged_command_whose_trainer_is_an_actor_of_the_campaigns_ray(pro
     project.write(
         "train.py",
         f"""
-        import ray, runpy, sys
+        import contextlib, os, ray, runpy, socket, sys
 
         @ray.remote(num_cpus=0, max_retries=0)
         def train():
+            for _ in range(2):  # As verl makes the socket for each sync of its weights.
+                with contextlib.suppress(FileNotFoundError):
+                    os.remove(name := f"/tmp/weights-{{os.getpid()}}.sock")
+                socket.socket(socket.AF_UNIX).bind(name)
+            os.remove(name)
             sys.argv[1:] = ["plain", "cpu"]
             runpy.run_path("{ROOT}/tests/gpu/trainer.py")
 

@@ -101,6 +101,6 @@ def test_without_a_trainer_the_plan_cannot_pass_until_one_is_given_or_declined(p
 @pytest.mark.parametrize(
     "path", sorted(ROOT.glob("examples/*/*.toml")), ids=lambda path: f"{path.parent.name}/{path.name}"
 )
-def test_every_example_is_a_valid_plan_and_templates_say_they_were_not_run(path):
+def test_every_example_is_a_valid_plan_and_templates_say_what_has_run(path):
     plan = plans.load(path, STAGES)[0]
-    assert plan.stages and plan.text.startswith("# NOT RUN") == (path.parent.name == "templates")
+    assert plan.stages and plan.text.startswith(("# NOT RUN", "# RUN IN PART")) == (path.parent.name == "templates")

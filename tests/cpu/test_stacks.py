@@ -1,12 +1,13 @@
 """verl and OpenRLHF themselves, unchanged, on stand-ins."""
 
+import shlex
 import shutil
 
 import pytest
 
 from support import stacks
 from support.observed import checks
-from support.project import table
+from support.project import ROOT, table
 from support.stacks import OPENRLHF, VERL
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3000)]
@@ -14,6 +15,7 @@ SAMPLER = ("draws joined", "sampler's scores", "sampled tokens", "sampler's weig
 ACTOR = "actor_rollout_ref.actor"
 PLANTED = ["actor_rollout_ref.model.external_lib=planted", f"{ACTOR}.optim.lr_warmup_steps=4"]
 SAVING = ["trainer.total_training_steps=3", "trainer.save_freq=1", "trainer.default_local_dir=saves"]
+PLAIN = {"derive": False, "stand_in": True, "timeout": 1800}
 TWO_RANKS = ["trainer.n_gpus_per_node=2", "actor_rollout_ref.rollout.tensor_model_parallel_size=2"]
 
 
@@ -38,6 +40,7 @@ def on_openrlhf(project, inputs, openrlhf):
 
 def check(project, command, *options, **env):
     before = sorted(project.root.rglob("*"))
+    options = ("--timeout", 1800, *options)  # Beside other tests, a cold start of a dozen processes takes minutes.
     ran = project.qualify("check", "--json", "--out", project.bundle, *options, "--", *command, **env)
     assert sorted(project.root.rglob("*")) == before
     assert project.verify().trouble == ran.trouble
@@ -89,7 +92,7 @@ def test_a_weight_that_verls_sync_leaves_out_is_named(on_verl):
 
 @pytest.mark.long
 def test_a_sync_that_is_one_step_late_fails_on_two_ranks(on_verl):
-    keys = {"command": [*VERL, *TWO_RANKS, PLANTED[0]], "updates": 3, "derive": False, "stand_in": True}
+    keys = {"command": [*VERL, *TWO_RANKS, PLANTED[0]], "updates": 3, **PLAIN}
     ran = on_verl.run(table("[[training]]", **keys), PLANTED="late sync", PYTHONPATH=str(on_verl.root))
     assert "the sampler's weights are 1 step old" in ran.only("training.stale-sampler")["message"], ran
 
@@ -98,11 +101,37 @@ def test_a_sync_that_is_one_step_late_fails_on_two_ranks(on_verl):
 @pytest.mark.parametrize(("planted", "trouble"), [("scheduler", {"training.resume-diverged": "fail"}), ("", {})])
 def test_a_scheduler_that_verls_resume_loses_is_named(on_verl, planted, trouble):
     command = [*VERL, *PLANTED, *SAVING]
-    keys = {"command": command, "resume": command, "splits": [1], "derive": False, "stand_in": True}
+    keys = {"command": command, "resume": command, "splits": [1], **PLAIN}
     env = {"PLANTED": planted, "PYTHONPATH": str(on_verl.root)}
     ran = on_verl.run(table("[[training]]", **keys), **env)
     assert ran.trouble == trouble, ran
     assert not planted or ran.only("training.resume-diverged")["where"].startswith("schedule")
+
+
+def by_template(project, name, command, *keys):
+    """For a model that has only its configuration."""
+    (project.root / "model/model.safetensors").unlink()
+    project.write("run.sh", shlex.join(command))
+    plan = (ROOT / f"examples/templates/{name}.toml").read_text()
+    ran = project.run(plan.replace("miniature = true", "\n".join(["miniature = true", *keys])), "--stage", "cpu")
+    assert ran.status == 0, ran
+    (changed,) = (line for line in ran.json["not_shown"] if line.startswith("The recipe at its real size"))
+    return ran, changed
+
+
+@pytest.mark.long
+def test_verls_template_shrinks_a_recipe_for_eight_gpus_in_a_copy_of_the_project(on_verl):
+    large = ["trainer.n_gpus_per_node=8", "data.train_batch_size=1024", f"{ACTOR}.ppo_mini_batch_size=256"]
+    ran, changed = by_template(on_verl, "verl", [*VERL, *large], 'isolation = "copy"', "derive = false", "updates = 4")
+    assert "trainer.n_gpus_per_node=2" in changed and "data.train_batch_size=4" in changed
+    assert "actor (2)" in covered(ran, "processes", *SAMPLER)
+
+
+@pytest.mark.long
+def test_openrlhfs_template_shrinks_a_recipe_for_eight_gpus(on_openrlhf):
+    large = ["--actor.num_gpus_per_node", "8", "--rollout.batch_size", "512", "--train.batch_size", "256"]
+    ran, changed = by_template(on_openrlhf, "openrlhf", [*OPENRLHF, *large], "derive = false", "updates = 4")
+    assert "actor.num_gpus_per_node=2" in changed and "actor (2)" in covered(ran, "processes", *SAMPLER)
 
 
 @pytest.mark.long

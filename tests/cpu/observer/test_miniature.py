@@ -41,3 +41,12 @@ def test_a_miniature_trains_or_the_right_one_is_blamed(project, frameworks, chan
     project.write("loads.py", TRAINER)
     ran = check(project, "loads.py", python=frameworks, options=["--miniature", "--updates", "1"])
     assert ran.trouble == trouble, ran
+
+
+def test_a_rank_that_builds_its_model_empty_gets_a_miniature_too(project, frameworks):
+    project.write("large/config.json", json.dumps(LLAMA))
+    project.write("large/generation_config.json", "{}")
+    empty = "with accelerate.init_empty_weights():\n    transformers.AutoModelForCausalLM.from_pretrained('large')\n"
+    project.write("loads.py", f"import accelerate, transformers\n{empty}{TRAINER}")
+    ran = check(project, "loads.py", python=frameworks, options=["--miniature", "--updates", "1"])
+    assert ran.trouble == {}, ran

@@ -1,5 +1,6 @@
-"""A small text classifier in plain torch, and a packed language model. Usage: padded.py KIND"""
+"""A small text classifier in plain torch, and a packed language model. Usage: padded.py KIND [fsdp|fsdp2]"""
 
+import os
 import sys
 
 import torch
@@ -29,9 +30,21 @@ class Model(nn.Module):
 
 torch.manual_seed(0)
 model = Model()
+if sys.argv[2:]:
+    from torch.distributed import fsdp
+
+    torch.distributed.init_process_group("gloo")
+    torch.manual_seed(1 + torch.distributed.get_rank())
+    if sys.argv[2] == "fsdp":
+        model = fsdp.FullyShardedDataParallel(model, device_id=torch.device("cpu"))
+    else:
+        for part in (model.layer, model):
+            fsdp.fully_shard(part)
+# The second rank has fewer padded rows, so the two need other numbers of passes.
+lengths = (9, 9, 9, 3) if os.environ.get("RANK") == "1" else (9, 4, 6, 3)
 optimizer = torch.optim.AdamW(model.parameters(), 1e-2)
 for _ in range(4):
-    rows = [torch.randint(1, 20, (length,)) for length in (9, 4, 6, 3)]
+    rows = [torch.randint(1, 20, (length,)) for length in lengths]
     tokens = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_side="left")
     if kind.startswith("packed"):
         scores = model(torch.cat(rows)[None], positions=torch.cat([torch.arange(len(row)) for row in rows])[None])[0]

@@ -107,6 +107,22 @@ class Miniature(Listener):
     def is_wanted(self) -> bool:
         return MINIATURE in self.observer.settings.experiments
 
+    def attach(self) -> None:
+        self.observer.imports.after("torch", self._note_torch)
+
+    def _note_torch(self, torch: Any) -> None:
+        self._register_parameter = torch.nn.Module.register_parameter
+
+    @contextlib.contextmanager
+    def _with_values(self, torch: Any) -> Iterator[None]:
+        """A rank that will be sent its weights builds its model empty, by a default device or by Accelerate's patch."""
+        patched, torch.nn.Module.register_parameter = torch.nn.Module.register_parameter, self._register_parameter
+        try:
+            with torch.device("cpu"):
+                yield
+        finally:
+            torch.nn.Module.register_parameter = patched
+
     def check_hooks(self) -> Iterator[Hook]:
         yield Hook("transformers.configuration_utils:PretrainedConfig.from_dict", self._configure)
         yield Hook("transformers.modeling_utils:PreTrainedModel.from_pretrained", self._load)
@@ -152,7 +168,7 @@ class Miniature(Listener):
             size: int = sum(parameter.numel() for parameter in saved_as(config).parameters())
         if size > MAX_PARAMETERS:
             raise ValueError(f"qualify cannot make a {config.model_type} smaller than {size:,} parameters")
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), self._with_values(torch):
             torch.default_generator.manual_seed(0)
             model = saved_as(config)
         dtype = vars(config).get("dtype") or vars(config).get("torch_dtype")

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..events import NeedsGpu
+from ..journal import text_digest
 from ..patching import Hook, before
 from ..settings import ACCUMULATION, CHECKPOINTING, DYNAMIC_BATCHING, OFFLOAD, PACKING, RANKS
 from . import stack
@@ -18,6 +19,7 @@ from .stack import Changes, Flip, Options, Stack
 ACTOR, REFERENCE, ROLLOUT, MODEL = (f"actor_rollout_ref.{part}" for part in ("actor", "ref", "rollout", "model"))
 _TRAINER, _OLDER_TRAINER = "verl.trainer.ppo.v1.trainer_base", "verl.trainer.ppo.ray_trainer"
 _BUFFER = "verl.trainer.ppo.v1.replay_buffer"
+_TRANSFER = "verl.workers.rollout.vllm_rollout.bucketed_weight_transfer"
 _MARK = "qualify_has_seen"
 _POLL_SECONDS = 0.05
 
@@ -100,6 +102,13 @@ class Verl(Stack):
         if self.observer.settings.stand_in:
             yield Hook(f"{_BUFFER}:ReplayBuffer._materialize_batch", _in_fixed_order, optional=True)
             yield Hook(f"{_BUFFER}:ReplayBuffer._wait_for_next_poll", before(_poll_often), optional=True)
+            for end in ("Sender", "Receiver"):
+                yield Hook(f"{_TRANSFER}:BucketedWeight{end}.__init__", self._with_own_socket, optional=True)
+
+    def _with_own_socket(self, original: Callable[..., Any], end: Any, /, *arguments: Any, **named: Any) -> None:
+        """Its name in /tmp has the id of the Ray job, which is the same for the first job of every cluster on the host."""
+        original(end, *arguments, **named)
+        end.zmq_handle += f".{text_digest(self.observer.journal.folder)}"
 
     def _validate(self, original: Callable[..., Any], /, config: Any, *arguments: Any, **named: Any) -> None:
         """What verl refuses in the user's own settings is still refused."""
