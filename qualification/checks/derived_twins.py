@@ -59,8 +59,8 @@ def _without_effect(planned: DerivedTwin, base: Observed, twin: Observed) -> boo
     if planned.vary.flip and planned.name != CHECKPOINTING:
         if planned.name == OFFLOAD:  # It changes no bit, so only the settings that the stack read can show it.
             return loop == base.loop
-        # A model that packs its rows itself is given the same batch, and only rounds otherwise.
-        is_same = (ours[0].batch, ours[0].gradient) == (theirs[0].batch, theirs[0].gradient)
+        # A model that packs its rows itself is given the same batch, and only rounds otherwise. A critic may be unchanged.
+        is_same = all((a.batch, a.gradient) == (b.batch, b.gradient) for a, b in zip(ours, theirs, strict=False))
         return len(base.ranks) == len(twin.ranks) and is_same
     if planned.vary.batch and loop and loop.batch != planned.vary.batch:
         return True

@@ -80,8 +80,9 @@ def test_verls_ppo_passes_on_two_ranks_of_the_first_fsdp_and_is_resumed_across_i
     )
     assert (ran.status, ran.trouble) == (0, {}), ran
     assert "2 whole epochs" in covered(ran, "rows per epoch", "order reshuffled", "data not shared", *SAMPLER)
-    assert {"1 rank", "offload off"} <= set(twins(ran))
-    assert not [line for line in ran.json["not_shown"] if "No resume was tried" in line]
+    assert "actor and critic (2)" in covered(ran, "processes")
+    assert len(twins(ran)) == 6 and {"1 rank", "offload off"} <= set(twins(ran))
+    assert "resumed after 2 then 4, after 6, after 8," in covered(ran, "resume")
 
 
 @pytest.mark.long
@@ -115,7 +116,7 @@ def by_template(project, name, command, *keys):
     plan = (ROOT / f"examples/templates/{name}.toml").read_text()
     ran = project.run(plan.replace("miniature = true", "\n".join(["miniature = true", *keys])), "--stage", "cpu")
     assert ran.status == 0, ran
-    (changed,) = (line for line in ran.json["not_shown"] if line.startswith("The recipe at its real size"))
+    (changed,) = (line for line in ran.json["scope"]["not_shown"] if line.startswith("The recipe at its real size"))
     return ran, changed
 
 

@@ -101,6 +101,11 @@ def _sequences(ids: list[int], starts: list[int], trained: dict[int, Trained]) -
     return sequences
 
 
+def _is_layer(module: Any) -> bool:
+    """torch's first FSDP takes the layers' parameters away, into a flat one."""
+    return bool(module._parameters) or isinstance(module, torch.nn.Linear)
+
+
 class Scoring(Listener):
     def attach(self) -> None:
         self._sampling = self.observer.find(Sampling)
@@ -121,12 +126,12 @@ class Scoring(Listener):
         self._close()
         if not self._widths:
             return
-        layers = [output for module, output in seen.outputs if module._parameters and output.dim()]
+        layers = [output for module, output in seen.outputs if _is_layer(module) and output.dim()]
         self._pending = pending = _Pending(ModelCall(seen), self._began, layers[-1].shape[-1] if layers else 0)
         for module, output in reversed(seen.outputs):
             if self._are_scores(pending.call, module, output):
                 return self._watch(pending, output)
-            if module._parameters and pending.outputs != 1:  # Only a value head is called after the scores.
+            if _is_layer(module) and pending.outputs != 1:  # Only a value head is called after the scores.
                 break
         for module, output in reversed(seen.outputs):
             if head := self._fused_head(pending.call, module, output):
