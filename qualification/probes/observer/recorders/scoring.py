@@ -101,6 +101,11 @@ def _sequences(ids: list[int], starts: list[int], trained: dict[int, Trained]) -
     return sequences
 
 
+def _is_layer(module: Any) -> bool:
+    """torch's first FSDP takes the layers' parameters away, into a flat one."""
+    return bool(module._parameters) or isinstance(module, torch.nn.Linear)
+
+
 class Scoring(Listener):
     def attach(self) -> None:
         self._sampling = self.observer.find(Sampling)
@@ -121,16 +126,18 @@ class Scoring(Listener):
         self._close()
         if not self._widths:
             return
-        layers = [output for module, output in seen.outputs if module._parameters and output.dim()]
+        layers = [output for module, output in seen.outputs if _is_layer(module) and output.dim()]
         self._pending = pending = _Pending(ModelCall(seen), self._began, layers[-1].shape[-1] if layers else 0)
         for module, output in reversed(seen.outputs):
             if self._are_scores(pending.call, module, output):
                 return self._watch(pending, output)
-            if module._parameters and pending.outputs != 1:  # Only a value head is called after the scores.
+            if _is_layer(module) and pending.outputs != 1:  # Only a value head is called after the scores.
                 break
         for module, output in reversed(seen.outputs):
             if head := self._fused_head(pending.call, module, output):
                 return self._watch(pending, output, head)
+        if layers and (head := self._idle_head(seen, layers[-1])):
+            self._watch(pending, layers[-1], head)
 
     def module_left(self, module: Any, inputs: Any, output: Any, depth: int) -> None:
         pending, passes = self._pending, self.observer.passes
@@ -172,6 +179,15 @@ class Scoring(Listener):
             if module is sampler.trunk and can_apply(head) and output.shape == (*call.ids.shape, head.in_features):
                 return head
         return None
+
+    def _idle_head(self, seen: Pass, hidden: Tensor) -> Any:
+        """Where another model samples: this one's last layer, if that fits the vocabulary and the pass left it out."""
+        linear = [module for module in seen.root.modules() if isinstance(module, torch.nn.Linear)]
+        if not linear or any(module is linear[-1] for module, _ in seen.outputs):
+            return None
+        head = linear[-1]
+        fits = head.out_features in self._widths and hidden.shape == (*seen.ids.shape, head.in_features)
+        return head if fits and can_apply(head) else None
 
     def _watch(self, pending: _Pending, output: Tensor, head: Any = None) -> None:
         if not output.requires_grad or tensors.local(output[:0]) is None:
