@@ -139,3 +139,11 @@ def adam_can_be_fused_or_capturable():
         return round(weight.item(), 4)
 
     return [stepped(fused=True), stepped(foreach=True), stepped(capturable=True)]
+
+
+@gives([["bfloat16", "bfloat16"], [65536.0], [64.0]])
+def a_large_product_in_bfloat16_is_summed_in_float32():
+    left = torch.ones(4, 65536, dtype=torch.bfloat16, device="cuda", requires_grad=True)
+    product = left @ torch.ones(65536, 64, dtype=torch.bfloat16, device="cuda")
+    product.sum().backward()
+    return [types(product, left.grad), product.float().unique().tolist(), left.grad.float().unique().tolist()]

@@ -13,6 +13,7 @@ REGISTRY = (
     Entry("cuda.tensors:Tensors"),
     Entry("cuda.draws:Draws"),
     Entry("cuda.autocast:Autocast"),
+    Entry("cuda.products:Products"),
     Entry("cuda.ipc:Ipc"),
     Entry("cuda.refusals:Refusals"),
     Entry("nccl:Nccl"),
