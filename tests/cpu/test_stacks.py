@@ -56,6 +56,7 @@ def twins(ran):
     return covered(ran, "derived twins").split("`")[1::2]
 
 
+@pytest.mark.long
 def test_verls_gpu_command_passes_with_its_resume_its_twins_and_its_sampler(on_verl):
     ran = check(on_verl, [*VERL, "trainer.total_training_steps=2"])
     assert (ran.status, ran.trouble) == (0, {}), ran
@@ -98,15 +99,24 @@ def test_a_sync_that_is_one_step_late_fails_on_two_ranks(on_verl):
     assert "the sampler's weights are 1 step old" in ran.only("training.stale-sampler")["message"], ran
 
 
-@pytest.mark.long
-@pytest.mark.parametrize(("planted", "trouble"), [("scheduler", {"training.resume-diverged": "fail"}), ("", {})])
-def test_a_scheduler_that_verls_resume_loses_is_named(on_verl, planted, trouble):
+def resumed(project, planted):
     command = [*VERL, *PLANTED, *SAVING]
-    keys = {"command": command, "resume": command, "splits": [1], **PLAIN}
-    env = {"PLANTED": planted, "PYTHONPATH": str(on_verl.root)}
-    ran = on_verl.run(table("[[training]]", **keys), **env)
-    assert ran.trouble == trouble, ran
-    assert not planted or ran.only("training.resume-diverged")["where"].startswith("schedule")
+    plan = table("[[training]]", command=command, resume=command, splits=[1], **PLAIN)
+    return project.run(plan, PLANTED=planted, PYTHONPATH=str(project.root))
+
+
+def test_verl_samples_from_its_trained_weights_and_resumes_bit_for_bit(on_verl):
+    ran = resumed(on_verl, planted="nothing")
+    assert (ran.status, ran.trouble) == (0, {}), ran
+    assert "resumed after 1, and compared bit for bit up to update 3" in covered(ran, "resume")
+    assert "against the trainer's, and whether each sync sent all of them" in covered(ran, *SAMPLER, "padding")
+
+
+@pytest.mark.long
+def test_a_scheduler_that_verls_resume_loses_is_named(on_verl):
+    ran = resumed(on_verl, planted="scheduler")
+    assert ran.trouble == {"training.resume-diverged": "fail"}, ran
+    assert ran.only("training.resume-diverged")["where"].startswith("schedule")
 
 
 def by_template(project, name, command, *keys):
