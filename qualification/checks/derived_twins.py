@@ -26,6 +26,7 @@ from qualification.probes.observer.settings import (
     EVALUATION,
     NUDGE,
     OFFLOAD,
+    PACKING,
     RANKS,
     TWIN,
     VLLM,
@@ -57,10 +58,9 @@ def _without_effect(planned: DerivedTwin, base: Observed, twin: Observed) -> boo
     ours, theirs = (run.ranks[0].updates for run in (base, twin))
     loop = twin.loop
     if planned.vary.flip and planned.name != CHECKPOINTING:
-        if planned.name == OFFLOAD:  # It changes no bit, so only the settings that the stack read can show it.
+        if planned.name in (OFFLOAD, PACKING):  # These may change no bit, so only the stack's settings can show them.
             return loop == base.loop
-        # A model that packs its rows itself is given the same batch, and only rounds otherwise. A critic may be unchanged.
-        is_same = all((a.batch, a.gradient) == (b.batch, b.gradient) for a, b in zip(ours, theirs, strict=False))
+        is_same = all(a.batch == b.batch for a, b in zip(ours, theirs, strict=False))  # A critic's may be, alone.
         return len(base.ranks) == len(twin.ranks) and is_same
     if planned.vary.batch and loop and loop.batch != planned.vary.batch:
         return True

@@ -1,12 +1,13 @@
 """The stand-ins for vLLM, flash-attn and DeepSpeed's kernels, beside the real frameworks and through `qualify check`."""
 
+import shutil
 import subprocess
 import sys
 
 import pytest
 
-from support.observed import ENV, TORCHRUN, check, checks
-from support.project import ROOT
+from support.observed import ENV, TORCHRUN, TRAINERS, check, checks
+from support.project import ROOT, table
 
 pytestmark = pytest.mark.slow
 # That interpreter has neither pytest nor qualify, and finds them after its own packages.
@@ -63,6 +64,15 @@ def test_what_the_stand_in_lacks_is_not_the_loops_failure(project, frameworks, h
 @pytest.mark.parametrize("habits", ["", "deep lora"])
 def test_trl_passes_with_vllm_beside_it(project, frameworks, habits):
     assert_sampler_passed(grpo(project, frameworks, "trl", *habits.split(), options=[]))
+
+
+@pytest.mark.long
+def test_trl_passes_on_two_ranks_with_vllm_beside_each(project, frameworks):
+    plan = {"command": [frameworks, *TORCHRUN, "with_vllm.py", "trl"], "updates": 3, "derive": False, "stand_in": True}
+    shutil.copytree(TRAINERS, project.root, dirs_exist_ok=True)
+    ran = project.run(table("[[training]]", **plan), "--python", frameworks, **ENV)
+    assert_sampler_passed(ran)
+    assert "replicas agree" in checks(ran)
 
 
 @pytest.mark.long

@@ -88,7 +88,9 @@ def _gaps(entry: Entry, is_reinforced: bool) -> Iterator[Finding]:
 
 def judge(evidence: Evidence) -> Result:
     if not evidence.history.has_samples:
-        return skipped("No sampler of tokens was checked. That takes one that draws with `torch.multinomial`.")
+        return skipped(
+            "No sampler of tokens was checked. That takes one that draws with `torch.multinomial`, from the scores of a module."
+        )
     entries, is_reinforced = compared(evidence.ledger), reinforces(evidence.ledger)
     if not entries:
         return skipped("Log-probabilities were not compared: no token got a gradient at the weights that sampled it.")

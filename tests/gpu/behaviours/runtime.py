@@ -163,3 +163,18 @@ def any_other_call_that_starts_cuda_works():
     with contextlib.suppress(Exception):
         return len(torch.UntypedStorage(4, device="cuda"))
     return 0
+
+
+@gives([True, "cuda", True, True, 0, "torch.cpu"])
+def the_accelerator_is_cuda():
+    accelerator = torch.accelerator.current_accelerator()
+    modules = [torch.get_device_module(), torch.get_device_module("cuda"), torch.get_device_module(accelerator)]
+    torch.accelerator.synchronize()
+    return [
+        torch.accelerator.is_available(),
+        accelerator.type,
+        modules == [torch.cuda] * 3,
+        torch.accelerator.device_count() == torch.cuda.device_count(),
+        torch.accelerator.current_device_index(),
+        torch.get_device_module("cpu").__name__,
+    ]

@@ -10,6 +10,7 @@ from ..listener import Entry
 REGISTRY = (
     Entry("packages:Packages", package=""),
     Entry("cuda.runtime:Runtime"),
+    Entry("cuda.accelerator:Accelerator"),
     Entry("cuda.tensors:Tensors"),
     Entry("cuda.draws:Draws"),
     Entry("cuda.autocast:Autocast"),
