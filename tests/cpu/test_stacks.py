@@ -1,10 +1,13 @@
 """verl and OpenRLHF themselves, unchanged, on stand-ins."""
 
+import json
 import shlex
 import shutil
 
 import pytest
 
+from qualification.core.folder import Folder
+from qualification.history import stored
 from support import stacks
 from support.observed import checks
 from support.project import ROOT, table
@@ -122,10 +125,13 @@ def test_a_scheduler_that_verls_resume_loses_is_named(on_verl):
 def by_template(project, name, command, *keys):
     """For a model that has only its configuration."""
     (project.root / "model/model.safetensors").unlink()
+    config = project.root / "model/config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"max_position_embeddings": 2048}))
     project.write("run.sh", shlex.join(command))
     plan = (ROOT / f"examples/templates/{name}.toml").read_text()
     ran = project.run(plan.replace("miniature = true", "\n".join(["miniature = true", *keys])), "--stage", "cpu")
-    assert ran.status == 0, ran
+    (first,) = project.bundle.glob("stages/training/*/continuous")
+    assert min(update.backwards for rank in stored.read(Folder(first)).ranks for update in rank.updates) > 1, ran
     (changed,) = (line for line in ran.json["scope"]["not_shown"] if line.startswith("The recipe at its real size"))
     return ran, changed
 
@@ -133,15 +139,19 @@ def by_template(project, name, command, *keys):
 @pytest.mark.long
 def test_verls_template_shrinks_a_recipe_for_eight_gpus_in_a_copy_of_the_project(on_verl):
     large = ["trainer.n_gpus_per_node=8", "data.train_batch_size=1024", f"{ACTOR}.ppo_mini_batch_size=256"]
+    large += [f"{ACTOR}.use_dynamic_bsz=True", "data.max_prompt_length=1024"]
     ran, changed = by_template(on_verl, "verl", [*VERL, *large], 'isolation = "copy"', "derive = false", "updates = 4")
     assert "trainer.n_gpus_per_node=2" in changed and "data.train_batch_size=4" in changed
-    assert "actor (2)" in covered(ran, "processes", *SAMPLER)
+    assert ran.status == 0 and "actor (2)" in covered(ran, "processes", *SAMPLER), ran
 
 
 @pytest.mark.long
-def test_openrlhfs_template_shrinks_a_recipe_for_eight_gpus(on_openrlhf):
+def test_openrlhfs_template_shrinks_a_recipe_for_eight_gpus_whose_dynamic_batching_fails(on_openrlhf):
     large = ["--actor.num_gpus_per_node", "8", "--rollout.batch_size", "512", "--train.batch_size", "256"]
-    ran, changed = by_template(on_openrlhf, "openrlhf", [*OPENRLHF, *large], "derive = false", "updates = 4")
+    large += ["--train.dynamic_batch_enable", "--data.max_len", "1024"]
+    ran, changed = by_template(on_openrlhf, "openrlhf", [*OPENRLHF, *large], "splits = []", "updates = 4")
+    failed = [finding["message"] for finding in ran.findings if finding["verdict"] == "fail"]
+    assert ran.status == 1 and "`dynamic batching off`" in failed[0] and "adds up its micro-batches" in failed[0], ran
     assert "actor.num_gpus_per_node=2" in changed and "actor (2)" in covered(ran, "processes", *SAMPLER)
 
 

@@ -17,6 +17,7 @@ from . import stack
 from .stack import Changes, Flip, Options, Stack
 
 _SAMPLES = "openrlhf.trainer.ppo_utils.samples_generator"
+_BUFFER = "openrlhf.trainer.ppo_utils.replay_buffer"
 _MODELS = ("actor", "ref", "critic", "reward")
 
 
@@ -96,6 +97,8 @@ class OpenRlhf(Stack):
             yield Hook("openrlhf.trainer.ray.ppo_critic:CriticPPOTrainer.ppo_train", before(self._reseed))
         if self.is_miniature:
             yield Hook(f"{_SAMPLES}:SamplesGenerator._process_response_into_experience", before(_plant_reward))
+        if self.needs_two_micro_batches:
+            yield Hook(f"{_BUFFER}:get_minimum_num_micro_batch_size", _two_at_least, optional=True)
         if self.observer.settings.stand_in:
             yield Hook("ray:wait", _first_asked_first)
 
@@ -184,6 +187,10 @@ def _plant_reward(generator: Any, /, response: dict[str, Any], **_: Any) -> None
     for name in ("reward", "scores"):
         if response.get(name) is not None:
             response[name] = response[name] + stack.planted_reward(response["observation_tokens"])
+
+
+def _two_at_least(original: Callable[..., int], lengths: list[int], /, *arguments: Any, **named: Any) -> int:
+    return max(original(lengths, *arguments, **named), min(len(lengths), 2))
 
 
 def _first_asked_first(original: Callable[..., Any], /, waited: list[Any], **named: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from ..events import Event
 from ..journal import text_digest
-from ..settings import MINIATURE
+from ..settings import DYNAMIC_BATCHING, MINIATURE
 from .base import Integration, Loop
 
 MINIATURE_TOKENS = 16
@@ -95,6 +95,11 @@ class Stack(Integration):
     @property
     def is_miniature(self) -> bool:
         return MINIATURE in self.observer.settings.experiments
+
+    @property
+    def needs_two_micro_batches(self) -> bool:
+        """A budget of tokens has to hold the longest row that there could be, and so may hold all of a few short ones."""
+        return self.is_miniature or self.observer.settings.vary.flip == DYNAMIC_BATCHING
 
     def change(self, options: Options) -> None:
         """In the process that has read the settings, before it starts any other."""

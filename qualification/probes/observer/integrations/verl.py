@@ -99,6 +99,8 @@ class Verl(Stack):
         yield Hook(f"{_OLDER_TRAINER}:RayPPOTrainer._create_dataloader", self._make_loaders, optional=True)
         if self.is_miniature:
             yield Hook("verl.experimental.reward_loop.reward_loop:load_reward_manager", _with_planted_rewards)
+        if self.needs_two_micro_batches:
+            yield Hook("verl.workers.engine.utils:rearrange_micro_batches", _in_two_at_least, optional=True)
         if self.observer.settings.stand_in:
             yield Hook(f"{_BUFFER}:ReplayBuffer._materialize_batch", _in_fixed_order, optional=True)
             yield Hook(f"{_BUFFER}:ReplayBuffer._wait_for_next_poll", before(_poll_often), optional=True)
@@ -239,6 +241,12 @@ def _with_planted_rewards(original: Callable[..., Any], /, *arguments: Any, **na
 
     manager.run_single = run_single
     return manager
+
+
+def _in_two_at_least(original: Callable[..., Any], batch: Any, /, *arguments: Any, **named: Any) -> Any:
+    groups = len(batch) // named.get("force_group_size", 1)
+    named["min_num_micro_batch"] = max(named.get("min_num_micro_batch") or 1, min(groups, 2))
+    return original(batch, *arguments, **named)
 
 
 def _in_fixed_order(original: Callable[..., Any], buffer: Any, /, partition_id: str, *arguments: Any) -> Any:
