@@ -50,6 +50,10 @@ def check(project, command, *options, **env):
     return ran
 
 
+def run(project, plan, **env):
+    return project.run(plan, "--stage", "cpu", "--python", project.python, **env)
+
+
 def covered(ran, *names):
     """What those checks covered, all of which must have run."""
     return " | ".join(checks(ran)[name]["covered"] for name in names)
@@ -98,14 +102,14 @@ def test_a_weight_that_verls_sync_leaves_out_is_named(on_verl):
 @pytest.mark.long
 def test_a_sync_that_is_one_step_late_fails_on_two_ranks(on_verl):
     keys = {"command": [*VERL, *TWO_RANKS, PLANTED[0]], "updates": 3, **PLAIN}
-    ran = on_verl.run(table("[[training]]", **keys), PLANTED="late sync", PYTHONPATH=str(on_verl.root))
+    ran = run(on_verl, table("[[training]]", **keys), PLANTED="late sync", PYTHONPATH=str(on_verl.root))
     assert "the sampler's weights are 1 step old" in ran.only("training.stale-sampler")["message"], ran
 
 
 def resumed(project, planted):
     command = [*VERL, *PLANTED, *SAVING]
     plan = table("[[training]]", command=command, resume=command, splits=[1], **PLAIN)
-    return project.run(plan, PLANTED=planted, PYTHONPATH=str(project.root))
+    return run(project, plan, PLANTED=planted, PYTHONPATH=str(project.root))
 
 
 def test_verl_samples_from_its_trained_weights_and_resumes_bit_for_bit(on_verl):
@@ -129,7 +133,7 @@ def by_template(project, name, command, *keys):
     config.write_text(json.dumps(json.loads(config.read_text()) | {"max_position_embeddings": 2048}))
     project.write("run.sh", shlex.join(command))
     plan = (ROOT / f"examples/templates/{name}.toml").read_text()
-    ran = project.run(plan.replace("miniature = true", "\n".join(["miniature = true", *keys])), "--stage", "cpu")
+    ran = run(project, plan.replace("miniature = true", "\n".join(["miniature = true", *keys])))
     (first,) = project.bundle.glob("stages/training/*/continuous")
     assert min(update.backwards for rank in stored.read(Folder(first)).ranks for update in rank.updates) > 1, ran
     (changed,) = (line for line in ran.json["scope"]["not_shown"] if line.startswith("The recipe at its real size"))

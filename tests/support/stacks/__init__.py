@@ -45,7 +45,7 @@ def prepare(folder, python):
 def closed(project, python):
     """The project's commands then have that Python, and a network of their own."""
     with clusters.network() as network, tempfile.TemporaryDirectory() as short:  # Ray's sockets need a short path.
-        project.prefix, project.patience = network.prefix, 3000
+        project.prefix, project.patience, project.python = network.prefix, 3000, python
         project.env |= {"PATH": f"{python.parent}:{project.env['PATH']}", "TMPDIR": short, "HF_HUB_OFFLINE": "1"}
         project.bundle = project.root.parent / "bundle"
         yield project
