@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.observed import check
+from support.observed import TORCHRUN, check
 
 pytestmark = [pytest.mark.slow, pytest.mark.long]
 TRAINER = """
@@ -43,10 +43,11 @@ def test_a_miniature_trains_or_the_right_one_is_blamed(project, frameworks, chan
     assert ran.trouble == trouble, ran
 
 
-def test_a_rank_that_builds_its_model_empty_gets_a_miniature_too(project, frameworks):
+def test_every_rank_gets_a_miniature_even_if_it_builds_its_model_empty(project, frameworks):
     project.write("large/config.json", json.dumps(LLAMA))
     project.write("large/generation_config.json", "{}")
     empty = "with accelerate.init_empty_weights():\n    transformers.AutoModelForCausalLM.from_pretrained('large')\n"
-    project.write("loads.py", f"import accelerate, transformers\n{empty}{TRAINER}")
-    ran = check(project, "loads.py", python=frameworks, options=["--miniature", "--updates", "1"])
+    joined = "import accelerate, torch, transformers\ntorch.distributed.init_process_group('gloo')\n"
+    project.write("loads.py", joined + empty + TRAINER)
+    ran = check(project, *TORCHRUN, "loads.py", python=frameworks, options=["--miniature", "--updates", "1"])
     assert ran.trouble == {}, ran

@@ -173,6 +173,7 @@ class Miniature(Listener):
             model = saved_as(config)
         dtype = vars(config).get("dtype") or vars(config).get("torch_dtype")
         model.to(getattr(torch, dtype) if isinstance(dtype, str) else dtype)
+        model.should_save_on_this_rank = lambda *_: True  # Newer releases would save on the first rank alone.
         model.save_pretrained(folder, is_main_process=True)
         with contextlib.suppress(OSError):  # It has none.
             # As they are, since `save_pretrained` refuses some settings for generation that can be loaded.
