@@ -67,6 +67,11 @@ class Slot:
         return owner._parameters[self.attribute] if self.attribute in owner._parameters else None  # noqa: SIM401
 
 
+def is_layer(module: Any) -> bool:
+    """torch's first FSDP takes the layers' parameters away, into a flat one."""
+    return bool(module._parameters) or isinstance(module, (torch.nn.Linear, torch.nn.LayerNorm))
+
+
 def _outermost_modules() -> list[Any]:
     """By a search of the heap, since a model may be made, copied or unpickled, and then never called as a whole."""
     found = [item for item in gc.get_objects() if issubclass(type(item), torch.nn.Module) and "_modules" in vars(item)]

@@ -43,11 +43,14 @@ def test_a_miniature_trains_or_the_right_one_is_blamed(project, frameworks, chan
     assert ran.trouble == trouble, ran
 
 
-def test_every_rank_gets_a_miniature_even_if_it_builds_its_model_empty(project, frameworks):
+def test_every_rank_gets_a_miniature_even_if_it_builds_its_model_empty(project, openrlhf):
+    """On OpenRLHF's Transformers, since the newest cannot load any model empty beside `kernels`."""
     project.write("large/config.json", json.dumps(LLAMA))
     project.write("large/generation_config.json", "{}")
     empty = "with accelerate.init_empty_weights():\n    transformers.AutoModelForCausalLM.from_pretrained('large')\n"
     joined = "import accelerate, torch, transformers\ntorch.distributed.init_process_group('gloo')\n"
-    project.write("loads.py", joined + empty + TRAINER)
-    ran = check(project, *TORCHRUN, "loads.py", python=frameworks, options=["--miniature", "--updates", "1"])
+    project.write(
+        "loads.py", joined + empty + TRAINER.replace("view(2, 4)", "view(2, 4) + torch.distributed.get_rank()")
+    )
+    ran = check(project, *TORCHRUN, "loads.py", python=openrlhf, options=["--miniature", "--updates", "1"])
     assert ran.trouble == {}, ran

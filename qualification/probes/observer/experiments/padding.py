@@ -15,6 +15,7 @@ from torch.nn.modules import module as modules
 from .. import tensors
 from ..events import Event
 from ..listener import Listener
+from ..models import is_layer
 from ..recorders.identity import Identity
 from ..recorders.layers import Layers
 from ..settings import PADDING
@@ -59,7 +60,7 @@ def _run(seen: Pass, module: Any, inputs: Any, change: Change = lambda given: gi
     def note(part: Any, _: Any, output: Any) -> None:
         if part is seen.embedding:
             last.setdefault("shape", output.shape[:2])
-        elif isinstance(output, Tensor) and part._parameters:
+        elif isinstance(output, Tensor) and is_layer(part):
             last["width"] = output.shape[-1]
             if output.dim() == 3 and output.shape[:2] == last.get("shape"):
                 last["scores"] = output

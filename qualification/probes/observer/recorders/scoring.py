@@ -16,6 +16,7 @@ from torch import Tensor
 from .. import tensors
 from ..events import Event
 from ..listener import Listener, guarded
+from ..models import is_layer
 from ..tokens import Pass, table_size
 from ..updates import Step
 from .gradient_marks import (
@@ -101,11 +102,6 @@ def _sequences(ids: list[int], starts: list[int], trained: dict[int, Trained]) -
     return sequences
 
 
-def _is_layer(module: Any) -> bool:
-    """torch's first FSDP takes the layers' parameters away, into a flat one."""
-    return bool(module._parameters) or isinstance(module, torch.nn.Linear)
-
-
 class Scoring(Listener):
     def attach(self) -> None:
         self._sampling = self.observer.find(Sampling)
@@ -126,12 +122,12 @@ class Scoring(Listener):
         self._close()
         if not self._widths:
             return
-        layers = [output for module, output in seen.outputs if _is_layer(module) and output.dim()]
+        layers = [output for module, output in seen.outputs if is_layer(module) and output.dim()]
         self._pending = pending = _Pending(ModelCall(seen), self._began, layers[-1].shape[-1] if layers else 0)
         for module, output in reversed(seen.outputs):
             if self._are_scores(pending.call, module, output):
                 return self._watch(pending, output)
-            if _is_layer(module) and pending.outputs != 1:  # Only a value head is called after the scores.
+            if is_layer(module) and pending.outputs != 1:  # Only a value head is called after the scores.
                 break
         for module, output in reversed(seen.outputs):
             if head := self._fused_head(pending.call, module, output):
