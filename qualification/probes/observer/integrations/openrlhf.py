@@ -14,7 +14,7 @@ from ..journal import text_digest
 from ..patching import Hook, before
 from ..settings import ACCUMULATION, CHECKPOINTING, DYNAMIC_BATCHING, OFFLOAD, PACKING, RANKS
 from . import stack
-from .stack import Changes, Flip, Options, Stack
+from .stack import Batching, Changes, Flip, Options, Stack
 
 _SAMPLES = "openrlhf.trainer.ppo_utils.samples_generator"
 _BUFFER = "openrlhf.trainer.ppo_utils.replay_buffer"
@@ -70,18 +70,12 @@ def _rollouts(prompts: int, rows_per_update: int) -> Changes:
     }
 
 
-def _regrouped(options: Options) -> Flip | str:
-    if options["train.dynamic_batch_enable"]:
-        return "it makes its micro-batches by their tokens, which the twin without dynamic batching covers"
-    usual = options["train.micro_batch_size"]
-    rows = stack.largest_part(usual) if usual > 1 else options["train.batch_size"] // _ranks(options)
-    return Flip(f"micro-batches of {rows}", _micro_batches(rows)) if rows != usual else "a rank has one row an update"
-
-
 class OpenRlhf(Stack):
     name = "OpenRLHF"
     versions = ("0.11", "0.11")
     forgets = ("rng",)
+    on_ranks = staticmethod(_on_ranks)
+    micro_batches = staticmethod(_micro_batches)
 
     def version(self) -> str:
         """The package does not say it, and a checkout has no metadata."""
@@ -156,28 +150,20 @@ class OpenRlhf(Stack):
         changes = {"ckpt.path": vary.folder, "ckpt.load_enable": True, "ckpt.save_steps": 1 if vary.save_after else -1}
         return {**changes, "data.max_samples": vary.rows} if vary.rows else changes
 
-    def _other_ranks(self, options: Options) -> Flip | str:
-        ranks = 1 if _ranks(options) > 1 else 2
-        if ranks == 2 and not self.observer.settings.stand_in:
-            return "a second rank needs a GPU that the command did not ask for"
-        if options["train.batch_size"] % ranks:
-            return "an update's rows cannot be halved"
-        rows = math.gcd(options["train.micro_batch_size"], options["train.batch_size"] // ranks)
-        return Flip("1 rank" if ranks == 1 else "2 ranks", {**_on_ranks(options, ranks), **_micro_batches(rows)})
-
     def flips(self, options: Options) -> dict[str, Flip | str]:
         def flipped(what: str, name: str, more: Changes | None = None) -> Flip:
             return Flip(stack.on_or_off(what, not options[name]), {name: not options[name], **(more or {})})
 
         is_dynamic = options["train.dynamic_batch_enable"]
         grouping = _micro_batches(1) if is_dynamic else _token_budget(options)
+        usual = Batching(options["train.batch_size"], _ranks(options), options["train.micro_batch_size"], is_dynamic)
         must_pack = is_dynamic or options["ds.ring_attn_size"] > 1
         return {
-            ACCUMULATION: _regrouped(options),
+            ACCUMULATION: self.regrouped(usual),
             DYNAMIC_BATCHING: flipped("dynamic batching", "train.dynamic_batch_enable", grouping),
             PACKING: "its other settings need packing" if must_pack else flipped(PACKING, "ds.packing_samples"),
             CHECKPOINTING: flipped("activation checkpointing", "actor.gradient_checkpointing_enable"),
-            RANKS: self._other_ranks(options),
+            RANKS: self.other_ranks(options, usual),
             OFFLOAD: flipped(OFFLOAD, "ds.adam_offload"),
         }
 

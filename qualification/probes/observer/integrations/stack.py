@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -58,6 +59,15 @@ class Options:
         return made
 
 
+class Batching(NamedTuple):
+    """How a stack divides the rows of one update."""
+
+    rows: int
+    ranks: int
+    micro_batch: int
+    is_dynamic: bool
+
+
 def on_or_off(what: str, is_on: bool) -> str:
     return f"{what} {'on' if is_on else 'off'}"
 
@@ -75,6 +85,12 @@ def planted_reward(reply: Any) -> float:
 class Stack(Integration):
     forgets: ClassVar[tuple[str, ...]] = ()
     """The links that its checkpoints are not meant to hold."""
+
+    def on_ranks(self, options: Options, ranks: int) -> Changes:
+        raise NotImplementedError
+
+    def micro_batches(self, rows: int) -> Changes:
+        raise NotImplementedError
 
     def miniature(self, options: Options) -> Changes:
         """A recipe that is small, and keeps the shape that faults need."""
@@ -100,6 +116,25 @@ class Stack(Integration):
     def needs_two_micro_batches(self) -> bool:
         """A budget of tokens has to hold the longest row that there could be, and so may hold all of a few short ones."""
         return self.is_miniature or self.observer.settings.vary.flip == DYNAMIC_BATCHING
+
+    def regrouped(self, usual: Batching) -> Flip | str:
+        if usual.is_dynamic:
+            return "it makes its micro-batches by their tokens, which the twin without dynamic batching covers"
+        rows = largest_part(usual.micro_batch) if usual.micro_batch > 1 else usual.rows // usual.ranks
+        if rows == usual.micro_batch:
+            return "a rank has one row an update"
+        return Flip(f"micro-batches of {rows}", self.micro_batches(rows))
+
+    def other_ranks(self, options: Options, usual: Batching) -> Flip | str:
+        ranks = 1 if usual.ranks > 1 else 2
+        if ranks == 2 and not self.observer.settings.stand_in:
+            return "a second rank needs a GPU that the command did not ask for"
+        if usual.rows % ranks:
+            return "an update's rows cannot be halved"
+        rows = math.gcd(usual.micro_batch, usual.rows // ranks)
+        return Flip(
+            "1 rank" if ranks == 1 else "2 ranks", {**self.on_ranks(options, ranks), **self.micro_batches(rows)}
+        )
 
     def change(self, options: Options) -> None:
         """In the process that has read the settings, before it starts any other."""

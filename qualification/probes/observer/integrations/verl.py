@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import inspect
-import math
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,7 +13,7 @@ from ..journal import text_digest
 from ..patching import Hook, before
 from ..settings import ACCUMULATION, CHECKPOINTING, DYNAMIC_BATCHING, OFFLOAD, PACKING, RANKS
 from . import stack
-from .stack import Changes, Flip, Options, Stack
+from .stack import Batching, Changes, Flip, Options, Stack
 
 ACTOR, REFERENCE, ROLLOUT, MODEL = (f"actor_rollout_ref.{part}" for part in ("actor", "ref", "rollout", "model"))
 _TRAINER, _OLDER_TRAINER = "verl.trainer.ppo.v1.trainer_base", "verl.trainer.ppo.ray_trainer"
@@ -80,17 +79,11 @@ def _micro_batch(options: Options) -> int:
     return int(options[f"{ACTOR}.ppo_micro_batch_size_per_gpu"] or max(whole // _ranks(options), 1))
 
 
-def _regrouped(options: Options) -> Flip | str:
-    if options[f"{ACTOR}.use_dynamic_bsz"]:
-        return "it makes its micro-batches by their tokens, which the twin without dynamic batching covers"
-    usual, of_rank = _micro_batch(options), _rows_per_update(options) // _ranks(options)
-    rows = stack.largest_part(usual) if usual > 1 else of_rank
-    return Flip(f"micro-batches of {rows}", _micro_batches(rows)) if rows != usual else "a rank has one row an update"
-
-
 class Verl(Stack):
     name = "verl"
     versions = ("0.9", "0.9")
+    on_ranks = staticmethod(_on_ranks)
+    micro_batches = staticmethod(_micro_batches)
 
     def check_hooks(self) -> Iterator[Hook]:
         yield Hook("verl.utils.config:validate_config", self._validate, aliases=("verl.trainer.main_ppo_v0",))
@@ -191,20 +184,12 @@ class Verl(Stack):
             "trainer.resume_mode": "auto",
         }
 
-    def _other_ranks(self, options: Options) -> Flip | str:
-        ranks = 1 if _ranks(options) > 1 else 2
-        if ranks == 2 and not self.observer.settings.stand_in:
-            return "a second rank needs a GPU that the command did not ask for"
-        if _rows_per_update(options) % ranks:
-            return "an update's rows cannot be halved"
-        rows = math.gcd(_micro_batch(options), _rows_per_update(options) // ranks)
-        return Flip("1 rank" if ranks == 1 else "2 ranks", {**_on_ranks(options, ranks), **_micro_batches(rows)})
-
     def flips(self, options: Options) -> dict[str, Flip | str]:
         dynamic = not options[f"{ACTOR}.use_dynamic_bsz"]
         grouping = _token_budget(options) if dynamic else _micro_batches(1)
+        usual = Batching(_rows_per_update(options), _ranks(options), _micro_batch(options), is_dynamic=not dynamic)
         found = {
-            ACCUMULATION: _regrouped(options),
+            ACCUMULATION: self.regrouped(usual),
             DYNAMIC_BATCHING: Flip(stack.on_or_off("dynamic batching", dynamic), {**_dynamic(dynamic), **grouping}),
         }
         if not str(options[f"{ACTOR}.strategy"]).startswith("fsdp"):
@@ -221,7 +206,7 @@ class Verl(Stack):
                 stack.on_or_off("activation checkpointing", recomputes),
                 _in_both_models("enable_gradient_checkpointing", recomputes),
             ),
-            RANKS: self._other_ranks(options),
+            RANKS: self.other_ranks(options, usual),
             OFFLOAD: Flip(
                 stack.on_or_off(OFFLOAD, offloads),
                 {f"{owner}.{what}_offload": offloads for owner in owners for what in ("param", "optimizer")},
