@@ -61,10 +61,9 @@ class Gradients(Listener):
     @quietly
     def take_unclipped(self, gradients: dict[int, Any]) -> None:
         """Copies that were made before a clipping, by the id of the parameter."""
-        for parameter in self.observer.models.optimised():
-            if id(parameter) in gradients:
-                gradients[id(parameter)] = self._whole(parameter, gradients[id(parameter)])
-        self._unclipped.update({key: self._measure(gradient) for key, gradient in gradients.items()})
+        optimised = {id(parameter): parameter for parameter in self.observer.models.optimised()}
+        for key, gradient in gradients.items():
+            self._unclipped[key] = self._measure(self._whole(optimised.get(key), gradient))
 
     def _whole(self, parameter: Any, gradient: Any) -> Any:
         """Twins may shard it in other ways."""
