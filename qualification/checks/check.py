@@ -3,13 +3,15 @@
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from qualification.checks.grids import Grid
 from qualification.checks.layout import CONTINUOUS, CONTROL, Setup
 from qualification.checks.noise import Noise, of_runs
+from qualification.checks.objective.stated import Intention
 from qualification.core.catalogue import Rule
 from qualification.core.findings import Finding
+from qualification.core.sections import Figures
 from qualification.history.joining import Joined, join
 from qualification.history.ledger import Ledger, of_observed
 from qualification.history.records import Observed
@@ -38,6 +40,9 @@ class Request:
     twins: Mapping[str, WrittenTwin] = field(default_factory=dict)
     """By the names of their runs."""
     must_repeat: bool = True
+    objective: Intention | None = None
+    reward: str = ""
+    max_policy_lag: int = 0
 
 
 class Ending(NamedTuple):
@@ -56,6 +61,8 @@ class Evidence:
     request: Request
     read_setup: Callable[[], Setup]
     read_ending: Callable[[str, bool], Ending]
+    memos: dict[str, Any] = field(default_factory=dict)
+    """For what several checks work out from the same runs."""
     _endings: dict[tuple[str, bool], Ending] = field(default_factory=dict)
 
     def ending(self, run: str, may_idle: bool = False) -> Ending:
@@ -96,6 +103,7 @@ class Result:
     not_shown: Sequence[str] = ()
     """Each with what would enable it. These may be published, so they hold no text of the subject's."""
     grids: Sequence[Grid] = ()
+    figures: Figures | None = None
 
 
 def skipped(reason: str) -> Result:

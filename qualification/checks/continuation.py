@@ -13,7 +13,8 @@ from qualification.checks import splits
 from qualification.checks.noise import LEAST_BOUND, MARGIN, Noise, rounding_bound
 from qualification.history import chain
 from qualification.history.chain import LINKS, Compared
-from qualification.history.records import Observed, Process, Update, is_finite
+from qualification.history.records import Observed, Process, Update
+from qualification.history.sketches import is_finite
 from qualification.io.messages import some
 
 STATE = ("weights", "buffers", "optimizer")

@@ -4,7 +4,8 @@ import math
 import statistics
 from dataclasses import dataclass
 
-from qualification.history.records import Observed, values_of
+from qualification.history.records import Observed
+from qualification.history.sketches import values_of
 
 _FIELDS, _KEPT = 9, 64
 MARGIN, LEAST_TURN = 5, 2e-5

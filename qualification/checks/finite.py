@@ -5,7 +5,8 @@ from typing import Literal
 from qualification.checks.check import Check, Evidence, Result
 from qualification.core.catalogue import Rule
 from qualification.core.findings import FAIL, WARN
-from qualification.history.records import Observed, is_finite
+from qualification.history.records import Observed
+from qualification.history.sketches import is_finite
 from qualification.io.messages import count
 
 NOT_FINITE = Rule(

@@ -52,6 +52,8 @@ class Setup(msgspec.Struct, frozen=True):
     control_has_other_seeds: bool = False
     started_cold: bool = False
     """Warm starts were given up, since a warm control differed."""
+    has_ledger: bool = False
+    """An RL run's objective was measured. An older release made no runs for that."""
 
 
 def phase_name(chain: Chain, start: int, prefix: str = "") -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from qualification.checks.check import STAGE, Check, Evidence, Result
+from qualification.checks.objective import reading
 from qualification.core import rules as common
 from qualification.core.catalogue import Rule
 from qualification.core.findings import FAIL, INCOMPLETE, WARN, Finding, Verdict
@@ -165,6 +166,8 @@ def _unmoved(held: list[_Life], run: Observed) -> Result:
 def judge(evidence: Evidence) -> Result:
     run = evidence.history
     lives = _lives(run)
+    if not any(life.fed for life in lives) and reading.lacks_signal(evidence):
+        return Result()  # The objective's check gives the reason.
     held = [life for life in lives if life.trainable and life.held]
     findings, not_shown = [*_outside_optimizers(lives), *_never_stepped(lives, held, run)], list[str]()
     for part in (_without_gradient(held, run), _unmoved(held, run)):

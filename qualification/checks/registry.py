@@ -15,6 +15,7 @@ from qualification.checks import (
     repeatable,
     replicas,
     resume,
+    schedules,
     seed,
     shared_data,
     stale_gradients,
@@ -25,7 +26,8 @@ from qualification.checks import (
 )
 from qualification.checks.check import Check, Evidence, Result
 from qualification.checks.layout import CONTINUOUS
-from qualification.checks.rollouts import apart, joined, scores, tokens, weights
+from qualification.checks.objective import critics, objective, old_scores, references, rewards
+from qualification.checks.rollouts import apart, contexts, joined, scores, stops, tokens, weights
 from qualification.core import rules as common
 from qualification.core.catalogue import Rule
 from qualification.io.messages import InputError
@@ -38,6 +40,7 @@ CHECKS: list[Check] = [
     finite.CHECK,
     learning.CHECK,
     stalls.CHECK,
+    schedules.CHECK,
     stale_gradients.CHECK,
     replicas.CHECK,
     shared_data.CHECK,
@@ -46,8 +49,16 @@ CHECKS: list[Check] = [
     joined.CHECK,
     scores.CHECK,
     tokens.CHECK,
+    contexts.CHECK,
+    stops.CHECK,
     weights.CHECK,
     apart.CHECK,
+    apart.REPLIES,
+    objective.CHECK,
+    old_scores.CHECK,
+    rewards.CHECK,
+    references.CHECK,
+    critics.CHECK,
     repeatable.CHECK,
     seed.CHECK,
     unseeded.CHECK,

@@ -8,7 +8,8 @@ from qualification.checks.layout import CONTINUOUS
 from qualification.core import rules as common
 from qualification.core.catalogue import Rule
 from qualification.core.findings import FAIL, Finding
-from qualification.history.records import ZERO, Observed, Process, gap
+from qualification.history.records import ZERO, Observed, Process
+from qualification.history.sketches import gap
 from qualification.io.messages import count, some
 from qualification.runs.run import Run
 

@@ -12,7 +12,8 @@ from qualification.checks import splits
 from qualification.checks.noise import LEAST_BOUND, MARGIN, Measured, Noise
 from qualification.core.catalogue import Rule
 from qualification.core.findings import FAIL, WARN, Finding, Verdict
-from qualification.history.records import Measure, Observed, Process, gap, values_of
+from qualification.history.records import Observed, Process
+from qualification.history.sketches import Measure, gap, values_of
 from qualification.io.messages import count, some
 
 NOT_SAME = Rule(

@@ -70,6 +70,8 @@ STAND_INS = Fact("stand_ins", list[str])
 UNUSED = Fact("unused", list[str])
 """Of the packages whose versions reports give, those that the trainer did not import."""
 OBJECTIVE = Fact("objective", str)
+MEASURED_OBJECTIVE = Fact("measured_objective", str, by_rules=True)
+"""What an RL run was measured to optimise, in one line."""
 UPDATES = Fact("updates", int)
 COUNTS = Fact("counts", dict[str, int])
 PACKAGES = Fact("packages", dict[str, str])

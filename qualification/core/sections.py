@@ -19,6 +19,28 @@ class Column:
 
 
 @dataclass(frozen=True)
+class Bars:
+    title: str
+    series: dict[str, list[float]]
+    """By name, a value for each of the same few things."""
+
+
+@dataclass(frozen=True)
+class Scatter:
+    title: str
+    points: dict[str, list[tuple[float, float]]]
+    """By the name of each series."""
+    edges: list[float]
+    """The places on the horizontal axis that are marked."""
+
+
+@dataclass(frozen=True)
+class Figures:
+    bars: Bars | None = None
+    scatter: Scatter | None = None
+
+
+@dataclass(frozen=True)
 class Section:
     title: str
     note: str = ""
@@ -28,6 +50,7 @@ class Section:
     """By row and update, one word."""
     resumed_after: Sequence[int] = ()
     charts: Mapping[str, Sequence[Line]] = field(default_factory=dict)
+    figures: Figures | None = None
     terms: Mapping[str, str] = field(default_factory=dict)
     links: Mapping[str, str] = field(default_factory=dict)
     """By label, a file of the bundle."""

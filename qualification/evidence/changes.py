@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from qualification.core.facts import CHECKS, LIBRARIES, PACKAGES, PIN, TOOLCHAIN
+from qualification.core.facts import CHECKS, LIBRARIES, MEASURED_OBJECTIVE, PACKAGES, PIN, TOOLCHAIN
 from qualification.core.findings import PASS
 from qualification.core.stage import Trained
 from qualification.evidence.manifest import Manifest
@@ -60,6 +60,8 @@ def tables(result: Manifest | Summary) -> dict[str, Table]:
         verdicts |= {f"{s} {n}": str(e.verdict) for s in result.stages for n, e in result.entries(s).items() if n != s}
     subject = {"commit": origin.commit or "none", "tree": "dirty" if origin.dirty else "clean"}
     optional = {"packages": packages, "libraries": libraries, "pins": pins}
+    if isinstance(result, Manifest):
+        optional["measured objectives"] = result.values(MEASURED_OBJECTIVE)
     always = {"verdicts": verdicts, "findings": findings, "subject": subject, "versions": versions}
     return always | {topic: table for topic, table in optional.items() if table}
 

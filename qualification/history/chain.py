@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from qualification.history.records import ZERO, Process, Update, gap
+from qualification.history.records import ZERO, Process, Update
+from qualification.history.sketches import gap
 from qualification.io.messages import some
 
 NEW_WEIGHTS = "new weights"

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from qualification.history import prefixes
-from qualification.history.records import Observed, Process, values_of
+from qualification.history.records import Observed, Process
 from qualification.history.samples import DRAW_MEASURES, Mark, Reply, Rollout, Scored, Slopes, TrainedBatch, TrainedRow
+from qualification.history.sketches import values_of
 
 OTHER_TEMPERATURE = 1.03
 # Where the trainer's tokens disagree on the temperature by more than this factor, agreement shows nothing.
@@ -33,6 +34,21 @@ class _Source(NamedTuple):
     reply: Reply
 
 
+class Turn(NamedTuple):
+    agreed: int
+    """How far the row agrees with the reply."""
+    rollout: Rollout
+    reply: Reply
+
+
+class JoinedRow(NamedTuple):
+    batch: TrainedBatch
+    row: TrainedRow
+    marks: dict[int, Mark]
+    turns: list[Turn]
+    """The replies of which it holds some token."""
+
+
 @dataclass
 class Joined:
     """What one update of one process made of one sampler's tokens."""
@@ -49,6 +65,7 @@ class Joined:
     """That sampler was seen to be sent weights, so it is meant to be a copy of a trained model."""
     team: list[Process] = field(default_factory=list)
     """The ranks that train together, among which is the trainer."""
+    rows: list[JoinedRow] = field(default_factory=list)
     pairs: list[tuple[float, Draw]] = field(default_factory=list)
     """The trainer's log-probability and the draw, for tokens that were drawn since the model's last step."""
 
@@ -143,6 +160,10 @@ class _Joiner:
         fresh = [source for _, source in turns.values() if source.rollout.began > batch.last_step]
         draws = {id(source): _draws(source.reply, self._run.stride) for source in fresh}
         joined.holds_draws |= bool(sources)
+        held = [
+            Turn(size, source.rollout, source.reply) for size, source in turns.values() if size > source.reply.prompt
+        ]
+        joined.rows.append(JoinedRow(batch, row, marks, held))
         has_stopped = 0 < best.reply.stop <= agreed
         for place, mark in marks.items():
             source = sources.get(place)

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from qualification.history import roles
+from qualification.history import roles, weighing_events
 from qualification.history.records import (
     Batch,
     Epoch,
@@ -25,6 +25,7 @@ from qualification.history.records import (
     Write,
 )
 from qualification.history.token_events import Anonymiser, Drew, RolloutBegan, TokenEvents, Trained
+from qualification.history.weighings import Stamp, Weighings
 
 _OF_A_STEP = {"event", "joins", "at", "process", *Update.__struct_fields__}
 
@@ -38,6 +39,9 @@ class _Journal:
     bytes_read: int = 0
     process: Process = field(default_factory=Process)
     tokens: TokenEvents = field(default_factory=TokenEvents)
+    ledger: weighing_events.WeighingEvents = field(default_factory=weighing_events.WeighingEvents)
+    stamps: list[tuple[int, Stamp]] = field(default_factory=list)
+    """Each with its time."""
     epochs: dict[int, Epoch] = field(default_factory=dict)
     step_times: list[float] = field(default_factory=list)
     batch_times: dict[int, list[float]] = field(default_factory=lambda: defaultdict(list))
@@ -163,13 +167,17 @@ def _take_work(journal: _Journal, event: dict[str, Any]) -> bool:
         case "drew":
             journal.tokens.draw(msgspec.convert(event, Drew))
         case "discarded":
-            journal.tokens.discard(event["rollout"], event["rows"])
+            journal.tokens.discard(event["rollout"], event["rows"], event["filler"])
         case "stray_draw":
             _add(process.stray_widths, event["width"])
         case "scored_tokens":
             _add(process.scored_widths, event["width"])
         case "trained_tokens":
             journal.tokens.batches.append((len(process.updates) + 1, msgspec.convert(event, Trained)))
+        case "stamped":
+            journal.stamps.append((event["time"], Stamp(*(event[key] for key in Stamp.__struct_fields__))))
+        case kind if kind in weighing_events.KINDS:
+            journal.ledger.take(event)
         case _:
             return False
     return True
@@ -305,6 +313,7 @@ class Journals:
             process = msgspec.structs.replace(journal.process, parent=places.get(journal.parent_pid))
             process.workers = [worker for parent, worker in self._workers if parent == journal.pid]
             process.rollouts, process.sampler_weights = anonymiser.rollouts(journal.tokens)
+            process.sampler_names = journal.tokens.sampler_names()
             process.batches = anonymiser.batches(journal.tokens)
             process.loaded_batches = sum(len(epoch.batches) for epoch in process.epochs)
             if driver:  # The loaders of its ranks only cut each rollout into mini-batches.
@@ -317,6 +326,13 @@ class Journals:
         run = msgspec.structs.replace(
             self._run, processes=processes, stride=anonymiser.stride, echoes=anonymiser.echoes()
         )
+        stamps = sorted((pair for journal in journals for pair in journal.stamps), key=lambda pair: pair[0])
+        run.stamps = [stamp for _, stamp in stamps]
         roles.measure(run)
         roles.form_teams([process for process in processes if process.updates])
         return run
+
+    def weighings(self, texts: weighing_events.Texts, ended_by_itself: bool) -> Weighings:
+        journals = (journal for _, journal in sorted(self._journals.items()))
+        sources = [weighing_events.Source(each.tokens, each.ledger, len(each.process.updates)) for each in journals]
+        return weighing_events.weighings(sources, texts, ended_by_itself)

@@ -1,23 +1,19 @@
 """What the observer saw of one command, as a bundle stores it: digests and sketches, but no weights and no text."""
 
-import base64
-import math
-import struct
-from collections.abc import Iterable
 from enum import StrEnum
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
 from qualification.history.samples import Echoes, Rollout, Sampled, Scored, Slopes, TrainedBatch
+from qualification.history.sketches import Measure
+from qualification.history.weighings import Stamp, Weighings
 
 T = TypeVar("T")
 FORMAT = 2
 OBSERVED_FILE = "observed.json"
 ZERO = "0"
 """The digest of a tensor of zeros. That of a tensor which could not be read is empty."""
-Measure = tuple[str, str]
-"""A digest and a sketch."""
 
 
 class Parameter(msgspec.Struct, frozen=True, array_like=True):
@@ -249,6 +245,8 @@ class Process(msgspec.Struct, omit_defaults=True):
     rollouts: list[Rollout] = []
     sampler_weights: list[list[str]] = []
     """The digests of the parameters, for each state that one of its samplers was in."""
+    sampler_names: dict[int, list[str]] = {}
+    """By sampler, the names of those parameters."""
     syncs: list[Sync] = []
     batches: list[TrainedBatch] = []
     drawn_widths: list[int] = []
@@ -326,6 +324,10 @@ class Observed(msgspec.Struct, kw_only=True):
     stride: Annotated[int, msgspec.Meta(ge=1)] = 1
     """Log-probabilities are stored for one token in so many."""
     echoes: Echoes = Echoes()
+    stamps: list[Stamp] = []
+    """In the order of their times."""
+    weighings: Weighings | None = None
+    """In a run of the ledger."""
     frameworks: list[str] | None = None
     """The top-level modules of known frameworks that its trainers had imported."""
     witnesses: list[dict[str, Any]] = []
@@ -368,28 +370,3 @@ class Observed(msgspec.Struct, kw_only=True):
         """For a run that is only there to save."""
         for rank in self.ranks:
             rank.left_out, rank.updates, rank.epochs = len(rank.updates) - 1, rank.updates[-1:], []
-
-
-def pack(values: Iterable[float]) -> str:
-    numbers = list(values)
-    return base64.b64encode(struct.pack(f"<{len(numbers)}f", *numbers)).decode()
-
-
-def values_of(sketch: str) -> tuple[float, ...]:
-    data = base64.b64decode(sketch)
-    return struct.unpack(f"<{len(data) // 4}f", data)
-
-
-def is_finite(measure: Measure) -> bool:
-    return all(map(math.isfinite, values_of(measure[1])))
-
-
-def gap(pairs: Iterable[tuple[Measure, Measure]]) -> float:
-    """An estimate of the distance between two sets of tensors, relative to the size of the first."""
-    distance = size = 0.0
-    for ours, theirs in pairs:
-        one, other = values_of(ours[1]), values_of(theirs[1])
-        one, other = one or (0.0,) * len(other), other or (0.0,) * len(one)
-        distance += sum((a - b) ** 2 for a, b in zip(one, other, strict=True))
-        size += sum(a * a for a in one)
-    return math.sqrt(distance / size) if size else math.inf if distance else 0.0

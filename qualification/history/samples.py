@@ -12,6 +12,17 @@ from qualification.history.prefixes import Outline
 DRAW_MEASURES = ("raw", "sharpness", "cut", "processing")
 
 
+class Layout(msgspec.Struct, frozen=True):
+    """What a model was told of a sequence besides its ids."""
+
+    hidden: list[int] = []
+    """The places that its mask hides."""
+    first_position: int | None = None
+    """What a table of learned positions was asked for its first token."""
+    jumps: list[int] = []
+    """The places whose position is not one more than that of the token before."""
+
+
 class Reply(msgspec.Struct, frozen=True, array_like=True):
     """A prompt, and the tokens that were drawn after it."""
 
@@ -26,6 +37,13 @@ class Reply(msgspec.Struct, frozen=True, array_like=True):
     """Its length up to the token after which the sampler stopped it, if that is known."""
     declared_stop: int = 0
     """Its length up to the first token that the model declares to be a stop id."""
+    finished: int = 0
+    """Its length, if it ends on a token that finishes replies."""
+    ending: int = 0
+    """Which of those tokens that is."""
+    stream: int = 0
+    """Equal among the replies whose first draws took the same random numbers. Zero if that is not known."""
+    layout: Layout | None = None
 
 
 class Rollout(msgspec.Struct, frozen=True):
@@ -62,6 +80,12 @@ class TrainedRow(msgspec.Struct, frozen=True, array_like=True):
     """From place 0 on, each with the number of places in a row that have it."""
     logprobs: str
     """Packed, for the measured places that are not `UNTRAINED`."""
+    layout: Layout | None = None
+    """Up to its last trained token."""
+    shown_padding: int = 0
+    """The padding before it that the sampler's mask hid, and that the trainer's model is shown."""
+    echoes: list[int] = []
+    """The places at which a whole reply stands and is trained, whatever comes before it."""
 
 
 class TrainedBatch(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -104,6 +128,18 @@ class Echoes(msgspec.Struct, frozen=True):
 
     looked_for: int = 0
     found: int = 0
+
+
+class Spans(msgspec.Struct, frozen=True):
+    """The stretches of trained tokens in the first rows of a run that draws nothing, if some token follows them."""
+
+    spans: int
+    same_last: int
+    """How many end on the commonest last token."""
+    same_next: int
+    """How many are followed by the commonest token that is text, and not padding."""
+    next_is_trained: bool
+    """That token is trained somewhere."""
 
 
 class Scored(msgspec.Struct, omit_defaults=True):

@@ -3,18 +3,21 @@
 import bisect
 import itertools
 import math
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
 
 from qualification.history import prefixes
-from qualification.history.records import pack
-from qualification.history.samples import Echoes, Mark, Reply, Rollout, TrainedBatch, TrainedRow
+from qualification.history.samples import Echoes, Layout, Mark, Reply, Rollout, TrainedBatch, TrainedRow
+from qualification.history.sketches import pack
 
 # So many log-probabilities are stored of each side, at most. Whether a token was drawn is stored for all of them.
 MEASURES_PER_RUN, MEASURES_PER_UPDATE = 4096, 256
 SHORTEST_ECHO, MOST_ECHOES = 4, 64
+# So many short replies must end on a token for it to be taken for a stop id.
+FEWEST_ENDS = 3
 
 
 class RolloutBegan(msgspec.Struct):
@@ -27,6 +30,8 @@ class RolloutBegan(msgspec.Struct):
     padding: list[int]
     declared_stops: list[int]
     weights: list[str] | None
+    names: list[str] = []
+    layouts: list[Layout] = []
 
 
 class Drew(msgspec.Struct):
@@ -37,6 +42,7 @@ class Drew(msgspec.Struct):
     rows: list[int]
     tokens: list[int]
     measures: list[list[float]]
+    stream: str = ""
 
 
 class Row(msgspec.Struct):
@@ -57,9 +63,10 @@ class Trained(msgspec.Struct):
     """The gradient of the scores was seen. Otherwise the rows have no marks."""
     samplers: list[int]
     rows: list[Row]
+    layouts: list[Layout] = []
 
 
-def _text(tokens: Iterable[int]) -> str:
+def text_of(tokens: Iterable[int]) -> str:
     return "".join(map(chr, tokens))
 
 
@@ -70,6 +77,9 @@ class _Reply:
     drawn: list[int] = field(default_factory=list)
     measures: list[list[float]] = field(default_factory=list)
     stopped: bool = False
+    layout: Layout | None = None
+    stream: tuple[str, int] | None = None
+    """The generator's state at its first draw, and its row in that draw."""
 
 
 @dataclass
@@ -86,47 +96,87 @@ class TokenEvents:
     rollouts: dict[int, _Rollout] = field(default_factory=dict)
     batches: list[tuple[int, Trained]] = field(default_factory=list)
     """Each with the number of its update."""
+    fillers: set[int] = field(default_factory=set)
+    """What finished rows are fed."""
 
     def begin(self, event: RolloutBegan) -> None:
         replies = [
-            _Reply(_text(row[:size]), _text(row[size:])) for row, size in zip(event.rows, event.padding, strict=True)
+            _Reply(text_of(row[:size]), text_of(row[size:]))
+            for row, size in zip(event.rows, event.padding, strict=True)
         ]
+        for reply, layout in zip(replies, event.layouts if len(event.layouts) == len(replies) else (), strict=False):
+            reply.layout = layout
         self.rollouts[event.number] = _Rollout(event, event.time, replies)
 
     def draw(self, event: Drew) -> None:
         rollout = self.rollouts[event.rollout]
         rollout.ended = event.time
+        for place, row in enumerate(event.rows if event.stream else ()):
+            rollout.replies[row].stream = (event.stream, place)
         for row, token, measures in zip(event.rows, event.tokens, event.measures, strict=True):
             rollout.replies[row].drawn.append(token)
             rollout.replies[row].measures.append(measures)
 
-    def discard(self, number: int, rows: Iterable[int]) -> None:
+    def discard(self, number: int, rows: Iterable[int], filler: int) -> None:
         """The latest draw of these rows was thrown away, so they had stopped before it."""
         rollout = self.rollouts[number]
+        self.fillers.add(filler)
         for reply in (rollout.replies[row] for row in rows):
             del reply.drawn[-1:], reply.measures[-1:]
             reply.stopped = True
 
     def stops(self, sampler: int) -> set[int]:
-        """The tokens after which it was seen to stop a row."""
-        replies = (reply for each in self.rollouts.values() if each.began.sampler == sampler for reply in each.replies)
-        ends = {tuple(reply.drawn[-2:]) for reply in replies if reply.stopped and reply.drawn}
-        lasts = {end[-1] for end in ends}
-        # A spare draw that happens to be the padding looks as if it had been kept.
-        return {end[-1] for end in ends if end[0] == end[-1] or end[0] not in lasts}
+        """The tokens after which it was seen to stop a row, and never to go on.
+
+        A spare draw that happens to be the filler looks as if it had been kept, and so does a rollout's very last.
+        """
+        replies = [reply for each in self.rollouts.values() if each.began.sampler == sampler for reply in each.replies]
+        fillers, lasts, passed = text_of(self.fillers), set[str](), set[str]()
+        for reply in replies:
+            text = text_of(reply.drawn if reply.stopped else reply.drawn[:-1])
+            passed.update(text.rstrip(fillers)[:-1])
+            if reply.stopped:
+                lasts.update(text.rstrip(fillers)[-1:], text[-1:])
+        return set(map(ord, lasts - passed))
+
+    def ends(self, sampler: int) -> set[int]:
+        """The tokens that finish a reply: also those that the model declares, and those that end short replies alone."""
+        rollouts = [each for each in self.rollouts.values() if each.began.sampler == sampler]
+        replies = [reply.drawn for each in rollouts for reply in each.replies if reply.drawn]
+        longest, within = max(map(len, replies), default=0), {token for drawn in replies for token in drawn[:-1]}
+        lasts = Counter(drawn[-1] for drawn in replies if len(drawn) < longest)
+        found = {token for token, times in lasts.items() if times >= FEWEST_ENDS}
+        found |= {token for each in rollouts for token in each.began.declared_stops}
+        return self.stops(sampler) | (found - within)
+
+    def sampler_names(self) -> dict[int, list[str]]:
+        return {each.began.sampler: each.began.names for each in self.rollouts.values() if each.began.names}
 
     def replies(self) -> Iterator[_Reply]:
         return (reply for rollout in self.rollouts.values() for reply in rollout.replies if reply.drawn)
 
 
 def _stop(reply: _Reply, stops: set[int]) -> int:
-    """Whether a rollout's very last draw was thrown away is not seen, since no step follows it."""
-    size = len(reply.prompt) + len(reply.drawn)
-    if reply.stopped and reply.drawn[-1] in stops:
-        return size
-    if len(reply.drawn) > 1 and reply.drawn[-2] in stops:
-        return size - 1
-    return size if reply.stopped or reply.drawn[-1] in stops else 0
+    first = next((size for size, token in enumerate(reply.drawn, 1) if token in stops), 0)
+    if first or reply.stopped:
+        return len(reply.prompt) + (first or len(reply.drawn))
+    return 0
+
+
+def kept_length(reply: _Reply, stops: set[int]) -> int:
+    """How many of its draws count."""
+    stop = _stop(reply, stops) if reply.drawn else 0
+    return stop - len(reply.prompt) if stop else len(reply.drawn)
+
+
+def _within(layout: Layout | None, start: int, end: int) -> Layout | None:
+    """For the places from `start` to `end`. None if there is nothing to say of them."""
+    if not layout:
+        return None
+    hidden = [place - start for place in layout.hidden if start <= place < end]
+    jumps = [place - start for place in layout.jumps if start < place < end]
+    first = None if start else layout.first_position
+    return Layout(hidden, first, jumps) if hidden or jumps or first is not None else None
 
 
 class Anonymiser:
@@ -141,6 +191,12 @@ class Anonymiser:
         for reply in self._replies:
             if fed := reply.padding and reply.padding + reply.prompt:
                 self._padded.setdefault(len(fed), {})[fed] = len(reply.padding)
+        self._streams: dict[tuple[str, int], int] = {}
+        self._by_start: dict[str, list[str]] = defaultdict(list)
+        """By their first tokens, the replies that are too long to recur by chance."""
+        for reply in self._replies:
+            if len(reply.drawn) >= SHORTEST_ECHO:
+                self._by_start[text_of(reply.drawn[:SHORTEST_ECHO])].append(text_of(reply.drawn))
         drawn = sum(len(reply.drawn) for reply in self._replies)
         trained = sum(len(row.logprobs) for batch in self._batches for row in batch.rows)
         self.stride = max(1, math.ceil(max(drawn, trained) / max(MEASURES_PER_RUN, MEASURES_PER_UPDATE * updates)))
@@ -153,33 +209,55 @@ class Anonymiser:
     def _moment(self, time: int) -> int:
         return bisect.bisect_left(self._times, time)
 
-    def _reply(self, reply: _Reply, stops: set[int], declared: Sequence[int]) -> Reply:
-        tokens, prompt = self._outliner.outline(reply.prompt + _text(reply.drawn)), len(reply.prompt)
+    def _reply(self, reply: _Reply, stops: set[int], ends: set[int], declared: Sequence[int]) -> Reply:
+        tokens, prompt = self._outliner.outline(reply.prompt + text_of(reply.drawn)), len(reply.prompt)
         places = prefixes.measured_places(tokens, prompt, self.stride)
         measures = pack(value for place in places for value in reply.measures[place - prompt])
         # A sampler that stops no row at all may have been told to ignore the stop ids.
-        ends = (size for size, token in enumerate(reply.drawn, prompt + 1) if stops and token in declared)
-        return Reply(tokens, prompt, measures, _stop(reply, stops), next(ends, 0))
+        passed = (size for size, token in enumerate(reply.drawn, prompt + 1) if stops and token in declared)
+        kept = kept_length(reply, stops)
+        return Reply(
+            tokens,
+            prompt,
+            measures,
+            _stop(reply, stops),
+            next(passed, 0),
+            ending=sorted(ends).index(reply.drawn[kept - 1]) if reply.drawn[kept - 1] in ends else 0,
+            finished=prompt + kept if reply.drawn[kept - 1] in ends else 0,
+            stream=self._streams.setdefault(reply.stream, len(self._streams) + 1) if reply.stream else 0,
+            layout=_within(reply.layout, 0, prompt),
+        )
 
     def rollouts(self, process: TokenEvents) -> tuple[list[Rollout], list[list[str]]]:
         """With the distinct weights that its samplers held."""
         rollouts = []
-        known_stops: dict[int, set[int]] = {}
+        known_stops: dict[int, tuple[set[int], set[int]]] = {}
         weights: dict[tuple[str, ...], int] = {}
         for rollout in process.rollouts.values():
             event = rollout.began
             if event.sampler not in known_stops:
-                known_stops[event.sampler] = process.stops(event.sampler)
+                known_stops[event.sampler] = process.stops(event.sampler), process.ends(event.sampler)
             stops = known_stops[event.sampler]
-            replies = [self._reply(reply, stops, event.declared_stops) for reply in rollout.replies if reply.drawn]
+            replies = [self._reply(reply, *stops, event.declared_stops) for reply in rollout.replies if reply.drawn]
             held = None if event.weights is None else weights.setdefault(tuple(event.weights), len(weights))
             began, ended = self._moment(event.time), self._moment(rollout.ended)
             if replies:
                 rollouts.append(Rollout(event.sampler, began, ended, event.precision, replies, held))
         return rollouts, list(map(list, weights))
 
-    def _row(self, row: Row, masked: bool) -> TrainedRow:
-        text, start = _text(row.tokens), 0
+    def _echoes_in(self, text: str, marks: str) -> list[int]:
+        """The places at which a stretch of trained tokens is a whole reply. Its last may be a spare draw."""
+        found, place = [], 0
+        for is_trained, run in itertools.groupby(marks, lambda mark: mark != Mark.UNTRAINED):
+            stretch = text[place : place + len(list(run))]
+            replies = self._by_start.get(stretch[:SHORTEST_ECHO], ()) if is_trained else ()
+            if any(stretch in (reply, reply[:-1]) for reply in replies):
+                found.append(place)
+            place += len(stretch)
+        return found
+
+    def _row(self, row: Row, masked: bool, layout: Layout | None) -> TrainedRow:
+        text, start = text_of(row.tokens), 0
         if not masked:  # A trainer that forgets the mask still scores the sampler's rows, after the sampler's padding.
             start = max((prompts.get(text[:size], 0) for size, prompts in self._padded.items()), default=0)
         marked = (place for place, mark in enumerate(row.marks) if mark != Mark.UNTRAINED)
@@ -187,13 +265,21 @@ class Anonymiser:
         tokens = self._outliner.outline(text[start:])
         marks = [(Mark(mark), len(list(run))) for mark, run in itertools.groupby(row.marks[start:])]
         places = prefixes.measured_places(tokens, 0, self.stride)
-        return TrainedRow(tokens, marks, pack(logprobs[place] for place in places if place in logprobs))
+        return TrainedRow(
+            tokens,
+            marks,
+            pack(logprobs[place] for place in places if place in logprobs),
+            layout=_within(layout, start, len(row.marks.rstrip(Mark.UNTRAINED)) - 1),
+            shown_padding=0 if layout and 0 in layout.hidden else start,
+            echoes=self._echoes_in(text[start:], row.marks[start:]),
+        )
 
     def batches(self, process: TokenEvents) -> list[TrainedBatch]:
         batches = []
         for update, event in process.batches:
             began, ended, last_step = map(self._moment, (event.began, event.ended, event.last_step))
-            rows = [self._row(row, event.masked) for row in event.rows if event.has_gradients]
+            pairs = itertools.zip_longest(event.rows, event.layouts[: len(event.rows)])
+            rows = [self._row(row, event.masked, layout) for row, layout in pairs if event.has_gradients]
             batches.append(
                 TrainedBatch(update, began, ended, last_step, event.vocabulary, event.outputs, rows, event.samplers)
             )
@@ -201,6 +287,6 @@ class Anonymiser:
 
     def echoes(self) -> Echoes:
         # The last token may be a stop id that the trainer drops, or a spare draw.
-        texts = [_text(reply.drawn[:-1]) for reply in self._replies if len(reply.drawn) > SHORTEST_ECHO][:MOST_ECHOES]
-        rows = [_text(row.tokens) for batch in self._batches for row in batch.rows] if texts else []
+        texts = [text_of(reply.drawn[:-1]) for reply in self._replies if len(reply.drawn) > SHORTEST_ECHO][:MOST_ECHOES]
+        rows = [text_of(row.tokens) for batch in self._batches for row in batch.rows] if texts else []
         return Echoes(len(texts), sum(any(text in row for row in rows) for text in texts))

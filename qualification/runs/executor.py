@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
@@ -15,6 +15,7 @@ from qualification.core.session import Session, keep
 from qualification.history import stored
 from qualification.history.journals import Journals
 from qualification.history.records import Observed
+from qualification.history.weighing_events import Texts
 from qualification.io import placeholders
 from qualification.io.messages import some
 from qualification.probes.observer.settings import END_FILE, NEXT_STEP, Settings, Variation
@@ -46,6 +47,9 @@ class Executor:
     """The runs in a sandbox get stand-ins for a GPU."""
     preload: Sequence[str] = ()
     """The modules that are imported ahead of a run in place. If that cannot be done, the run raises NotWarm."""
+    reward: str = ""
+    """The function that pays a reply, if the plan names it."""
+    texts: Texts = field(default_factory=Texts)
 
     def in_sandbox(self, run: Run, workspace: Workspace, continued: bool = False) -> tuple[Observed, Journals]:
         """Observes it, and ends all its processes once it has done its updates. A child follows if it is `continued`."""
@@ -85,6 +89,8 @@ class Executor:
             (events / END_FILE).touch()
 
         history = _history(run, journals, continued)
+        if run.trial:
+            history.weighings = journals.weighings(self.texts, ended_by_itself=not journals.parked)
         history.lacks_gpu, history.stand_ins = self.lacks_gpu, sorted(journals.stand_ins) if self.stand_in else None
         if stopper.log_size is not None and ended.status is None:
             history.stopped = not journals.is_stuck
@@ -140,7 +146,8 @@ class Executor:
         return session.command(argv, min(run.timeout or self.timeout, self.timeout), env, cwd)
 
     def _settings(self, run: Run, workspace: Workspace, forward: Sequence[str]) -> Settings:
-        subject = self.session.subject
+        subject, trial = self.session.subject, run.trial
+        named = {*(swap.prompt for swap in trial.swaps), *(move.text for move in trial.moves)} if trial else set()
         return Settings(
             run.updates,
             run.seed,
@@ -149,6 +156,9 @@ class Executor:
             forward=(*forward, *subject.caches, *filter(None, subject.env.get("QUALIFY_FORWARD", "").split(","))),
             experiments=run.experiments,
             vary=replace(run.vary or Variation(), folder=str(workspace.out / "derived")),
+            trial=trial,
+            texts=self.texts.tokens(named) if named else (),
+            reward=self.reward,
             swapped_seats=run.swapped_seats,
             learn=run.is_first,
             stand_in=self.stand_in,

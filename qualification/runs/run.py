@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from qualification.probes.observer.settings import Variation
+from qualification.probes.observer.settings import Trial, Variation
 
 # Python's hash seeds, which order sets differently. Two runs that are compared should not have the same.
 FIRST_HASHES, OTHER_HASHES = "1", "2"
@@ -24,6 +24,8 @@ class Run:
     """The names of the changes that the observer makes to it."""
     vary: Variation | None = None
     """The settings of its framework that are changed."""
+    trial: Trial | None = None
+    """What is changed in a run of the ledger."""
     seed: str = "first"
     """Runs with the same text get the same seeds for the generators that the program leaves unseeded."""
     swapped_seats: tuple[str, ...] = ()

@@ -18,7 +18,7 @@ from qualification.core.subject import Subject, find_python
 from qualification.history.journals import Journals
 from qualification.history.records import Observed
 from qualification.io import placeholders
-from qualification.probes.observer.settings import DETERMINISTIC, MINIATURE, PADDING
+from qualification.probes.observer.settings import DETERMINISTIC, MINIATURE, PADDING, PLANTED
 from qualification.probes.sandbox.policy import WRITE
 from qualification.runs import schedule, shield, warm
 from qualification.runs.executor import Executor
@@ -86,6 +86,9 @@ class _Collector:
         self.executor = Executor(session, out, config.timeout, alone=not config.reference)
         self.executor.stand_in = config.stand_in is True
         self.executor.lacks_gpu = not (in_campaign or gpu_needs.host_has_gpu())
+        self.executor.reward = _as_module(config.reward or "")
+        self.plants = bool(config.reward)
+        """Every run adds planted rewards to the real ones."""
         # These two come from the first run.
         self.program = ""
         """That of the processes which train."""
@@ -101,6 +104,10 @@ class _Collector:
         if self._may_want_a_gpu():
             self.session.say("the command stopped for want of a GPU; starting again on stand-ins")
             self.executor.stand_in = True
+            journals = self._run_first()
+        if self._needs_planted_rewards():
+            self.session.say("all replies were paid alike; starting again with planted rewards")
+            self.plants = True
             journals = self._run_first()
         setup = self._record_setup()
         evidence = self._evidence()
@@ -151,6 +158,11 @@ class _Collector:
             return False
         return gpu_needs.may_explain(self._evidence().ending(CONTINUOUS), self.out.folder / CONTINUOUS)
 
+    def _needs_planted_rewards(self) -> bool:
+        evidence = self._evidence()
+        told = [event for process in evidence.history.processes for event in process.more.get("pays", ())]
+        return bool(told) and not any(event["planted"] or event["vary"] for event in told)
+
     def _made_room(self) -> bool:
         """Whether the sandbox stopped the first run at a write, and has been changed so that it may not do so again."""
         problem, first = self._evidence().ending(CONTINUOUS).problem, self.out.folder / CONTINUOUS
@@ -178,6 +190,7 @@ class _Collector:
                 tries_other_seeds=unseeded.has_a_seed(evidence),
                 control_has_other_seeds=control_has_other_seeds,
                 started_cold=started_cold,
+                has_ledger=True,
             )
         self.out.record(SETUP_FILE, setup)
         return setup
@@ -213,12 +226,16 @@ class _Collector:
             run = replace(run, env=self.config.env)
         if self.config.miniature:
             run = replace(run, experiments=(*run.experiments, MINIATURE))
+        if self.plants:
+            run = replace(run, experiments=(*run.experiments, PLANTED))
         if self.deterministic:
             run = replace(run, experiments=(*run.experiments, DETERMINISTIC))
         if run.vary:
             run = replace(run, vary=replace(run.vary, program=self.program), timeout=self.patience)
         if PADDING in run.experiments:  # Its ranks may wait for one another in vain.
             run = replace(run, timeout=self.patience)
+        if run.trial and self.patience:
+            run = replace(run, timeout=self.patience * max(run.updates / self.config.updates, 1))
         if run.python:
             python = find_python(run.python, self.session.base)
             run = replace(run, python=python, argv=on_interpreter(run.argv, self.session.subject.python, python))
@@ -239,6 +256,12 @@ class _Collector:
                     self._told.add((finding.rule, finding.where))
                     self.session.found(finding)
                     self.session.say(f"found {finding.rule}: {finding.message}")
+
+
+def _as_module(function: str) -> str:
+    """A plan may name the module by its file."""
+    place, colon, name = function.partition(":")
+    return place.removesuffix(".py").removeprefix("./").replace("/", ".") + colon + name
 
 
 def _is_small(history: Observed) -> bool:

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
 
+from qualification.checks.objective.stated import Stated
 from qualification.core import reference as stack
 from qualification.core.chains import MAX_SPLITS, Chain, check_rising
-from qualification.core.stage import Entry
+from qualification.core.stage import Entry, Function
 from qualification.core.subject import check_environment
 from qualification.io import placeholders
 from qualification.probes.sandbox import allowed
@@ -57,6 +58,11 @@ class Config(Entry, frozen=True, kw_only=True):
     allow: Annotated[tuple[str, ...], msgspec.Meta(max_length=MAX_ALLOWED)] = ()
     require: tuple[str, ...] = ()
     must_repeat: bool = True
+    max_policy_lag: Annotated[int, msgspec.Meta(ge=0, le=MAX_UPDATES)] = 0
+    """The updates that a sampler's weights are meant to lack, at most."""
+    objective: Stated | None = None
+    reward: Function | None = None
+    """It pays a reply. Each run adds a planted reward to what it returns."""
 
     reference: Reference | None = None
     fault: str = ""

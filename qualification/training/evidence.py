@@ -18,7 +18,17 @@ def _request(config: Config, shared: Path) -> Request:
         for name, twin in config.twins.items()
     }
     reseeded = with_another_seed(command) or ()
-    return Request(command, config.updates, resume if config.resumes else (), reseeded, twins, config.must_repeat)
+    return Request(
+        command,
+        config.updates,
+        resume if config.resumes else (),
+        reseeded,
+        twins,
+        config.must_repeat,
+        objective=config.objective.intention if config.objective else None,
+        reward=config.reward or "",
+        max_policy_lag=config.max_policy_lag,
+    )
 
 
 def evidence_of(config: Config, folder: Folder, shared: Path = Path("<work>")) -> Evidence:

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from qualification.checks.grids import Grid
-from qualification.core.facts import OBJECTIVE, STAND_INS, UPDATES, Entries, Fact
-from qualification.core.sections import Column, Section
+from qualification.core.facts import MEASURED_OBJECTIVE, OBJECTIVE, STAND_INS, UPDATES, Entries, Fact
+from qualification.core.sections import Column, Figures, Section
 
 CHAINS, LOGS = Fact("chains", list[Grid]), Fact("logs", dict[str, str])
 RANKS = Fact("ranks", int)
+FIGURES = Fact("figures", Figures, by_rules=True)
 PUBLIC = (OBJECTIVE, UPDATES, RANKS, STAND_INS)
 
 
@@ -19,6 +20,8 @@ def report(entries: Entries) -> Iterator[Section | Column]:
 
 def sections(entries: Entries) -> Iterator[Section]:
     for name, entry in ((name, entry) for name, entry in entries.items() if LOGS.name in entry.facts):
+        if line := MEASURED_OBJECTIVE.of(entry.facts):
+            yield Section(f"What {name} optimises", f"As measured, {line}.", figures=FIGURES.of(entry.facts))
         for drawn in CHAINS.of(entry.facts) or ():
             note = "Each link against the unbroken run's."
             if drawn.resumed_after:

@@ -6,7 +6,18 @@ from qualification import frameworks
 from qualification.checks import finite, processes, registry, resume, stand_ins
 from qualification.checks.check import Result
 from qualification.checks.layout import CONTINUOUS
-from qualification.core.facts import CHECKS, NOT_SHOWN, OBJECTIVE, RESUMED, STAND_INS, UNUSED, UPDATES, Check
+from qualification.checks.objective import objective
+from qualification.core.facts import (
+    CHECKS,
+    MEASURED_OBJECTIVE,
+    NOT_SHOWN,
+    OBJECTIVE,
+    RESUMED,
+    STAND_INS,
+    UNUSED,
+    UPDATES,
+    Check,
+)
 from qualification.core.findings import FAIL, INCOMPLETE, PASS, WARN, Finding, Outcome
 from qualification.core.folder import Folder
 from qualification.core.session import LOG_FILE
@@ -82,6 +93,8 @@ def judge(config: Config, folder: Folder) -> Outcome:
         results |= _shield(folder)
         known |= facts.CHAINS([grid for result in reversed(results.values()) for grid in result.grids])
         known |= RESUMED(bool(results.get(resume.CHECK.name, Result()).covered))
+    if measured := results.get(objective.CHECK.name):
+        known |= MEASURED_OBJECTIVE(measured.covered or None) | facts.FIGURES(measured.figures)
     findings += [finding for result in results.values() for finding in result.findings]
     if not problem:  # Otherwise that is why.
         findings += required.missing(config.require, results)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from qualification.checks import derived_twins, epoch_order, epoch_rows, registry, replicas, shared_data, twins
 from qualification.checks.check import Result
+from qualification.checks.objective import objective
 from qualification.checks.rollouts import scores
 from qualification.core.catalogue import Rule
 from qualification.core.findings import INCOMPLETE, Finding
@@ -19,7 +20,7 @@ CHECK_MISSING = Rule(
 KINDS = {
     "sampler": (scores.CHECK.name,),
     "twins": (twins.CHECK.name, derived_twins.CHECK.name),
-    "objective": (),
+    "objective": (objective.CHECK.name,),
     "replicas": (replicas.CHECK.name,),
     "data": (shared_data.CHECK.name, epoch_order.CHECK.name, epoch_rows.CHECK.name),
 }

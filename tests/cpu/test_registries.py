@@ -22,11 +22,11 @@ from qualification.core.stage import Entry, Stage
 from qualification.engine import explain, publish, run, verify
 from qualification.evidence import intoto
 from qualification.frameworks.framework import Framework
+from qualification.oracle import divergences
 from qualification.scaffold import survey
 from qualification.stages import STAGES, learning
 from qualification.stages.objectives import definitions, diagnose
 from qualification.stages.objectives.definition import Definition
-from qualification.stages.objectives.oracle import divergences
 from support.history import History
 from support.project import ROOT
 

@@ -72,7 +72,7 @@ class WrittenProcess:
         for token in reply:
             self.draw(token, **measures)
         if discards:
-            self.write("discarded", rollout=self.rollout, rows=[0])
+            self.write("discarded", rollout=self.rollout, rows=[0], filler=PAD)
 
     def draw(self, token, raw=-1.0, sharpness=1.0, cut=0.0, processing=0.0):
         measures = [[raw, sharpness, cut, processing]]

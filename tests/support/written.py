@@ -6,7 +6,8 @@ import struct
 from qualification.checks.check import Ending, Evidence, Request
 from qualification.checks.layout import Setup
 from qualification.core import rules
-from qualification.history.records import Batch, Epoch, Observed, Parameter, Process, Role, Update, values_of
+from qualification.history.records import Batch, Epoch, Observed, Parameter, Process, Role, Update
+from qualification.history.sketches import values_of
 
 
 def measure(*values):

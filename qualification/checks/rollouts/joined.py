@@ -1,6 +1,7 @@
 """Whether the tokens that a run drew were found in its training. The other checks of a sampler are blind without that."""
 
 from qualification.checks.check import Check, Evidence, Result, skipped
+from qualification.checks.rollouts import contexts
 from qualification.core.catalogue import Rule
 from qualification.core.findings import INCOMPLETE
 from qualification.history.joining import LOWERING, Joined
@@ -62,6 +63,12 @@ def judge(evidence: Evidence) -> Result:
     samplers = {(place, rollout.sampler) for place, process in enumerate(run.processes) for rollout in process.rollouts}
     if not samplers and not has_strays(run):
         return Result()
+    if (
+        evidence.setup.has_ledger
+        and contexts.displaced_replies(evidence)
+        and not any(each.holds_draws for each in joined)
+    ):
+        return Result()  # That is the reason, and it is a fault.
     if reason := _why_unjoined(run, joined):
         return Result("", [UNJOINED("draws", f"the draws could not be joined to the training: {reason}")])
     used = {each.sampler for each in joined if each.holds_draws}

@@ -92,6 +92,8 @@ def judge(evidence: Evidence) -> Result:
             "No sampler of tokens was checked. That takes one that draws with `torch.multinomial`, from the scores of a module."
         )
     entries, is_reinforced = compared(evidence.ledger), reinforces(evidence.ledger)
+    if allowed := evidence.request.max_policy_lag:
+        entries = [entry for entry in entries if entry.lag == 0 or (entry.lag or 0) > allowed or entry.update == 1]
     if not entries:
         return skipped("Log-probabilities were not compared: no token got a gradient at the weights that sampled it.")
     findings = firsts(finding for entry in entries for finding in _gaps(entry, is_reinforced))

@@ -7,6 +7,7 @@ from qualification.checks.rollouts.joined import has_strays
 from qualification.checks.rollouts.terms import firsts, reinforces
 from qualification.core.catalogue import Rule
 from qualification.core.findings import FAIL, WARN, Finding
+from qualification.history import prefixes
 from qualification.history.ledger import Entry
 from qualification.io.messages import count
 
@@ -24,7 +25,19 @@ AFTER_STOP = Rule(
 )
 
 
-def _faults(entry: Entry, must_be_drawn: bool) -> Iterator[Finding]:
+def _forced_ends(evidence: Evidence) -> bool:
+    """Whether each token that was not drawn is the last of a reply that was cut short, or follows that."""
+    ends = others = 0
+    for row in (row for joined in evidence.joined for row in joined.rows if row.turns):
+        last = row.turns[-1]
+        length = prefixes.length(last.reply.tokens)
+        for place in (place for place in row.marks if place >= last.agreed):
+            is_end = not last.reply.finished and place == last.agreed and place >= length - 1
+            ends, others = ends + is_end, others + (not is_end)
+    return ends > 10 * others
+
+
+def _faults(entry: Entry, must_be_drawn: bool, forces_ends: bool) -> Iterator[Finding]:
     scored, when = entry.scored, f"at update {entry.update}{entry.label}"
     if scored.after_seen_stop:
         tokens = count(scored.after_seen_stop, "token")
@@ -36,7 +49,11 @@ def _faults(entry: Entry, must_be_drawn: bool) -> Iterator[Finding]:
         yield AFTER_STOP("declared", f"{message}, at which the sampler does not stop", WARN)
     if scored.foreign and must_be_drawn:
         total = scored.foreign + scored.matched
-        yield NOT_SAMPLED("tokens", f"{when}, {scored.foreign:,} of {total:,} trained tokens were not sampled there")
+        message, hint = f"{when}, {scored.foreign:,} of {total:,} trained tokens were not sampled there", ""
+        if forces_ends:
+            message += ". Each is the last token of a reply that was cut short, as when a stop token is forced on it."
+            hint = "Train a truncated reply as it was drawn, or mask it. A forced stop token teaches the model to stop early."
+        yield NOT_SAMPLED("tokens", message, hint=hint)
 
 
 def judge(evidence: Evidence) -> Result:
@@ -50,7 +67,8 @@ def judge(evidence: Evidence) -> Result:
         return skipped(
             "The trained tokens were not compared: none that got a gradient follows a prompt of the sampler's."
         )
-    findings = firsts(finding for entry in entries for finding in _faults(entry, must_be_drawn))
+    forces_ends = _forced_ends(evidence)
+    findings = firsts(finding for entry in entries for finding in _faults(entry, must_be_drawn, forces_ends))
     limits = []
     if any(entry.scored.unmatched for entry in entries):
         limits.append("Some trained sequences start with no prompt that was seen to be sampled from.")

@@ -16,7 +16,7 @@ STALE_SAMPLER = Rule(
     "training.stale-sampler",
     (FAIL,),
     "The sampler's copy of the model does not hold the trainer's newest weights.",
-    "Copy the weights after each step and before each rollout. If the lag is meant, waive this.",
+    "Copy the weights after each step and before each rollout. If the lag is meant, state `max_policy_lag` in the plan.",
 )
 ALTERED_WEIGHTS = Rule(
     "resume.altered-weights",
@@ -51,6 +51,10 @@ NO_PUBLICATION = Rule(
 TRACE_RULES = (ALTERED_WEIGHTS, STALE_PUBLICATION, WRONG_POLICY, STALE_ROLLOUT, NO_PUBLICATION)
 # A sampler that works ahead of the trainer may rightly draw its first rollouts from the initial weights.
 LEAST_ROLLOUTS, LEAST_OVERLAPPED_ROLLOUTS = 3, 6
+_SEND_ALL = (
+    "See that each sync sends every trained parameter, also a tied one and an adapter's, under the name that the "
+    "sampler knows it by."
+)
 
 
 def _lagging(ledger: Ledger, allowed: int) -> Iterator[tuple[Entry, int]]:
@@ -126,16 +130,19 @@ def unsent(run: Observed) -> Finding:
 
 
 def _left_out(run: Observed) -> Iterator[Finding]:
-    """What no sync sent to a stand-in's engine, although the trainer moves it."""
+    """What a sync did not send to a stand-in's engine, although the trainer moves it in every update."""
     actors = [rank for rank in run.ranks if Role.ACTOR in rank.roles] or run.ranks
     known = {parameter.name for rank in actors for parameter in rank.parameters}
-    moved = {
-        rank.parameters[number].name
+    moves = [
+        {
+            rank.parameters[number].name
+            for number, (digest, _) in update.after.items()
+            if digest != update.weights.get(number)
+        }
         for rank in actors
         for update in rank.updates[:-1]
-        for number, (digest, _) in update.after.items()
-        if digest != update.weights.get(number)
-    }
+    ]
+    moved = set[str]().union(*moves)
 
     def is_moved(name: str) -> bool:
         if namesakes := {other for other in known if other == name or other.endswith((f".{name}", f"/{name}"))}:
@@ -146,12 +153,30 @@ def _left_out(run: Observed) -> Iterator[Finding]:
     for process in run.processes:
         # The first sync may rightly pass over what the engine has read from the checkpoint.
         later = [set(sync.left_out) for sync in process.syncs[1:]]
-        if names := sorted(filter(is_moved, set.intersection(*later) if later else ())):
+        names = sorted(filter(is_moved, set[str]().union(*later)))
+        if names:
+            syncs = count(sum(names[0] in left_out for left_out in later), "sync")
+            message = f"the trainer moves {some(names, 3)}, and {syncs} did not send that to the engine"
+            yield STALE_SAMPLER(names[0], message, hint=_SEND_ALL, also=tuple(names[1:]))
+            return
+
+
+def _stale_tensors(evidence: Evidence) -> Iterator[Finding]:
+    """In a copy of the trainer's own type. Each of its tensors is dated by the trainer's states, whatever it is called."""
+    for joined in evidence.joined:
+        held, updates = joined.scored.sampler_weights, joined.trainer.updates[: joined.update]
+        names = evidence.history.processes[joined.sampler[0]].sampler_names.get(joined.sampler[1], [])
+        if not names or len(held) != len(names) + 1 or joined.overlapped:
+            continue
+        now = set(updates[-1].weights.values())
+        earlier = {digest for update in updates for digest in update.weights.values()} - now
+        stale = [name for name, digest in zip(names, held, strict=False) if digest in earlier]
+        if stale and now.intersection(held):
             message = (
-                f"the trainer moves {some(names, 3)}, and {count(len(later), 'sync')} did not send that to the engine"
+                f"at update {joined.update}{joined.trainer.label}, the sampler still holds an older {some(stale, 3)}, while "
+                f"{sum(digest in now for digest in held[:-1])} of its {count(len(names), 'tensor')} are the trainer's"
             )
-            hint = "See that each sync sends every trained parameter, under the name that the engine knows it by."
-            yield STALE_SAMPLER(names[0], message, hint=hint, also=tuple(names[1:]))
+            yield STALE_SAMPLER(stale[0], message, hint=_SEND_ALL, also=tuple(stale[1:]))
             return
 
 
@@ -160,17 +185,22 @@ def judge(evidence: Evidence) -> Result:
     if any(entry.overlapped for entry in ledger.entries):
         limits.append("The sampler draws while the trainer works, so the age of its weights was held to no bound.")
     copies = [entry for entry in ledger.entries if entry.scored.sampler_weights]
-    if not copies:
+    named = [*_stale_tensors(evidence)]
+    if not copies and not named:
         is_shared = ledger.entries and not any(entry.scored.by_copy for entry in ledger.entries)
         return Result("it samples from the very model that is trained" if is_shared else "", not_shown=limits)
     messages = [
         f"at update {entry.update}{entry.label}, the sampler's weights are {count(lag, 'step')} old"
-        for entry, lag in _lagging(ledger, allowed=0)
+        for entry, lag in _lagging(ledger, evidence.request.max_policy_lag)
     ]
-    messages += _unchanging(copies)
+    if copies and copies[-1].update > evidence.request.max_policy_lag + 1:
+        messages += _unchanging(copies)
     is_dated = any(entry.lag is not None and not entry.overlapped for entry in copies)
     how = "against the trainer's" if is_dated else "for whether they change"
-    findings = [*_left_out(evidence.history)] or [STALE_SAMPLER("weights", message) for message in messages[:1]]
+    # A sync may rightly pass over a tensor that has not changed in the engine's type.
+    is_fresh = all(entry.lag == 0 for entry in copies)
+    findings = [] if is_fresh else [*_left_out(evidence.history)]
+    findings = findings or named or [STALE_SAMPLER("weights", message) for message in messages[:1]]
     if any(process.syncs for process in evidence.history.processes):
         how += ", and whether each sync sent all of them"
     rollouts = {(entry.update, entry.pair[1]) for entry in copies}  # Several ranks may train on one.

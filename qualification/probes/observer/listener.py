@@ -12,6 +12,7 @@ from .patching import Hook
 
 if TYPE_CHECKING:
     from .observer import Observer
+    from .recorders.token_calls import Output, TokenCall
     from .tokens import Pass
     from .updates import Step
 
@@ -103,6 +104,22 @@ class Listener:
     def tokens_trained(self, seen: Pass) -> None:
         """After a pass over token ids with gradients."""
 
+    def change_result(self, module: Any, output: Any, depth: int) -> Any:
+        """Returns what takes the place of any module's output, outside a backward pass."""
+        return output
+
+    # Calls of a model over token ids, in the runs in which recorders/token_calls.py follows them.
+
+    def change_positions(self, call: TokenCall, output: Output) -> Any:
+        """Returns what takes the place of an output that has a vector for each position."""
+        return output.tensor
+
+    def scores_given(self, call: TokenCall, scores: Output) -> None:
+        """The scores over the vocabulary, or the hidden states that a fused head will be applied to."""
+
+    def values_given(self, call: TokenCall, values: Output) -> None:
+        """One number for each position, as a critic or a reward model gives."""
+
     # Backward passes.
 
     def change_loss(self, loss: Any) -> Any:
@@ -133,6 +150,9 @@ class Listener:
     def describe_window(self) -> object:
         """Returns fields, at the first step of an update."""
         return None
+
+    def step_ended(self) -> None:
+        """Before anything is read of the new weights, and also if an overflow skipped the step."""
 
     def step_taken(self, step: Step) -> object:
         """Returns fields, after the weights have moved."""

@@ -54,6 +54,7 @@ class Window:
 
 class _Thread(threading.local):
     depth = 0
+    outermost: Any = None
     trains = False
     """The outermost call is one with gradients."""
     hidden = False
@@ -116,6 +117,15 @@ class Passes(Listener):
         return bool(torch._C._current_graph_task_id() != -1)
 
     @property
+    def seen(self) -> tokens.Pass:
+        """What the outermost call that is under way has done with tokens so far."""
+        return self._thread.seen
+
+    @property
+    def outermost(self) -> Any:
+        return self._thread.outermost
+
+    @property
     def has_embedded_tokens(self) -> bool:
         """Within the outermost call that is under way."""
         return self._thread.seen.ids is not None
@@ -141,6 +151,7 @@ class Passes(Listener):
     def _enter(self, module: Any, arguments: Any) -> None:
         thread, hearing = self._thread, self.observer.hearing
         if not thread.depth:
+            thread.outermost = module
             self._start_call(module)
         module, depth = vars(module).get(_ORIGINAL, module), thread.depth + (thread.serves is not None)
         thread.depth += 1
@@ -174,13 +185,15 @@ class Passes(Listener):
                 listener.layer_computed(module, output)
         if not self.in_backward:
             thread.seen.note(module, inputs, output, thread.depth, self.keeps_trained_outputs)
+            for listener in hearing(Listener.change_result):
+                output = listener.change_result(module, output, thread.depth)
         if not thread.depth:
             self._end_call(trained)
         return None if output is given else output
 
     def _end_call(self, trained: bool) -> None:
         thread = self._thread
-        mine, thread.seen = thread.seen, tokens.Pass()
+        mine, thread.seen, thread.outermost = thread.seen, tokens.Pass(), None
         if thread.serves is not None:
             thread.serves.append(mine)
             thread.serves = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from dataclasses import dataclass
+from typing import Any
 
 VARIABLE = "QUALIFY_OBSERVER"
 """Names the folder that holds a run's settings, and that its processes write their events into."""
@@ -41,6 +42,50 @@ REDRAW = "redraw"
 """The global generators get other seeds at the first training pass."""
 NEXT_STEP = "next-step"
 """The step at which the run is ended is described too, and each step tells the state of the optimizers that wait."""
+PLANTED = "planted"
+"""Where it is known how rewards enter, a planted one is added to each."""
+
+VARIANTS_PER_RANK = 1_000_000
+
+
+@dataclass(frozen=True)
+class Swap:
+    """The reply that would have been this variant of its prompt's is another one."""
+
+    prompt: int
+    variant: int
+    other: int
+
+
+@dataclass(frozen=True)
+class Move:
+    """Of what one site makes of one row, while the policy has had at least `since` updates and fewer than `until`."""
+
+    site: str
+    output: int
+    is_fused: bool
+    text: int
+    since: int
+    until: int
+    places: tuple[int, ...]
+    shifts: tuple[float, ...]
+    """Of the log-probabilities, or of a critic's values."""
+    stirs: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A run of the ledger, whose weights are held still. Prompts and rows are given by their places in `Settings.texts`."""
+
+    temperature: float
+    shortens: bool = False
+    """Replies are made to stop at various lengths."""
+    swaps: tuple[Swap, ...] = ()
+    moves: tuple[Move, ...] = ()
+    reversed_batches: tuple[tuple[int, ...], ...] = ()
+    """The indices of the batches that loaders give back to front."""
+    disturbs: bool = False
+    """Every generator gives other numbers from the first draw on."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +140,10 @@ class Settings:
     experiments: tuple[str, ...] = ()
     """The names of the changes that are made to this run."""
     vary: Variation = Variation()
+    trial: Trial | None = None
+    texts: tuple[list[int], ...] = ()
+    reward: str = ""
+    """The function that pays a reply, as `module:function`, if the plan names it."""
     swapped_seats: tuple[str, ...] = ()
     """Two seats, of which each gets the other's seeds."""
     learn: bool = False
@@ -112,11 +161,22 @@ class Settings:
     """When a process that waits to be ended leaves by itself, in seconds since the epoch."""
 
 
+def _trial(swaps: list[Any], moves: list[Any], reversed_batches: list[list[int]], **others: Any) -> Trial:
+    return Trial(
+        swaps=tuple(Swap(**swap) for swap in swaps),
+        moves=tuple(Move(**move) for move in moves),
+        reversed_batches=tuple(map(tuple, reversed_batches)),
+        **others,
+    )
+
+
 def read(folder: str) -> Settings:
     with open(os.path.join(folder, SETTINGS_FILE), encoding="utf-8") as file:
         values = json.load(file)
     values.update({name: tuple(value) for name, value in values.items() if isinstance(value, list)})
     values["vary"] = Variation(**values["vary"])
+    if values["trial"]:
+        values["trial"] = _trial(**values["trial"])
     if values["warm"]:
         values["warm"] = Warm(**values["warm"])
     return Settings(**values)

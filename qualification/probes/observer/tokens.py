@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -48,6 +49,24 @@ def table_size(table: Any) -> tuple[int, int]:
     return getattr(table, "num_embeddings", len(table.weight)), table.weight.shape[-1]
 
 
+@dataclass
+class Layout:
+    """What a model was told of one sequence besides its ids. Places count from its first token."""
+
+    hidden: list[int]
+    """Those within it that the mask hides."""
+    first_position: int | None
+    """What a table of learned positions was asked for its first token."""
+    jumps: list[int]
+    """Those whose position is not one more than that of the token before."""
+
+
+def _rises(values: Tensor) -> bool:
+    """Whether it looks like positions: most steps to a greater value are by one."""
+    steps = values[:, 1:].long() - values[:, :-1].long()
+    return int(steps.eq(1).sum()) > max(4 * int(steps.gt(1).sum()), len(values))
+
+
 class Pass:
     def __init__(self) -> None:
         self.ids: Any = None
@@ -58,6 +77,7 @@ class Pass:
         self.calls: dict[int, tuple[Any, Any]] = {}
         """By depth, the outer modules that hold the embedding, with their inputs."""
         self._inside = 0
+        self._learned_positions: Any = None
 
     def note(self, module: Any, inputs: Any, output: Any, depth: int, keep_trained: bool) -> None:
         """After each module. An output that needs a gradient is kept only with `keep_trained`."""
@@ -68,6 +88,8 @@ class Pass:
                 self.ids, self.embedding, self._inside = ids, module, depth
             elif self.ids is not None and module.weight is self.embedding.weight and ids.shape == self.ids.shape:
                 self.two_sided = True
+            elif self.ids is not None and ids.shape[1] == self.ids.shape[1] and self._learned_positions is None:
+                self._learned_positions = ids if len(ids) in (1, len(self.ids)) and _rises(ids) else None
         elif self.ids is not None and depth < self._inside:
             self._inside = depth
             if depth < _OUTER_CALLS:
@@ -79,7 +101,7 @@ class Pass:
         """Keeps only the ids, the mask, and the type and width of each output, so that the program can free the rest."""
         emptied = ((module, output.new_empty(0, *output.shape[-1:])) for module, output in self.outputs)
         self.outputs = collections.deque(emptied)
-        _ = self.given_mask  # It is cached while the inputs are still here.
+        _ = self.given_mask, self._flags, self._positions  # They are cached while the inputs are still here.
         self.calls = {depth: (module, ()) for depth, (module, _) in self.calls.items()}
 
     @property
@@ -101,10 +123,21 @@ class Pass:
         ]
 
     @functools.cached_property
+    def _flags(self) -> list[Tensor]:
+        return [given.bool() for given in self._inputs() if bool(((given == 0) | (given == 1)).all())]
+
+    @functools.cached_property
+    def _positions(self) -> Tensor | None:
+        if self._learned_positions is not None:
+            learned: Tensor = self._learned_positions
+            return learned.expand(len(self.ids), -1)
+        counts = (given for given in self._inputs() if not given.is_floating_point() and given.max() > 1)
+        return next((given for given in counts if not given.equal(self.ids) and _rises(given)), None)
+
+    @functools.cached_property
     def given_mask(self) -> Tensor | None:
         """The widest input of ones and zeros whose zeros lie at the rows' edges, and over one token at each edge."""
-        flags = [given.bool() for given in self._inputs() if bool(((given == 0) | (given == 1)).all())]
-        masks = [mask for mask in flags if _is_one_run(mask) and _hides_only_padding(mask, self.ids)]
+        masks = [mask for mask in self._flags if _is_one_run(mask) and _hides_only_padding(mask, self.ids)]
         return min(masks, key=lambda mask: (bool(mask.all()), -int(mask.sum())), default=None)
 
     @functools.cached_property
@@ -131,3 +164,22 @@ class Pass:
     @property
     def is_packed(self) -> bool:
         return any(starts[1:] for starts in self.starts)
+
+    @functools.cached_property
+    def layouts(self) -> list[Layout]:
+        """For each sequence of each row. The mask is the widest input of ones and zeros, whatever its shape."""
+        widest = max(self._flags, key=lambda flags: int(flags.sum()), default=None)
+        shown = widest.tolist() if widest is not None and widest.any(1).all() else None
+        positions = None if self._positions is None else self._positions.tolist()
+        layouts = []
+        for row, starts in enumerate(self.starts):
+            for start, end in zip(starts, (*starts[1:], self.ids.shape[1])):
+                layout = Layout([], None, [])
+                if shown:
+                    layout.hidden = [place - start for place in range(start, end) if not shown[row][place]]
+                if positions:
+                    counts = positions[row][start:end]
+                    layout.first_position = counts[0] if self._learned_positions is not None else None
+                    layout.jumps = [place for place in range(1, len(counts)) if counts[place] != counts[place - 1] + 1]
+                layouts.append(layout)
+        return layouts

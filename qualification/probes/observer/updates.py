@@ -210,6 +210,8 @@ class Updates(Listener):
     @quietly
     def end(self) -> None:
         observer, step, self.step = self.observer, self.step, None
+        for listener in observer.hearing(Listener.step_ended):
+            listener.step_ended()
         if not step or step.stepper.skipped():  # After an overflow, the window stays open.
             return
         for listener in observer.hearing(Listener.step_taken):

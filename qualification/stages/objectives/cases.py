@@ -12,8 +12,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from qualification.stages.objectives.definition import Definition, Settings
-from qualification.stages.objectives.oracle.answer import Answer
+from qualification.oracle.answer import Answer
+from qualification.oracle.parameters import Settings
+from qualification.stages.objectives.definition import Definition
 
 Arrays = dict[str, Any]
 INTEGERS = ("tokens", "lengths")

@@ -9,10 +9,10 @@ from qualification.core import reference
 from qualification.core.folder import Recorder
 from qualification.core.session import Session
 from qualification.core.subject import Subject
+from qualification.oracle.parameters import Setting
 from qualification.stages.objectives import precision
 from qualification.stages.objectives.cases import INTEGERS, Case, CaseFinder
 from qualification.stages.objectives.config import Config
-from qualification.stages.objectives.definition import Setting
 from qualification.stages.objectives.definitions import DEFINITIONS
 
 CASES_FILE, REPLIES_FILE = "cases.json", "replies.json"

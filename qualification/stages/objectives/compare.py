@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from qualification.oracle.answer import Answer
+from qualification.oracle.common import Floats
 from qualification.stages.objectives.cases import Arrays, Case
 from qualification.stages.objectives.collect import Reply
-from qualification.stages.objectives.oracle.answer import Answer
-from qualification.stages.objectives.oracle.common import Floats
 
 # Below these sizes the tolerance stops shrinking, since float32 terms of ordinary size went into the result.
 _SMALLEST_VALUE, _SMALLEST_GRADIENT = 0.1, 0.02

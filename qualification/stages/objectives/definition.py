@@ -1,28 +1,15 @@
 """What an objective declares: its oracle, its parameters and its cases."""
 
 import functools
-import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from qualification.stages.objectives.oracle.answer import Answer
+from qualification.oracle.answer import Answer
+from qualification.oracle.parameters import Setting, defaults_of
 
 if TYPE_CHECKING:
     from qualification.stages.objectives.cases import Case, CaseFinder
-
-Setting = bool | float | str
-Settings = Mapping[str, Setting]
-
-REDUCTIONS = {
-    "sample": "the mean over each sample's tokens, then over all samples",
-    "token": "the per-token mean, in which a fully masked sample counts as one token",
-    "token-mean": "the per-token mean",
-    "nonempty-sample": "the mean over each sample's tokens, then over the samples that have any",
-    "sample-sum": "the sum over each sample's tokens, then the mean over samples",
-    "sum": "the plain sum",
-}
-CHOICES = {"anchor": ("rollout", "old"), "reduction": tuple(REDUCTIONS)}
 
 
 @dataclass(frozen=True)
@@ -48,18 +35,4 @@ class Definition:
 
     @functools.cached_property
     def defaults(self) -> dict[str, Setting]:
-        parameters = inspect.signature(self.oracle).parameters.values()
-        return {
-            parameter.name: parameter.default for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY
-        }
-
-
-def spelt(settings: Settings) -> str:
-    """As a plan would write them."""
-
-    def text(value: Setting) -> str:
-        if isinstance(value, str):
-            return f'"{value}"'
-        return str(value).lower() if isinstance(value, bool) else f"{value:g}"
-
-    return ", ".join(f"{name} = {text(value)}" for name, value in settings.items())
+        return defaults_of(self.oracle)

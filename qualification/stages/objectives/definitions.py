@@ -1,8 +1,8 @@
 """What a plan can mean by `definition`. docs/objectives.md has the formulas and each family's batch."""
 
+from qualification.oracle import advantages, divergences, gaussian, policy
 from qualification.stages.objectives import other_cases, policy_cases
 from qualification.stages.objectives.definition import Definition, Family
-from qualification.stages.objectives.oracle import advantages, divergences, gaussian, policy
 
 POLICY, CATEGORICAL = Family(policy_cases.policy, "logits"), Family(policy_cases.categorical, "logits")
 GAUSSIAN, VALUE = Family(other_cases.gaussian, "means", rounding_floor=0.0), Family(other_cases.value, "values")

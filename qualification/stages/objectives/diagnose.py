@@ -12,11 +12,11 @@ import numpy as np
 
 from qualification.core.diagnosis import Basis, Cause
 from qualification.io.messages import count
+from qualification.oracle.answer import Answer
+from qualification.oracle.parameters import CHOICES, REDUCTIONS, Setting, Settings, spelt
 from qualification.stages.objectives.cases import Arrays
 from qualification.stages.objectives.compare import Trial, numbers
-from qualification.stages.objectives.definition import CHOICES, REDUCTIONS, Setting, Settings, spelt
 from qualification.stages.objectives.definitions import DEFINITIONS
-from qualification.stages.objectives.oracle.answer import Answer
 
 MAX_EVALUATIONS, MAX_CHANGES = 6000, 5
 _CLIPS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.27, 0.28, 0.3, 0.4, 0.5, 1.0)

@@ -13,15 +13,15 @@ from qualification.core.facts import Fact
 from qualification.core.findings import Finding, Outcome
 from qualification.core.folder import Folder
 from qualification.io.messages import InputError, count, some
+from qualification.oracle.answer import Answer
+from qualification.oracle.parameters import spelt
 from qualification.stages.objectives import precision, rules
 from qualification.stages.objectives.cases import EQUAL_REWARDS, Case
 from qualification.stages.objectives.collect import CASES_FILE, REPLIES_FILE, Reply
 from qualification.stages.objectives.compare import Trial, numbers
 from qualification.stages.objectives.config import TOLERANCE, Config
-from qualification.stages.objectives.definition import spelt
 from qualification.stages.objectives.definitions import DEFINITIONS
 from qualification.stages.objectives.diagnose import DIAGNOSES, Guess, Mismatch
-from qualification.stages.objectives.oracle.answer import Answer
 
 MAX_SHOWN_NUMBERS = 40
 DEFINITION, SETTINGS = Fact("definition", str), Fact("settings", dict[str, bool | float | str])

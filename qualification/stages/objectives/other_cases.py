@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.random import Generator
 
+from qualification.oracle import gaussian as densities
 from qualification.stages.objectives import rows
 from qualification.stages.objectives.cases import EQUAL_REWARDS, ORDER, SHIFT, Arrays, Case, CaseFinder, Ray, case
-from qualification.stages.objectives.oracle import gaussian as densities
 
 # A deviation of exactly zero that rounds to 1e-8, over an epsilon of 1e-6, gives an advantage of about this size.
 _TEXTBOOK_RESIDUE = 0.25

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.random import Generator
 
+from qualification.oracle.common import Floats
 from qualification.stages.objectives import rows
 from qualification.stages.objectives.cases import EQUAL_REWARDS, Arrays, Case, CaseFinder, Ray, case
-from qualification.stages.objectives.oracle.common import Floats
 
 VOCABULARY, TOKEN, TEMPERATURE = 5, 2, 0.7
 _OTHERS, _SPREAD = np.array([0.3, -0.5, 0.9, 0.0]), np.array([1.0, 0.4, -1.0, -0.2])

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 from qualification.checks import derived_twins, resume, stand_ins
 from qualification.checks.layout import Derivation, DerivedTwin, Setup
 from qualification.checks.rollouts import weights
-from qualification.history.records import Loop, Process, Role, pack
+from qualification.history.records import Loop, Process, Role
+from qualification.history.sketches import pack
 from qualification.probes.observer.settings import Variation
 from qualification.training import deriving
 from qualification.training.config import Config

@@ -12,7 +12,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
-from qualification.history.records import gap
+from qualification.history.sketches import gap
 from qualification.probes.observer import handover
 from qualification.probes.observer.experiments import miniature, ranks
 from qualification.probes.observer.experiments.replay import Replay

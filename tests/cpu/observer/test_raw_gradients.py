@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from qualification.history.records import gap
+from qualification.history.sketches import gap
 from qualification.probes.observer.settings import TWIN
 from support.in_process import batch, loss_of, network, train
 

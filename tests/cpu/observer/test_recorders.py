@@ -10,7 +10,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, Dataset
 
-from qualification.history.records import gap
+from qualification.history.sketches import gap
 from qualification.probes.observer import generators
 from qualification.probes.observer.integrations.base import Loop
 from qualification.probes.observer.recorders.loops import Loops

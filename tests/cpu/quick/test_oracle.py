@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from qualification.stages.objectives.oracle import advantages, divergences, gaussian, policy
+from qualification.oracle import advantages, divergences, gaussian, policy
 
 
 def close(actual, expected):

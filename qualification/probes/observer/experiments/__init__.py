@@ -19,5 +19,10 @@ REGISTRY = (
     Entry("rows:Rows"),
     Entry("recomputing:Recomputing"),
     Entry("replay:Replay"),
+    Entry("ledger.rewards:Rewards", package=""),
+    Entry("ledger.stillness:Stillness"),
+    Entry("ledger.draws:Draws"),
+    Entry("ledger.moves:Moves"),
+    Entry("ledger.weighing:Weighing"),
     Entry("miniature:Miniature", package="transformers"),
 )

@@ -66,7 +66,7 @@ class Dropout(Listener):
         self._asked = Asked()
 
     def is_wanted(self) -> bool:
-        return TWIN in self.observer.settings.experiments
+        return TWIN in self.observer.settings.experiments or self.observer.settings.trial is not None
 
     def check_hooks(self) -> Iterator[Hook]:
         self._stays_on = KEEP_DROPOUT in self.observer.settings.experiments

@@ -9,6 +9,7 @@ REGISTRY = (
     Entry("megatron:Megatron", package="megatron.core"),
     Entry("deepspeed:DeepSpeed", package="deepspeed"),
     Entry("transformers:Transformers", package="transformers"),
+    Entry("trl:Trl", package="trl"),
     Entry("accelerate:Accelerate", package="accelerate"),
     Entry("lightning:Lightning", package="lightning.pytorch"),
     Entry("lightning:Lightning", package="pytorch_lightning"),

@@ -41,6 +41,15 @@ class Loop(Event):
     flips: dict[str, str] = field(default_factory=dict)
 
 
+@dataclass
+class Intends(Event):
+    """What a framework's own settings say that it optimises. The keys are those of a plan's `[training.objective]`."""
+
+    event = "intends"
+    source: str
+    settings: dict[str, Any]
+
+
 class Shard(NamedTuple):
     values: Any
     """The tensor that this process holds."""

@@ -10,10 +10,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..events import Event
+from ..experiments.ledger import rewards
 from ..journal import text_digest
 from ..patching import Hook, before
 from ..settings import ACCUMULATION, CHECKPOINTING, DYNAMIC_BATCHING, OFFLOAD, PACKING, RANKS
-from . import stack
+from . import intentions, stack
+from .base import Intends
 from .stack import Batching, Changes, Flip, Options, Stack
 
 _SAMPLES = "openrlhf.trainer.ppo_utils.samples_generator"
@@ -89,8 +91,7 @@ class OpenRlhf(Stack):
         if self.variation:
             yield Hook("openrlhf.trainer.ray.ppo_actor:ActorPPOTrainer.ppo_train", before(self._reseed))
             yield Hook("openrlhf.trainer.ray.ppo_critic:CriticPPOTrainer.ppo_train", before(self._reseed))
-        if self.is_miniature:
-            yield Hook(f"{_SAMPLES}:SamplesGenerator._process_response_into_experience", before(_plant_reward))
+        yield Hook(f"{_SAMPLES}:SamplesGenerator._process_response_into_experience", before(self._pay), optional=True)
         if self.needs_two_micro_batches:
             yield Hook(f"{_BUFFER}:get_minimum_num_micro_batch_size", _two_at_least, optional=True)
         if self.observer.settings.stand_in:
@@ -108,6 +109,17 @@ class OpenRlhf(Stack):
         original(strategy, *arguments, **named)
         strategy.accumulated_gradient = self.observer.settings.vary.accumulation
 
+    def _pay(self, generator: Any, /, response: dict[str, Any], **_: Any) -> None:
+        """The user's own reward has run. A reward model's scores come later, and vary by themselves."""
+        tokens = response["observation_tokens"]
+        if response.get("reward") is None:
+            return
+        planted = rewards.planted_for(self.observer, tokens, float(response["reward"]))
+        for name in ("reward", "scores"):
+            if response.get(name) is not None:
+                response[name] = response[name] + planted
+        rewards.note_paid(self.observer, tokens, float(response["reward"]))
+
     def _reseed(self, /, *_: Any, **__: Any) -> None:
         """Each rank shuffles its rollout with a generator that is not saved, which would hide all else that a resume loses."""
         generator = sys.modules["torch"].default_generator
@@ -124,6 +136,7 @@ class OpenRlhf(Stack):
             fixed["resume"] = "OpenRLHF is set to save the model alone"
         prompts = options["rollout.batch_size"]
         period = prompts * options["rollout.n_samples_per_prompt"] // options["train.batch_size"]
+        self.observer.journal.write(Intends(self.name, intentions.of_openrlhf(options)))
         self.tell_loop(options, prompts, len(loader.dataset), period * options["train.max_epochs"], fixed)
         return (loader, *others)
 
@@ -166,13 +179,6 @@ class OpenRlhf(Stack):
             RANKS: self.other_ranks(options, usual),
             OFFLOAD: flipped(OFFLOAD, "ds.adam_offload"),
         }
-
-
-def _plant_reward(generator: Any, /, response: dict[str, Any], **_: Any) -> None:
-    """The user's own reward has run. A reward model's scores come later, and vary by themselves."""
-    for name in ("reward", "scores"):
-        if response.get(name) is not None:
-            response[name] = response[name] + stack.planted_reward(response["observation_tokens"])
 
 
 def _two_at_least(original: Callable[..., int], lengths: list[int], /, *arguments: Any, **named: Any) -> int:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from ..events import Event
-from ..journal import text_digest
 from ..settings import DYNAMIC_BATCHING, MINIATURE
 from .base import Integration, Loop
 
@@ -75,11 +74,6 @@ def on_or_off(what: str, is_on: bool) -> str:
 def largest_part(size: int) -> int:
     """The largest smaller size that divides it, or one."""
     return next((part for part in range(size // 2, 1, -1) if size % part == 0), 1)
-
-
-def planted_reward(reply: Any) -> float:
-    """A small random model never earns a real reward, so it would have nothing to learn from."""
-    return int(text_digest(reply)[:2], 16) / 255
 
 
 class Stack(Integration):

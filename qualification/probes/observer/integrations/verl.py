@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..events import NeedsGpu
+from ..experiments.ledger import rewards
 from ..journal import text_digest
 from ..patching import Hook, before
 from ..settings import ACCUMULATION, CHECKPOINTING, DYNAMIC_BATCHING, OFFLOAD, PACKING, RANKS
-from . import stack
+from . import intentions, stack
+from .base import Intends
 from .stack import Batching, Changes, Flip, Options, Stack
 
 ACTOR, REFERENCE, ROLLOUT, MODEL = (f"actor_rollout_ref.{part}" for part in ("actor", "ref", "rollout", "model"))
@@ -90,8 +92,7 @@ class Verl(Stack):
         yield Hook("verl.trainer.ppo.utils:create_rl_dataset", self._make_dataset, (_TRAINER,), optional=True)
         yield Hook(f"{_TRAINER}:PPOTrainer._init_dataloader", self._make_loaders, optional=True)
         yield Hook(f"{_OLDER_TRAINER}:RayPPOTrainer._create_dataloader", self._make_loaders, optional=True)
-        if self.is_miniature:
-            yield Hook("verl.experimental.reward_loop.reward_loop:load_reward_manager", _with_planted_rewards)
+        yield Hook("verl.experimental.reward_loop.reward_loop:load_reward_manager", self._paying, optional=True)
         if self.needs_two_micro_batches:
             yield Hook("verl.workers.engine.utils:rearrange_micro_batches", _in_two_at_least, optional=True)
         if self.observer.settings.stand_in:
@@ -104,6 +105,19 @@ class Verl(Stack):
         """Its name in /tmp has the id of the Ray job, which is the same for the first job of every cluster on the host."""
         original(end, *arguments, **named)
         end.zmq_handle += f".{text_digest(self.observer.journal.folder)}"
+
+    def _paying(self, original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+        manager = original(*arguments, **named)
+        score = manager.run_single
+
+        async def run_single(data: Any) -> Any:
+            result, reply = await score(data), data.batch["responses"][-1].tolist()
+            total = result["reward_score"] + rewards.planted_for(self.observer, reply, float(result["reward_score"]))
+            rewards.note_paid(self.observer, reply, float(total))
+            return {**result, "reward_score": total}
+
+        manager.run_single = run_single
+        return manager
 
     def _validate(self, original: Callable[..., Any], /, config: Any, *arguments: Any, **named: Any) -> None:
         """What verl refuses in the user's own settings is still refused."""
@@ -143,6 +157,7 @@ class Verl(Stack):
         period = sum(
             prompts // options[f"{each}.ppo_mini_batch_size"] * options[f"{each}.ppo_epochs"] for each in learners
         )
+        self.observer.journal.write(Intends(self.name, intentions.of_verl(options)))
         self.tell_loop(options, prompts, len(trainer.train_dataset), period, fixed)
 
     def miniature(self, options: Options) -> Changes:
@@ -212,20 +227,6 @@ class Verl(Stack):
                 {f"{owner}.{what}_offload": offloads for owner in owners for what in ("param", "optimizer")},
             ),
         }
-
-
-def _with_planted_rewards(original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
-    """The user's own reward still runs."""
-    manager = original(*arguments, **named)
-    score = manager.run_single
-
-    async def run_single(data: Any) -> Any:
-        result = await score(data)
-        planted = stack.planted_reward(data.batch["responses"][-1].tolist())
-        return {**result, "reward_score": result["reward_score"] + planted}
-
-    manager.run_single = run_single
-    return manager
 
 
 def _in_two_at_least(original: Callable[..., Any], batch: Any, /, *arguments: Any, **named: Any) -> Any:

@@ -24,4 +24,8 @@ REGISTRY = (
     Entry("saves:Saves"),
     Entry("sampling:Sampling"),
     Entry("scoring:Scoring"),
+    Entry("token_calls:TokenCalls"),
+    Entry("stamps:Stamps"),
+    Entry("spans:TrainedSpans"),
+    Entry("schedules:Schedules"),
 )

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .sampling import fit_line
+from .draw_measures import fit_line
 
 UNTRAINED, RAISED, LOWERED, TOUCHED, HIDDEN = ".rlth"
 OF_ANOTHER_TOKEN = {RAISED: "R", LOWERED: "L"}

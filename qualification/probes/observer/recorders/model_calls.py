@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..tokens import Pass
+from ..tokens import Layout, Pass
 
 # The frames between a model's method and a listener.
 _PLUMBING = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
@@ -37,6 +37,9 @@ class ModelCall:
     @property
     def is_masked(self) -> bool:
         return self._layout.given_mask is not None or self._layout.is_packed
+
+    def layouts(self) -> list[Layout]:
+        return self._layout.layouts
 
     def _has_only_embedded(self) -> bool:
         return all(isinstance(part, torch.nn.Embedding) for part in self.parts)
@@ -75,5 +78,15 @@ class ModelCall:
     def modules(self) -> set[int]:
         return {id(module) for part in (self.root, *self.parts) for module in part.modules()}
 
+    def _named_parameters(self) -> list[tuple[str, Any]]:
+        named = (pair for part in (self.root, *self.parts) for pair in part.named_parameters())
+        found: dict[int, tuple[str, Any]] = {}
+        for name, tensor in named:
+            found.setdefault(id(tensor), (name, tensor))
+        return list(found.values())
+
     def parameters(self) -> list[Any]:
-        return list({id(tensor): tensor for part in (self.root, *self.parts) for tensor in part.parameters()}.values())
+        return [tensor for _, tensor in self._named_parameters()]
+
+    def parameter_names(self) -> list[str]:
+        return [name for name, _ in self._named_parameters()]

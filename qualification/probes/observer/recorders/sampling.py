@@ -14,18 +14,17 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .. import generators, tensors
+from .. import tensors
 from ..events import Event
 from ..journal import text_digest
 from ..listener import Listener, guarded
 from ..patching import Hook
 from ..settings import TALLY_MARK
 from ..tallies import tally
-from ..tokens import Pass
+from ..tokens import Layout, Pass
+from .draw_measures import generator_state, measure
 from .model_calls import ModelCall
 
-# Between the drawn distribution and the model's last scores. Below it, those are not what was drawn from.
-LEAST_CORRELATION = 0.98
 # In the run's folder, with an empty file for each size of vocabulary that any process has drawn from.
 _WIDTHS_FOLDER = "drawn"
 _MOST_ROWS = 2048
@@ -43,6 +42,9 @@ class RolloutBegan(Event):
     padding: list[int]
     declared_stops: list[int]
     weights: list[str] | None
+    names: list[str]
+    """Of those weights, where they are told for the first time."""
+    layouts: list[Layout]
 
 
 @dataclass
@@ -53,6 +55,8 @@ class Drew(Event):
     rows: list[int]
     tokens: list[int]
     measures: list[list[float]]
+    stream: str
+    """The state of the generator, if these are the rows' first draws."""
 
 
 @dataclass
@@ -62,6 +66,7 @@ class Discarded(Event):
     event = "discarded"
     rollout: int
     rows: list[int]
+    filler: int
 
 
 @dataclass
@@ -129,6 +134,7 @@ class _Rollout:
     rows: list[_Row]
     """Those that the latest pass was over."""
     scores: Tensor
+    is_new: bool = True
     drawn: int = 0
     """How many of the rows have had their draw from these scores."""
     pid: int = field(default_factory=os.getpid)
@@ -150,31 +156,6 @@ def _text(ids: list[int]) -> str:
     return "".join(map(chr, ids))
 
 
-def _measure(probabilities: Tensor, scores: Tensor, chosen: Tensor) -> list[list[float]]:
-    """For each row: the token's log-probability under the scores, the slope of the logarithms over the scores (which is
-    one over the temperature), what a cut such as top-k added to the token's logarithm, and what anything else did."""
-    logs = (probabilities.double() / probabilities.double().sum(1, keepdim=True)).log()
-    kept, scores = logs > -60, scores.double()
-    sharpness, correlation = fit_line(scores, logs, kept)
-    tempered = (scores * sharpness[:, None]).log_softmax(1)
-    cut = -tempered.exp().mul(kept).sum(1).log()
-    processing = (logs - tempered).gather(1, chosen)[:, 0] - cut
-    raw = scores.log_softmax(1).gather(1, chosen)[:, 0]
-    measures = [raw, sharpness, cut, processing.where(correlation >= LEAST_CORRELATION, torch.nan)]
-    return torch.stack(measures, 1).float().tolist()
-
-
-def fit_line(x: Tensor, y: Tensor, counted: Tensor) -> tuple[Tensor, Tensor]:
-    """For each row, the slope and the correlation."""
-
-    def centred(values: Tensor) -> Tensor:
-        values = values.where(counted, 0)
-        return (values - values.sum(1, keepdim=True) / counted.sum(1, keepdim=True)) * counted
-
-    x, y = centred(x), centred(y)
-    return (x * y).sum(1) / (x * x).sum(1), (x * y).sum(1) / (x.norm(dim=1) * y.norm(dim=1))
-
-
 def _remaining(rows: list[_Row], fed: list[str]) -> list[_Row] | None:
     """The rows that go on, if the sampler takes finished ones out of its batch."""
     candidates = iter(rows)
@@ -183,7 +164,10 @@ def _remaining(rows: list[_Row], fed: list[str]) -> list[_Row] | None:
 
 
 def _declared_stops(model: Any) -> list[int]:
-    stops = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
+    settings = (
+        getattr(model, "generation_config", None) if hasattr(model, "generate") else getattr(model, "config", None)
+    )
+    stops = getattr(settings, "eos_token_id", None)
     return [stop for stop in (stops if isinstance(stops, (list, tuple)) else [stops]) if isinstance(stop, int)]
 
 
@@ -198,6 +182,8 @@ class Sampling(Listener):
         """Those since the last update."""
         self._stream: str | None = None
         self._last_weights: list[str] = []
+        self.replayer: Any = None
+        """In a run of the ledger, it chooses the tokens."""
 
     def hooks(self) -> Iterator[Hook]:
         yield Hook("torch:multinomial", self._multinomial)
@@ -264,45 +250,61 @@ class Sampling(Listener):
         if torch.compiler.is_compiling() or self.observer.capture:
             return original(*arguments, **named)
         probabilities: Any = arguments[0] if arguments else named.get("input")
-        stream = self._stream
-        if stream is None and self._thread.call and isinstance(probabilities, Tensor):
-            default = torch.default_generator
-            if probabilities.is_cuda:
-                default = torch.cuda.default_generators[probabilities.device.index]
-            stream = generators.state_of(named.get("generator") or default)
-        chosen = original(*arguments, **named)
-        if type(chosen) is Tensor and chosen.numel() and tensors.local(chosen) is not None:
-            self._note_draw(probabilities, chosen, stream)
+        if (
+            not isinstance(probabilities, Tensor)
+            or not probabilities.numel()
+            or tensors.local(probabilities[:0]) is None
+        ):
+            return original(*arguments, **named)
+        draws = arguments[1] if len(arguments) > 1 else named.get("num_samples")
+        rows, rollout = self._rows_for(probabilities, draws), self._thread.rollout
+        if not (rows and rollout):
+            return original(*arguments, **named)
+        stream = generator_state(probabilities, named.get("generator")) if rollout.is_new else ""
+        self._stream = self._stream or stream
+        flat = probabilities.detach().reshape(len(rows), -1)
+        if self.replayer:
+            chosen = self.replayer.choose(rollout.number, [row.number for row in rows], flat)
+            chosen = chosen.reshape(*probabilities.shape[:-1], 1)
+        else:
+            chosen = original(*arguments, **named)
+        self._note_draw(rollout, rows, flat, chosen, stream)
         return chosen
 
     @guarded
     @torch.no_grad()
-    def _note_draw(self, probabilities: Tensor, chosen: Tensor, stream: str | None) -> None:
+    def _rows_for(self, probabilities: Tensor, draws: Any) -> list[_Row]:
+        """Empty if it is not known what the draws are for."""
         thread, width = self._thread, probabilities.shape[-1]
-        probabilities = probabilities.detach().reshape(-1, width)
         if thread.call and width in thread.scores:
             self._follow(thread.call, thread.scores[width])
-            thread.call, thread.scores, self._stream = None, {}, stream
-        rollout = thread.rollout
-        rows = []
-        if rollout and rollout.pid == os.getpid() and rollout.sampler.width == width:
-            rows = rollout.rows[rollout.drawn : rollout.drawn + len(probabilities)]
-        if not (rollout and len(rows) == len(probabilities) == chosen.numel()):
-            if self._is_new("stray", width):
-                self._publish(width)
-                self.observer.journal.write(StrayDraw(width))
-            return
+            thread.call, thread.scores = None, {}
+        rollout, size = thread.rollout, probabilities.numel() // width
+        if rollout and rollout.pid == os.getpid() and rollout.sampler.width == width and draws == 1:
+            rows = rollout.rows[rollout.drawn : rollout.drawn + size]
+            if len(rows) == size:
+                return rows
+        if self._is_new("stray", width):
+            self._publish(width)
+            self.observer.journal.write(StrayDraw(width))
+        return []
+
+    @guarded
+    @torch.no_grad()
+    def _note_draw(
+        self, rollout: _Rollout, rows: list[_Row], probabilities: Tensor, chosen: Tensor, stream: str
+    ) -> None:
         scores = rollout.scores[rollout.drawn : rollout.drawn + len(rows)]
         rollout.drawn += len(rows)
         chosen = chosen.reshape(-1, 1).to(scores.device)
-        measures = _measure(probabilities.to(scores.device), scores, chosen)
-        event = Drew(rollout.number, time.time_ns(), [], [], [])
-        for row, token, measure in zip(rows, chosen[:, 0].tolist(), measures):
+        measures = measure(probabilities.to(scores.device), scores, chosen)
+        event = Drew(rollout.number, time.time_ns(), [], [], [], stream)
+        for row, token, of_row in zip(rows, chosen[:, 0].tolist(), measures):
             if not row.stopped:
                 row.text += chr(token)
                 event.rows.append(row.number)
                 event.tokens.append(token)
-                event.measures.append(measure)
+                event.measures.append(of_row)
         self.observer.journal.write(event)
 
     def _sampler(self, call: ModelCall, scores: _Scores) -> Sampler:
@@ -323,7 +325,8 @@ class Sampling(Listener):
         if not any(row.text.endswith(text) for row, text in pairs):
             return None
         if discarded := [row for row, text in pairs if text[-1] != row.text[-1]]:
-            self.observer.journal.write(Discarded(rollout.number, [row.number for row in discarded]))
+            filler = next(ord(text[-1]) for row, text in pairs if row is discarded[0])
+            self.observer.journal.write(Discarded(rollout.number, [row.number for row in discarded], filler))
         for row in discarded:
             row.text, row.stopped = row.text[:-1], True
         return rollout.rows
@@ -334,7 +337,7 @@ class Sampling(Listener):
         rollout, fed = thread.rollout, list(map(_text, ids))
         is_whole = rollout and rollout.pid == os.getpid() and rollout.drawn == len(rollout.rows)
         if rollout and is_whole and rollout.sampler is sampler and (rows := self._going_on(rollout, fed)):
-            rollout.rows, rollout.scores, rollout.drawn = rows, scores.values, 0
+            rollout.rows, rollout.scores, rollout.drawn, rollout.is_new = rows, scores.values, 0, False
         elif sampler.has_prompts and len(ids[0]) == 1:  # Their earlier tokens are in a cache.
             thread.rollout = None
         else:
@@ -355,9 +358,14 @@ class Sampling(Listener):
             rows=ids,
             padding=[starts[0] for starts in call.starts],
             declared_stops=_declared_stops(call.root),
-            weights=None if sampler.is_trained else self._weights(call),
+            weights=None if sampler.is_trained or self.replayer else self._weights(call),
+            names=call.parameter_names() if self._is_new("names", sampler.number) else [],
+            layouts=call.layouts(),
         )
         self.observer.journal.write(began)
+        if self.replayer:
+            prompts = [row[padding:] for row, padding in zip(ids, began.padding)]
+            self.replayer.begin(rollout.number, prompts, began.declared_stops)
 
     def _weights(self, call: ModelCall) -> list[str]:
         digests = list(map(self.observer.models.digest, call.parameters()))

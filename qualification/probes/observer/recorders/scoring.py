@@ -17,7 +17,7 @@ from .. import tensors
 from ..events import Event
 from ..listener import Listener, guarded
 from ..models import is_layer
-from ..tokens import Pass, table_size
+from ..tokens import Layout, Pass, table_size
 from ..updates import Step
 from .gradient_marks import (
     HIDDEN,
@@ -55,6 +55,7 @@ class TrainedTokens(Event):
     has_gradients: bool
     samplers: list[int]
     rows: list[_Sequence]
+    layouts: list[Layout]
 
 
 @dataclass
@@ -111,6 +112,10 @@ class Scoring(Listener):
         self._thermometer = Thermometer()
         self._last_steps: dict[int, int] = {}
         """By the id of a module, when a step last changed it."""
+
+    def is_wanted(self) -> bool:
+        """A run of the ledger reads the same gradients more closely."""
+        return self.observer.settings.trial is None
 
     def training_pass_started(self, module: Any, arguments: Any) -> None:
         self._widths, self._began = self._sampling.widths(), time.time_ns()
@@ -228,6 +233,7 @@ class Scoring(Listener):
             has_gradients=pending.hook is not None,
             samplers=[sampler.number for sampler in samplers],
             rows=rows,
+            layouts=call.layouts() if pending.hook else [],
         )
         self.observer.journal.write(event)
 

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qualification.stages.objectives.oracle.answer import Answer, Batch
-from qualification.stages.objectives.oracle.common import Floats, count, floats, gate
+from qualification.oracle.answer import Answer, Batch
+from qualification.oracle.common import Floats, count, floats, gate
 
 # Sampling starts at level 1, where the uncapped noise scale would divide by zero.
 _LEVEL_CAP = 0.99

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from qualification.stages.objectives.oracle.answer import Batch
+from qualification.oracle.answer import Batch
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]

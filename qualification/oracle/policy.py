@@ -5,13 +5,14 @@ a `temperature`. Each objective yields a loss per token and its slope, d loss / 
 first and carries the second back to `logits`. A token whose advantage is 0 counts in no signed branch.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qualification.stages.objectives.oracle.answer import Answer, Batch
-from qualification.stages.objectives.oracle.common import (
+from qualification.oracle.answer import Answer, Batch
+from qualification.oracle.common import (
     Flags,
     Floats,
     Regimes,
@@ -196,11 +197,11 @@ def flow_dppo(batch: Batch, *, delta: float = 0.01, reduction: str = "sample") -
     return _answer(tokens, loss, slope, _shares(tokens.live, reduction), count(regimes, tokens.live))
 
 
-def _binary_tv(log_p: Floats, log_q: Floats) -> Floats:
+def binary_tv(log_p: Floats, log_q: Floats) -> Floats:
     return floats(np.abs(np.exp(log_q) - np.exp(log_p)))
 
 
-def _binary_kl(log_p: Floats, log_q: Floats) -> Floats:
+def binary_kl(log_p: Floats, log_q: Floats) -> Floats:
     """KL between the two-outcome distributions "the sampled token" and "any other"."""
     p, q = np.exp(log_p), np.exp(log_q)
     sampled = p * (log_p - log_q)
@@ -234,7 +235,7 @@ def dppo_tv(
     """Divergence PPO, gated on how far the sampled token's probability has moved."""
     tokens = _read(batch)
     log_anchor = tokens.anchor(anchor)
-    distance = _binary_tv(log_anchor, tokens.new)
+    distance = binary_tv(log_anchor, tokens.new)
     return _divergence_ppo(tokens, log_anchor, distance, delta_low, delta_high, cap, reduction)
 
 
@@ -250,7 +251,7 @@ def dppo_kl(
     """Divergence PPO, gated on the binary KL(anchor || new)."""
     tokens = _read(batch)
     log_anchor = tokens.anchor(anchor)
-    distance = _binary_kl(log_anchor, tokens.new)
+    distance = binary_kl(log_anchor, tokens.new)
     return _divergence_ppo(tokens, log_anchor, distance, delta_low, delta_high, cap, reduction)
 
 
@@ -308,6 +309,18 @@ def async_grpo(
     weight = np.where(silenced, 0.0, weight)
     branches = count(sequence_regimes) | count(min_p_regimes, kept) | count(regimes | weight_regimes, kept & ~silenced)
     return _answer(tokens, weight * loss, weight * slope, _shares(kept, reduction), branches)
+
+
+ORACLES: dict[str, Callable[..., Answer]] = {
+    "ppo": ppo,
+    "grpo": ppo,
+    "dppo": dppo,
+    "flow-dppo": flow_dppo,
+    "dppo-tv": dppo_tv,
+    "dppo-kl": dppo_kl,
+    "async-grpo": async_grpo,
+}
+"""The policy losses, by the names of their definitions."""
 
 
 def logprob_errors(trainer_logprobs: ArrayLike, rollout_logprobs: ArrayLike, mask: ArrayLike) -> dict[str, float]:

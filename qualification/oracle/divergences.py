@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from qualification.stages.objectives.oracle.answer import Answer, Batch
-from qualification.stages.objectives.oracle.common import (
+from qualification.oracle.answer import Answer, Batch
+from qualification.oracle.common import (
     Flags,
     Floats,
     blank,

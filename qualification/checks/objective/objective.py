@@ -1,0 +1,158 @@
+"""The objective as it was measured, against what the plan and the framework say that it is."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+
+from qualification.checks.check import Check, Evidence, Result, skipped
+from qualification.checks.objective import figures, intentions, plan, reading, reductions, summary
+from qualification.checks.objective.reading import Reading
+from qualification.checks.objective.sheets import grouped
+from qualification.checks.objective.stated import Intention
+from qualification.checks.rollouts.terms import reinforces
+from qualification.core.catalogue import Rule
+from qualification.core.findings import FAIL, INCOMPLETE, WARN, Finding
+from qualification.io.messages import count
+from qualification.oracle.parameters import Setting, spelt
+from qualification.runs.run import Run
+
+NO_SIGNAL = Rule(
+    "training.no-signal",
+    (INCOMPLETE,),
+    "No drawn token has a weight other than that of a KL term or a bonus for entropy, so nothing of the RL loop was checked.",
+    'See that the rewards vary among the replies to a prompt. If a small model cannot earn them, set `reward = "module:function"`'
+    " in the plan, and qualify adds a planted reward to what that function returns.",
+)
+WRONG_OBJECTIVE = Rule(
+    "training.wrong-objective",
+    (FAIL, WARN),
+    "The run optimises something else than the plan or its framework's settings say. Where neither says anything, it is a "
+    "warning that a token's weight depends on which rows share its micro-batch.",
+    "Look for an option that is accepted and ignored, or for the wrong divisor. If the run is right, change what is stated.",
+)
+NOT_MEASURED = Rule(
+    "training.objective-unmeasured",
+    (INCOMPLETE,),
+    "The plan states an objective, or one of its parameters, that could not be measured.",
+    "Raise `updates`, or give each rollout more replies of various lengths. Otherwise take that key out of the plan.",
+)
+DISTILLATION = "distillation: a loss over the whole vocabulary, at the places of the drawn tokens"
+_UNEVEN = 1.05
+
+
+class _Intends(msgspec.Struct):
+    source: str
+    settings: dict[str, Setting]
+
+
+def _against_python(evidence: Evidence) -> Iterator[tuple[str, Run]]:
+    """The twins that are the same command on another interpreter, and that did not train as it does."""
+    base = plan.base_run(evidence)
+    for name, twin in evidence.request.twins.items() if base else ():
+        ours, theirs = (evidence.ending(run).history for run in ("twin-base", name))
+        gradients = [[update.gradient for rank in run.ranks for update in rank.updates] for run in (ours, theirs)]
+        if base and twin.python and ours.done and theirs.done and gradients[0] != gradients[1]:
+            yield twin.label, replace(
+                base, name=f"{name}-{base.name}", argv=twin.argv, python=twin.python, env=twin.env
+            )
+
+
+def runs(evidence: Evidence) -> Iterator[Run]:
+    if found := reading.of(evidence):
+        yield found.base_run
+        yield from found.runs()
+        for _, base in _against_python(evidence):
+            yield base
+            yield from Reading(evidence, base).runs()
+
+
+def _intentions(evidence: Evidence) -> Iterator[Intention]:
+    told = [event for process in evidence.history.processes for event in process.events("intends", _Intends)]
+    if evidence.request.objective:
+        yield evidence.request.objective
+    for event in told[:1]:
+        yield Intention(f"{event.source}'s configuration", "", event.settings)
+
+
+def _differences(found: Reading, intention: Intention, is_required: bool) -> Iterator[Finding]:
+    # Both edges of a clip that is not there are one fault.
+    for alike in grouped(intentions.hold(found, intention), lambda held: (held.agrees, held.measured or held.name)):
+        held, stated = alike[0], spelt({held.name: held.stated for held in alike})
+        if held.agrees is False:
+            message = f"{intention.source} says `{stated}`, and the run was measured to have {held.measured}"
+            yield WRONG_OBJECTIVE(held.name, message, expected=stated, actual=summary.line(found))
+        elif held.agrees is None and is_required:
+            yield NOT_MEASURED(held.name, f"{intention.source} says `{stated}`, and that could not be measured")
+
+
+def _uneven_micro_batches(found: Reading) -> Iterator[Finding]:
+    fitting = found.baseline.reductions
+    if reductions.names(fitting) != [reductions.MICRO_BATCH_MEAN]:
+        return
+    shares = found.shares[fitting[0]]
+    updates = grouped(found.sheet.lines, lambda line: line.row.update)
+    of_updates = [shares[[line.number for line in lines]] for lines in updates]
+    if (factor := max(float(np.max(each) / np.min(each)) for each in of_updates)) > _UNEVEN:
+        message = (
+            "each micro-batch's loss is the mean over its own tokens, so a token counts up to "
+            f"{factor:.1f} times as much as another of the same update, by which rows it is grouped with"
+        )
+        yield WRONG_OBJECTIVE(
+            "reduction", message, WARN, "Divide each micro-batch's sum by the tokens of the whole update."
+        )
+
+
+def _without_signal(evidence: Evidence, found: Reading) -> Result:
+    if reinforces(evidence.ledger) and not found.sheet.weighings.scorers:
+        return skipped(
+            "The objective was not measured: the first rollouts had no reward that varies, though later ones did."
+        )
+    rollouts = count(len({line.row.round for line in found.sheet.lines}), "rollout")
+    message = f"in {rollouts}, no token was pushed up or down by its reward, as when all replies are paid alike"
+    return Result("", [NO_SIGNAL("rewards", message)])
+
+
+def _notes(evidence: Evidence) -> Iterator[str]:
+    told = [event for process in evidence.history.processes for event in process.more.get("pays", ())]
+    if any(event["planted"] for event in told):
+        yield "Training on the real rewards alone: a planted reward was added to each reply's."
+    elif evidence.request.reward and not told:
+        yield "No reward was planted: the function that `reward` names was never called with replies."
+
+
+def _changes(evidence: Evidence, line: str) -> Iterator[Finding]:
+    for label, base in _against_python(evidence):
+        other = Reading(evidence, base)
+        if other.can_experiment and other.ratio.tokens and summary.differ(line, summary.line(other)):
+            message = f"the objective changes in `{label}`, to {summary.line(other)}"
+            yield WRONG_OBJECTIVE(label, message, expected=line, actual=summary.line(other))
+
+
+def judge(evidence: Evidence) -> Result:
+    found, stated = reading.of(evidence), evidence.request.objective
+    if not found or found.obstacle:
+        reason = found.obstacle if found else "no drawn token was seen to be trained on"
+        findings = [NOT_MEASURED("objective", f"the objective was not measured: {reason}")] if stated else []
+        return Result("", findings, [f"The objective was not measured: {reason}."] if found else [])
+    if not found.has_signal:
+        return replace(
+            _without_signal(evidence, found), not_shown=[*_without_signal(evidence, found).not_shown, *_notes(evidence)]
+        )
+    if found.is_distillation:
+        findings = (
+            [WRONG_OBJECTIVE("definition", f"the plan says `{stated.definition}`, and the run is {DISTILLATION}")]
+            if stated
+            else []
+        )
+        return Result(DISTILLATION, findings)
+    told, line = list(_intentions(evidence)), summary.line(found)
+    findings = [finding for intention in told for finding in _differences(found, intention, intention is stated)]
+    if not any("reduction" in intention.settings for intention in told):
+        findings += _uneven_micro_batches(found)
+    findings += _changes(evidence, line)
+    return Result(line, findings, list(_notes(evidence)), figures=figures.of(found))
+
+
+CHECK = Check("objective", (NO_SIGNAL, WRONG_OBJECTIVE, NOT_MEASURED), judge, runs, needs_sound_run=True)

@@ -1,0 +1,238 @@
+"""All that the ledger's runs showed of one command, worked out once for the checks that report it."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from qualification.checks.check import Evidence
+from qualification.checks.objective import baselines, draws, plan, ratios, reductions, responses, scorers
+from qualification.checks.objective.baselines import Baseline
+from qualification.checks.objective.ratios import Ratio
+from qualification.checks.objective.scorers import Scorer, Scorers, Use
+from qualification.checks.objective.sheets import Comparison, Pair, Sheet, compare, grouped, rms
+from qualification.history.weighings import Weighings
+from qualification.runs.run import Run
+
+# A model whose term makes up more of the weights than this is a teacher, and no reference.
+TEACHERS_PART = 0.35
+MOST_REST = 0.25
+
+
+class Reading:
+    def __init__(self, evidence: Evidence, base: Run) -> None:
+        self.evidence, self.base_run = evidence, base
+        self.sheet = self._sheet(base.name)
+        self.shares = reductions.shares(self.sheet)
+        self.plan = plan.changed_runs(base, evidence.ending(base.name).history, self.sheet)
+
+    def _sheet(self, name: str) -> Sheet:
+        ending = self.evidence.ending(name)
+        is_still = not any(update.moves for rank in ending.history.ranks for update in rank.updates)
+        return Sheet(ending.history.weighings if ending.history.weighings and is_still else Weighings())
+
+    @property
+    def obstacle(self) -> str:
+        """Why nothing was measured."""
+        if self.sheet.lines:
+            return ""
+        ending = self.evidence.ending(self.base_run.name)
+        if ending.problem:
+            return "the command does not train with its weights held still and its draws replayed"
+        if any(update.moves for rank in ending.history.ranks for update in rank.updates):
+            return "its weights could not be held still"
+        return "no whole reply was found in a row whose scores get a gradient"
+
+    def comparisons(self, experiment: str) -> list[Comparison]:
+        by_run = grouped(self.plan.rounds.get(experiment, ()), lambda pair: pair[0])
+        found = [compare(self.sheet, self._sheet(same[0][0]), [number for _, number in same]) for same in by_run]
+        return [comparison for comparison in found if comparison.pairs]
+
+    def exact(self, experiment: str) -> list[Comparison]:
+        """For an experiment on scores, in which nothing else may move a weight.
+
+        Rollouts that arrive in another order put rows into other updates. A reduction that is known makes up for that.
+        """
+        found = []
+        for comparison in self.comparisons(experiment):
+            if comparison.is_aligned:
+                found.append(comparison)
+            elif self._baseline.reductions and (self._baseline.is_grouped or self._baseline.kind == baselines.ROLLOUT):
+                ours, theirs = (
+                    each[self._baseline.reductions[0]] for each in (self.shares, reductions.shares(comparison.changed))
+                )
+                pairs = [pair.scaled(ours[pair.base.number] / theirs[pair.changed.number]) for pair in comparison.pairs]
+                found.append(replace(comparison, pairs=pairs))
+        return found
+
+    @functools.cached_property
+    def _baseline(self) -> Baseline:
+        return baselines.read(self.sheet, self.shares)
+
+    @functools.cached_property
+    def has_signal(self) -> bool:
+        """Some token has a weight that is not the KL's or the entropy's."""
+        lines = [line for line in self.sheet.lines if line.row.weighted]
+        mean = self.shares[reductions.Reduction(reductions.TOKEN_MEAN)]
+        weights = np.nan_to_num(np.concatenate([[], *(line.weights / mean[line.number] for line in lines)]))
+        if rms(weights) < 1e-6:
+            return False
+        # The first estimator of the KL pushes every token down alike.
+        for share in self.shares.values() if self.sheet.weighings.scorers else ():
+            pulls = np.array([line.pull / share[line.number] for line in lines])
+            if pulls.max() < 0 and np.ptp(pulls) < baselines.tolerance(self.sheet) * -pulls.min():
+                return False
+        # Rounding alone may part a reference from the policy.
+        for scorer in scorers.read(self.sheet, None, self.shares).all:
+            gaps = np.concatenate([scorers.gaps_of(self.sheet, scorer.site, line) for line in lines])
+            gaps = np.nan_to_num(gaps)
+            if 0 < scorer.gap < self.rounding and rms(weights) < rms(gaps):
+                return False
+        return True
+
+    @functools.cached_property
+    def is_distillation(self) -> bool:
+        """The loss is on whole distributions, so a drawn token has no weight of its own to experiment on."""
+        rests = [line.row.rest for line in self.sheet.lines if line.row.weighted]
+        return bool(rests) and float(np.median(rests)) > MOST_REST
+
+    @property
+    def can_experiment(self) -> bool:
+        return not self.obstacle and self.has_signal and not self.is_distillation
+
+    @property
+    def rounding(self) -> float:
+        """The mean gap of log-probabilities that two copies of one model may have."""
+        precisions = (update.precision for rank in self.evidence.history.ranks for update in rank.updates)
+        return max(1e-4, 8 * max(self.sheet.precision, *precisions))
+
+    @functools.cached_property
+    def scorers(self) -> Scorers:
+        return scorers.read(self.sheet, next(iter(self.exact(plan.SCORERS)), None), self.shares)
+
+    def follows_policy(self, scorer: Scorer) -> list[bool]:
+        """For each time that the first run scored there, whether that was with the weights that it trained next."""
+        stamps = self.evidence.history.stamps
+        found = []
+        for place, stamp in enumerate(stamps):
+            if stamp.site == scorer.site.name and stamp.stamp:
+                trained = [other for other in stamps if other.trains and other.clock == stamp.clock]
+                trained = trained or [other for other in stamps[place:] if other.trains]
+                if trained:
+                    found.append(
+                        any(other.stamp == stamp.stamp for other in trained if other.clock == trained[0].clock)
+                    )
+        return found
+
+    def states_of(self, scorer: Scorer) -> int:
+        """How many different weights the first run scored with there, on one rank."""
+        stamps = [stamp for stamp in self.evidence.history.stamps if stamp.site == scorer.site.name]
+        by_clock = grouped(stamps, lambda stamp: stamp.clock)
+        return len({frozenset(stamp.stamp for stamp in same) for same in by_clock})
+
+    def is_policy(self, scorer: Scorer) -> bool:
+        """It is the trained model, with the layers that are trained, or a copy that is kept equal to it."""
+        follows = self.follows_policy(scorer)
+        return bool(follows) and all(follows) and (scorer.site.is_trained_model or self.states_of(scorer) > 1)
+
+    def is_teacher(self, scorer: Scorer) -> bool:
+        if scorer.gap < self.rounding or not scorer.moved:
+            return False
+        lines = [each.pair.base for each in scorer.moved]
+        gaps = [np.nan_to_num(scorers.gaps_of(self.sheet, scorer.site, line)) for line in lines]
+        sizes = np.array([abs(each.sum()) if scorer.in_reward else rms(each) for each in gaps])
+        slopes = np.array([each.response / each.shift for each in scorer.moved])
+        slopes = slopes if scorer.in_reward else np.array([min(abs(slopes))] * len(slopes))
+        weights = np.array([rms(np.nan_to_num(line.weights)) for line in lines])
+        signs = np.sign(np.concatenate(gaps) * np.nan_to_num(np.concatenate([line.weights for line in lines])))
+        return rms(slopes * sizes) > TEACHERS_PART * rms(weights) or bool(signs.mean() > 0.7)
+
+    @functools.cached_property
+    def references(self) -> list[Scorer]:
+        """The models that the policy is drawn towards, other than teachers."""
+        return [scorer for scorer in self.scorers.used_as(Use.RAISES) if not self.is_teacher(scorer)]
+
+    @functools.cached_property
+    def ratio_responses(self) -> responses.Responses:
+        return responses.of(self.exact(plan.RATIO), self.scorers, self.shares)
+
+    @functools.cached_property
+    def ratio(self) -> Ratio:
+        return ratios.read(self.ratio_responses, self.sheet.precision)
+
+    @functools.cached_property
+    def correction(self) -> Ratio:
+        moved = responses.of(self.exact(plan.LAG), self.scorers, self.shares)
+        return ratios.read_correction(moved, self.ratio, self.sheet.precision)
+
+    @functools.cached_property
+    def scope(self) -> str:
+        return baselines.finest_scope(self.sheet, self.shares)
+
+    @functools.cached_property
+    def beside_one_reply(self) -> tuple[Comparison, list[Pair]] | None:
+        """The rows of the other prompts, if one reply was changed and nothing else."""
+        for comparison in self.comparisons(plan.ONE_REPLY):
+            others = [pair for pair in comparison.pairs if pair.base.row.prompt != self.plan.changed_prompt]
+            lines = self.sheet.of_round(comparison.pairs[0].base.row.round)
+            if others and len(comparison.pairs) < len(lines):
+                return comparison, others
+        return None
+
+    @functools.cached_property
+    def baseline(self) -> Baseline:
+        found = self._baseline
+        # Each of these narrows down the reduction, or shows it where the baseline does not.
+        hints = [scorer.penalty.reductions for scorer in self.references if scorer.penalty]
+        if self.beside_one_reply:
+            hints.insert(0, draws.kept_under(*self.beside_one_reply, self.shares))
+        for hint in hints:
+            common = [reduction for reduction in found.reductions if reduction in hint]
+            found = replace(found, reductions=common or found.reductions)
+        return found
+
+    @functools.cached_property
+    def displaced(self) -> tuple[Comparison, list[Pair]] | None:
+        for comparison in self.comparisons(plan.ORDER):
+            if pairs := draws.displaced(comparison, self.shares, self.scope, self.baseline.reductions):
+                return comparison, pairs
+        return None
+
+    @property
+    def disturbed_run(self) -> Run:
+        assert self.base_run.trial
+        name = self.base_run.name.replace(plan.BASE, plan.DISTURBED)
+        return replace(self.base_run, name=name, trial=replace(self.base_run.trial, disturbs=True))
+
+    @functools.cached_property
+    def disturbed(self) -> Comparison:
+        rounds = range(max(self.sheet.weighings.whole_rounds, 1))
+        return compare(self.sheet, self._sheet(self.disturbed_run.name), rounds)
+
+    def runs(self) -> Iterator[Run]:
+        if not self.can_experiment:
+            return
+        yield from self.plan.runs
+        if self.displaced:  # A reward that is random would look the same.
+            yield self.disturbed_run
+
+
+def of(evidence: Evidence) -> Reading | None:
+    """None if the command does not train on its own draws."""
+    if "reading" not in evidence.memos:
+        base = plan.base_run(evidence)
+        evidence.memos["reading"] = Reading(evidence, base) if base else None
+    reading: Reading | None = evidence.memos["reading"]
+    return reading
+
+
+def lacks_signal(evidence: Evidence) -> bool:
+    reading = of(evidence)
+    return bool(reading and not reading.obstacle and not reading.has_signal)
+
+
+def measured(evidence: Evidence) -> Reading | None:
+    """None also if there was nothing to experiment on."""
+    reading = of(evidence)
+    return reading if reading and reading.can_experiment else None

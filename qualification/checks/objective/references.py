@@ -1,0 +1,119 @@
+"""Whether the KL term draws the policy towards a reference, and whether that is the model that it started as."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from qualification.checks.check import Check, Evidence, Result, skipped
+from qualification.checks.objective import reading
+from qualification.checks.objective.reading import Reading
+from qualification.checks.objective.scorers import FEWEST, Scorer, Use, use_of
+from qualification.core.catalogue import Rule
+from qualification.core.findings import FAIL, WARN, Finding
+from qualification.io.messages import count
+
+WRONG_KL = Rule(
+    "training.wrong-kl",
+    (FAIL, WARN),
+    "The KL term pushes the policy away from the reference, or takes another token's reference score. It is a warning if "
+    "the reference is scored and changes no weight.",
+    "Add the KL to the loss, or take it from the reward, and keep each reference score with its token.",
+)
+WRONG_REFERENCE = Rule(
+    "training.wrong-reference",
+    (FAIL, WARN),
+    "The reference differs from the policy before the first step, or follows it step for step. It is a warning if it is set "
+    "to the policy for each rollout of several steps.",
+    "Make the reference a frozen copy of the policy as training starts, with any adapter that was loaded.",
+)
+FEWEST_STATES = 3
+
+
+def _example(found: Reading, scorer: Scorer) -> str:
+    each = max(scorer.moved, key=lambda each: abs(each.response))
+    return f"in {found.sheet.place(each.pair.base)}, raising it by {each.shift:.2g} took a weight from {each.base:.3g} to {each.base + each.response:.3g}"
+
+
+def _signs(found: Reading) -> Iterator[Finding]:
+    scorers = found.scorers
+    others = [scorer for scorer in scorers.all if not found.is_policy(scorer)]
+    # In a reward, the policy's own score rightly counts against a token, and so may a second model's.
+    if any(scorer.use is Use.RAISES for scorer in others):
+        return
+    for scorer in others:
+        if scorer.use is Use.LOWERS:
+            falling = sum(each.response < 0 for each in scorer.moved)
+            message = f"the KL term has the wrong sign: raising the reference's score of a token lowers its weight, for {falling} of {len(scorer.raised)}"
+            yield WRONG_KL("sign", message, actual=_example(found, scorer))
+    idle = [scorer for scorer in others if scorer.use is Use.NONE]
+    changes = [(float(pair.base.weights[index]), float(pair.responses[index])) for pair, index in scorers.strays]
+    if idle and len(changes) >= FEWEST and use_of(changes) in (Use.RAISES, Use.LOWERS):
+        place = found.sheet.place(scorers.strays[0][0].base)
+        message = (
+            "the reference's scores are other tokens': raising one leaves its own weight alone, and moves another's"
+        )
+        yield WRONG_KL("reference scores", f"{message}, as in {place}")
+    elif idle and not scorers.used_as(Use.RAISES) and not changes:
+        tokens = count(len(idle[0].raised), "token")
+        message = f"a reference is scored and not used: raising its score of {tokens} moved no weight"
+        yield WRONG_KL(
+            "unused",
+            message,
+            WARN,
+            "If the KL is only to be logged, waive this. As a loss, log p - log ref has the same gradient for any reference.",
+        )
+
+
+def _starts_trained(found: Reading) -> bool:
+    """A command that resumes has rightly left its reference behind."""
+    return any(rank.updates[0].optimizer and not rank.updates[0].masters for rank in found.evidence.history.ranks)
+
+
+def _identities(found: Reading) -> Iterator[Finding]:
+    references = found.references
+    if references and all(scorer.gap > found.rounding for scorer in references) and not _starts_trained(found):
+        scorer = references[0]
+        # Without the policy's own score beside it, a model in the reward may be a reward model.
+        is_kl = not scorer.in_reward or any(found.is_policy(other) for other in found.scorers.all)
+        message = f"before the first step, the reference's log-probabilities are {scorer.gap:.2g} from the policy's on average"
+        yield WRONG_REFERENCE(
+            "start",
+            message,
+            FAIL if is_kl else WARN,
+            expected=f"under {found.rounding:.2g}",
+            actual=f"{scorer.gap:.2g}",
+        )
+    trained = {stamp.clock for stamp in found.evidence.history.stamps if stamp.trains}
+    for scorer in references if all(map(found.is_policy, references)) else ():
+        if (states := found.states_of(scorer)) < FEWEST_STATES and not scorer.site.is_trained_model:
+            continue
+        times = len({stamp.clock for stamp in found.evidence.history.stamps if stamp.site == scorer.site.name})
+        is_always = np.isclose(times, len(trained), atol=1)
+        message = (
+            f"the reference follows the policy: it had the policy's own weights all {times} times that it was scored"
+        )
+        if states >= FEWEST_STATES:
+            yield WRONG_REFERENCE(
+                "follows", message, FAIL if is_always or scorer.in_reward or scorer.site.is_trained_model else WARN
+            )
+
+
+def judge(evidence: Evidence) -> Result:
+    found = reading.measured(evidence)
+    scorers = (
+        [scorer for scorer in found.scorers.all if not found.is_policy(scorer) or scorer.use is Use.RAISES]
+        if found
+        else []
+    )
+    if not found or not scorers:
+        return Result()
+    known = [scorer for scorer in scorers if scorer.use is not Use.UNKNOWN]
+    if not known:
+        return skipped(
+            "The reference was not checked: too few tokens had a weight, or the run did not repeat its rollouts."
+        )
+    tokens = count(sum(len(scorer.raised) for scorer in known), "token")
+    return Result(f"the weights of {tokens} whose reference scores were raised", [*_signs(found), *_identities(found)])
+
+
+CHECK = Check("reference", (WRONG_KL, WRONG_REFERENCE), judge, needs_sound_run=True)

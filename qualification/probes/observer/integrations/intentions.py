@@ -1,0 +1,77 @@
+"""What the settings of each RL framework say that it optimises, in the keys of a plan's `[training.objective]`.
+
+A key is left out wherever the settings have a meaning that is not written down here.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .stack import Options
+
+Intention = dict[str, Any]
+
+_TRL_REDUCTIONS = {
+    **dict.fromkeys(("grpo", "sapo"), "sample"),
+    **dict.fromkeys(("dapo", "cispo"), "token-mean"),
+    "bnpo": "micro-batch-mean",
+    "dr_grpo": "sum",
+}
+_REDUCTIONS = {
+    "token-mean": "token-mean",
+    "seq-mean-token-mean": "sample",
+    **dict.fromkeys(("token-sum", "seq-mean-token-sum"), "sum"),
+}
+
+
+def _given(values: Intention) -> Intention:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def of_trl_grpo(options: Options) -> Intention:
+    found: Intention = {"kl": options["beta"], "reduction": _TRL_REDUCTIONS.get(options["loss_type"])}
+    if options["multi_objective_aggregation"] in (None, "sum_then_normalize"):
+        found["group"] = options["num_generations"]
+        found["normalise"] = {True: True, "group": True, False: False, "none": False}.get(options["scale_rewards"])
+    is_clipped = options["loss_type"] in (None, "grpo", "bnpo", "dr_grpo", "dapo")
+    if is_clipped and options["importance_sampling_level"] in (None, "token"):
+        found |= {"clip_low": options["epsilon"], "clip_high": options["epsilon_high"] or options["epsilon"]}
+    return _given(found)
+
+
+def of_trl_rloo(options: Options) -> Intention:
+    return _given(
+        {"kl": options["beta"], "group": None if options["normalize_advantages"] else options["num_generations"]}
+    )
+
+
+def of_verl(options: Options) -> Intention:
+    actor = Options(options["actor_rollout_ref.actor"])
+    loss, found = actor["policy_loss.loss_mode"], {}
+    if options["algorithm.adv_estimator"] in ("grpo", "grpo_vectorized"):
+        found["normalise"] = options["algorithm.norm_adv_by_std_in_grpo"]
+        found["group"] = options["actor_rollout_ref.rollout.n"]
+    if loss in ("vanilla", "dppo_tv", "dppo_kl", "cispo"):
+        found["reduction"] = _REDUCTIONS.get(actor["loss_agg_mode"])
+    if loss in ("vanilla", "dppo_tv", "dppo_kl") and not options["algorithm.rollout_correction.bypass_mode"]:
+        edge = "clip" if loss == "vanilla" else "delta"
+        for side in ("low", "high"):
+            given = actor[f"clip_ratio_{side}"]
+            found[f"{edge}_{side}"] = actor["clip_ratio"] if given is None else given
+    # The gradient of the first estimator does not depend on the reference, so no experiment could find it.
+    if actor["use_kl_loss"] and actor["kl_loss_type"] in ("low_var_kl", "k3", "mse", "k2"):
+        found["kl"] = actor["kl_loss_coef"]
+    return _given(found)
+
+
+def of_openrlhf(options: Options) -> Intention:
+    found: Intention = {}
+    estimator = options["algo.advantage.estimator"]
+    if estimator in ("group_norm", "dr_grpo", "rloo"):
+        found |= {"group": options["rollout.n_samples_per_prompt"], "normalise": estimator == "group_norm"}
+    if options["actor.policy_loss_type"] == "ppo" and estimator != "flash_reinforce":
+        found["clip_low"], found["clip_high"] = options["actor.eps_clip_low_high"] or [options["actor.eps_clip"]] * 2
+        found["reduction"] = _REDUCTIONS.get(options["actor.loss_agg_mode"])
+    if not options["algo.kl.use_loss"] or options["algo.kl.estimator"] != "k1":
+        found["kl"] = options["algo.kl.init_coef"]
+    return _given(found)
