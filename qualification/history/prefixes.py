@@ -51,6 +51,11 @@ def measured_places(outline: Outline, start: int, stride: int) -> list[int]:
     return places
 
 
+def agreement(one: str, other: str) -> int:
+    """How many tokens two sequences start with alike, where they are still held as characters."""
+    return len(os.path.commonprefix([one, other]))  # noqa: RUF071
+
+
 class Outliner:
     """Outlines the sequences of one run. Token ids are held as characters, which compare quickly."""
 
@@ -64,7 +69,7 @@ class Outliner:
         at = bisect.bisect(self._sorted, text)
         # No sequence agrees with it further than one of its neighbours in sorted order does.
         neighbours = self._sorted[max(at - 1, 0) : at + 1]
-        agreements = ((len(os.path.commonprefix([text, other])), other) for other in neighbours)  # noqa: RUF071
+        agreements = ((agreement(text, other), other) for other in neighbours)
         size, nearest = max(agreements, default=(0, ""))
         outline = [
             (number, min(end, size)) for number, start, end in spans(self._outlines.get(nearest, [])) if start < size

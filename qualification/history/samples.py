@@ -131,13 +131,13 @@ class Echoes(msgspec.Struct, frozen=True):
 
 
 class Spans(msgspec.Struct, frozen=True):
-    """The stretches of trained tokens in the first rows of a run that draws nothing, if some token follows them."""
+    """The stretches of trained tokens in the first rows of a run, if text follows them, and not padding."""
 
     spans: int
     same_last: int
     """How many end on the commonest last token."""
     same_next: int
-    """How many are followed by the commonest token that is text, and not padding."""
+    """How many are followed by the commonest next token."""
     next_is_trained: bool
     """That token is trained somewhere."""
 

@@ -131,13 +131,16 @@ class TokenEvents:
         A spare draw that happens to be the filler looks as if it had been kept, and so does a rollout's very last.
         """
         replies = [reply for each in self.rollouts.values() if each.began.sampler == sampler for reply in each.replies]
-        fillers, lasts, passed = text_of(self.fillers), set[str](), set[str]()
+        fillers, ends, passed = text_of(self.fillers), list[tuple[str, str]](), set[str]()
         for reply in replies:
             text = text_of(reply.drawn if reply.stopped else reply.drawn[:-1])
             passed.update(text.rstrip(fillers)[:-1])
             if reply.stopped:
-                lasts.update(text.rstrip(fillers)[-1:], text[-1:])
-        return set(map(ord, lasts - passed))
+                ends.append((text.rstrip(fillers)[-1:], text[-1:]))
+        stops = {before for before, _ in ends if before} - passed
+        # The filler is a stop itself only where no other explains the end.
+        stops |= {last for before, last in ends if last and before not in stops} - passed
+        return set(map(ord, stops))
 
     def ends(self, sampler: int) -> set[int]:
         """The tokens that finish a reply: also those that the model declares, and those that end short replies alone."""

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from qualification.history import prefixes
 from qualification.history.sketches import pack
-from qualification.history.token_events import TokenEvents, kept_length, text_of
+from qualification.history.token_events import FEWEST_ENDS, TokenEvents, kept_length, text_of
 from qualification.history.weighings import Row, Scoring, Site, Weighings
 
 FIRST_PLACES, LAST_PLACES = 24, 8
@@ -25,6 +26,8 @@ class Texts:
     def __init__(self) -> None:
         self._numbers: dict[str, int] = {}
         self._lock = threading.Lock()
+        self.stops: frozenset[str] | None = None
+        """Those at which the trainer was seen to end replies, in the first of the runs."""
 
     def number(self, text: str) -> int:
         with self._lock:
@@ -144,12 +147,41 @@ def _at(values: list[float], row: _PassRow, place: int) -> float:
     return values[index] if index >= 0 and place < len(row.tokens) else math.nan
 
 
+def _trainers_stops(replies: Sequence[_Reply], passes: Sequence[_Pass]) -> frozenset[str]:
+    """A sampler may go on past a stop. The trainer's weights then end on that token, and never pass it."""
+    by_prompt, lasts, passed = defaultdict(list), Counter[str](), set[str]()
+    for reply in replies:
+        by_prompt[reply.prompt].append(reply.text)
+    for row in (row for event in passes for row in event.rows):
+        text = text_of(row.tokens)
+        for prompt in (prompt for prompt in by_prompt if prompt in text):
+            start = text.index(prompt)
+            size, whole = max((prefixes.agreement(text[start:], each), len(each)) for each in by_prompt[prompt])
+            weighted = [place for place in range(start + len(prompt), start + size) if _at(row.weights, row, place)]
+            if (
+                len(weighted) > 1
+                and weighted[-1] - weighted[0] == len(weighted) - 1
+                and weighted[0] == start + len(prompt)
+            ):
+                passed.update(text[place] for place in weighted[:-1])
+                lasts[text[weighted[-1]]] += weighted[-1] + 1 < start + whole
+    return frozenset(token for token, times in lasts.items() if times >= FEWEST_ENDS and token not in passed)
+
+
+def _cut(reply: _Reply, stops: frozenset[str]) -> _Reply:
+    size = next((size for size, token in enumerate(reply.drawn, 1) if token in stops), 0)
+    return replace(reply, drawn=reply.drawn[:size], is_finished=True) if size else reply
+
+
 class _Builder:
-    def __init__(self, sources: Sequence[Source], texts: Texts) -> None:
+    def __init__(self, sources: Sequence[Source], trained: Sequence[_Pass], texts: Texts) -> None:
         self._texts = texts
         self._by_prompt: dict[str, list[_Reply]] = defaultdict(list)
-        for reply in sorted((reply for source in sources for reply in _replies(source)), key=lambda reply: reply.time):
-            self._by_prompt[reply.prompt].append(reply)
+        drawn = sorted((reply for source in sources for reply in _replies(source)), key=lambda reply: reply.time)
+        if texts.stops is None:
+            texts.stops = _trainers_stops(drawn, trained)
+        for reply in drawn:
+            self._by_prompt[reply.prompt].append(_cut(reply, texts.stops))
         self._siblings = Counter(
             (reply.prompt, reply.clock) for replies in self._by_prompt.values() for reply in replies
         )
@@ -314,7 +346,9 @@ def weighings(sources: Sequence[Source], texts: Texts, ended_by_itself: bool) ->
     of_policy = max(_by_site([event for event in scores if event.trains]).values(), key=_weight_in, default=None)
     if not of_policy:
         return Weighings()
-    builder, trained = _Builder(sources, texts), {(event.process, event.model) for event in passes if event.trains}
+    builder, trained = _Builder(sources, of_policy, texts), {
+        (event.process, event.model) for event in passes if event.trains
+    }
     found = Weighings(_site(of_policy, trained), max(event.precision for event in scores))
     rounds = _rounds(builder, of_policy)
     found.whole_rounds = max(rounds.values()) + ended_by_itself

@@ -3,6 +3,7 @@
 A weight is an advantage times a share. Only the right reduction leaves advantages that have a baseline's invariants.
 """
 
+import statistics
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
@@ -57,6 +58,12 @@ def has_row_advantages(sheet: Sheet) -> bool:
     return bool(np.mean(np.array(spreads or [0]) < max(0.01, 16 * sheet.precision)) >= 0.8)
 
 
+def _usual_groups(sheet: Sheet) -> list[list[Line]]:
+    """A prompt that is in a batch twice makes two groups, which look like one."""
+    size = statistics.mode(map(len, sheet.groups)) if sheet.groups else 0
+    return [group for group in sheet.groups if len(group) == size]
+
+
 def _advantages(lines: list[Line], share: Floats) -> Floats:
     return np.array([line.pull / share[line.number] for line in lines])
 
@@ -81,7 +88,7 @@ def _expected(groups: list[list[Line]]) -> dict[tuple[str, bool, bool], Floats]:
 
 
 def _from_rewards(sheet: Sheet, shares: Shares) -> Baseline | None:
-    groups = [group for group in sheet.groups if all(line.row.reward is not None for line in group)]
+    groups = [group for group in _usual_groups(sheet) if all(line.row.reward is not None for line in group)]
     lines = [line for group in groups for line in group]
     weighted = np.array([bool(line.row.weighted) for line in lines])
     if len(groups) < 2 or weighted.sum() < 4:
@@ -114,7 +121,7 @@ def _is_constant(values: Floats, bound: float) -> bool:
 
 def _from_groups(sheet: Sheet, shares: Shares) -> Baseline | None:
     """A masked row would hide its part of the sum."""
-    groups = [group for group in sheet.groups if all(line.row.weighted for line in group)]
+    groups = [group for group in _usual_groups(sheet) if all(line.row.weighted for line in group)]
     sizes = [rms(np.array([line.pull for line in group])) for group in groups]
     # In a group that is paid alike, what is left is rounding.
     groups = [group for group, size in zip(groups, sizes, strict=True) if size > 0.02 * max(sizes)]

@@ -62,7 +62,7 @@ def _edge(reading: Reading, name: str, stated: float) -> Held:
         return Held(name, stated, "", None)
     slack = ratios.slack(reading.sheet.precision) * (1 if gate.definition == gates.CLIP else stated * 10)
     if name == "dual_clip":
-        edge = ratio.dual_clip or Edge(2.0)
+        edge = ratio.dual_clip or Edge(ratio.reach)
         return Held(name, stated, str(ratio.dual_clip or "none"), edge.admits(stated or math.inf, slack))
     edge = gate.below if name.endswith("low") else gate.above
     return Held(name, stated, str(edge), edge.admits(stated, slack))

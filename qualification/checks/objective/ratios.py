@@ -36,6 +36,8 @@ class Ratio:
     tokens: int = 0
     gate: Gate | None = None
     dual_clip: Edge | None = None
+    reach: float = 1.0
+    """The largest ratio that a token which is pushed down was given."""
     low: float = 0.0
     high: float = math.inf
     """Where a capped weight stays."""
@@ -98,7 +100,7 @@ def _gated(moved: Responses, is_lost: Flags, revived: int, precision: float) -> 
     agrees = np.where(expected == 0, is_lost, _near(moved.factors, expected, precision))
     if agrees[outward].mean() < NEARLY_ALL or not keeps_inward:
         return Ratio(Shape.OTHER, len(moved))
-    return Ratio(Shape.GATED, len(moved), gate, dual_clip)
+    return Ratio(Shape.GATED, len(moved), gate, dual_clip, float(np.exp(moved.shifts[far_back]).max(initial=1)))
 
 
 def read(responses: Responses, precision: float) -> Ratio:

@@ -12,12 +12,25 @@ from qualification.checks.objective.baselines import Baseline
 from qualification.checks.objective.ratios import Ratio
 from qualification.checks.objective.scorers import Scorer, Scorers, Use
 from qualification.checks.objective.sheets import Comparison, Pair, Sheet, compare, grouped, rms
-from qualification.history.weighings import Weighings
+from qualification.history.weighings import Stamp, Weighings
 from qualification.runs.run import Run
 
 # A model whose term makes up more of the weights than this is a teacher, and no reference.
 TEACHERS_PART = 0.35
 MOST_REST = 0.25
+
+
+def _follows(stamps: list[Stamp], site: str) -> list[bool]:
+    found = []
+    for place, stamp in enumerate(stamps):
+        if stamp.site != site or not stamp.stamp:
+            continue
+        # The site may come before the update's first pass with gradients, or after it.
+        trained = [other for other in stamps if other.trains and other.clock == stamp.clock]
+        trained = trained or [other for other in stamps[place:] if other.trains]
+        if trained:
+            found.append(any(other.stamp == stamp.stamp for other in trained if other.clock == trained[0].clock))
+    return found
 
 
 class Reading:
@@ -113,17 +126,7 @@ class Reading:
 
     def follows_policy(self, scorer: Scorer) -> list[bool]:
         """For each time that the first run scored there, whether that was with the weights that it trained next."""
-        stamps = self.evidence.history.stamps
-        found = []
-        for place, stamp in enumerate(stamps):
-            if stamp.site == scorer.site.name and stamp.stamp:
-                trained = [other for other in stamps if other.trains and other.clock == stamp.clock]
-                trained = trained or [other for other in stamps[place:] if other.trains]
-                if trained:
-                    found.append(
-                        any(other.stamp == stamp.stamp for other in trained if other.clock == trained[0].clock)
-                    )
-        return found
+        return _follows(self.evidence.history.stamps, scorer.site.name)
 
     def states_of(self, scorer: Scorer) -> int:
         """How many different weights the first run scored with there, on one rank."""
@@ -133,7 +136,8 @@ class Reading:
 
     def is_policy(self, scorer: Scorer) -> bool:
         """It is the trained model, with the layers that are trained, or a copy that is kept equal to it."""
-        follows = self.follows_policy(scorer)
+        held_still = self.evidence.ending(self.base_run.name).history.stamps
+        follows = self.follows_policy(scorer) or _follows(held_still, scorer.site.name)
         return bool(follows) and all(follows) and (scorer.site.is_trained_model or self.states_of(scorer) > 1)
 
     def is_teacher(self, scorer: Scorer) -> bool:

@@ -138,7 +138,10 @@ def _entropy(reading: Reading) -> str:
 
 
 def line(reading: Reading) -> str:
-    reduction = reductions.described(reading.baseline.reductions) or "a reduction that was not identified"
+    fitting = reading.baseline.reductions
+    if abs(reading.baseline.scale - 1) < 0.03:  # A constant divisor would hardly be the very one that a mean has.
+        fitting = [each for each in fitting if each.name != reductions.SUM]
+    reduction = reductions.described(fitting) or "a reduction that was not identified"
     parts = (_baseline(reading), _ratio(reading), _correction(reading), reduction, _kl(reading), _entropy(reading))
     return f"{definition(reading)}: {'; '.join(filter(None, parts))}"
 

@@ -85,8 +85,12 @@ def _of_spans(spans: Spans) -> Result:
 def judge(evidence: Evidence) -> Result:
     if (found := reading.of(evidence)) and found.is_distillation:
         return _of_distillation(found.sheet)
-    if any(joined.holds_draws for joined in evidence.joined):
-        return _of_draws(evidence)
+    if (of_draws := _of_draws(evidence)).covered:
+        return of_draws
+    # Without draws, or where the sampler goes on past the stop, only the trained rows show where replies end.
+    rows = [row for joined in evidence.joined for row in joined.rows if row.marks and row.turns]
+    if rows and sum(max(row.marks) + 1 < row.turns[-1].agreed for row in rows) < FEWEST:
+        return Result()  # A stop token that was put after a truncated reply is rightly not trained.
     told = evidence.history.ranks[0].more.get("spans")
     return _of_spans(msgspec.convert(told[-1], Spans)) if told else Result()
 

@@ -3,11 +3,11 @@
 drill.toml says what each one is, which settings expose it, and which rule must catch it.
 """
 
-from qualification.reference.faults import data, loop, modules, numerics, rollouts, saves, state
+from qualification.reference.faults import data, loop, modules, numerics, objective, rollouts, saves, state
 from qualification.reference.faults.planting import FAULTS
 from qualification.reference.training import ranks
 
-__all__ = ["FAULTS", "data", "loop", "modules", "numerics", "plant", "rollouts", "saves", "state"]
+__all__ = ["FAULTS", "data", "loop", "modules", "numerics", "objective", "plant", "rollouts", "saves", "state"]
 
 
 def _plant(name: str) -> None:

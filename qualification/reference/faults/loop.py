@@ -164,3 +164,15 @@ def noisy_inputs() -> None:
 @fault
 def loop_crashes() -> None:
     replace(Loop, "loss", lambda original, loop, *batch: original(loop, *batch[: 2 - loop.updates // 2]))
+
+
+@fault
+def schedule_ticks_twice() -> None:
+    def schedule(loop: Loop) -> None:
+        batches = supervised.ROWS // supervised.BATCH
+        scheduler = torch.optim.lr_scheduler.LambdaLR(loop.optimizer, lambda tick: max(1 - tick / batches, 0))
+        replace(scheduler, "step", lambda step: (step(), step()))
+        vars(loop)["scheduler"] = scheduler
+
+    after(Loop, "__init__", schedule)
+    skip(Loop, "save")

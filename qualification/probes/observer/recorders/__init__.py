@@ -23,6 +23,7 @@ REGISTRY = (
     Entry("loops:Loops"),
     Entry("saves:Saves"),
     Entry("sampling:Sampling"),
+    Entry("races:Races"),
     Entry("scoring:Scoring"),
     Entry("token_calls:TokenCalls"),
     Entry("stamps:Stamps"),

@@ -15,72 +15,19 @@ import torch
 from torch import Tensor
 
 from .. import tensors
-from ..events import Event
 from ..journal import text_digest
 from ..listener import Listener, guarded
 from ..patching import Hook
 from ..settings import TALLY_MARK
 from ..tallies import tally
-from ..tokens import Layout, Pass
+from ..tokens import Pass
+from .draw_events import Discarded, Drew, RolloutBegan, ScoredTokens, StrayDraw
 from .draw_measures import generator_state, measure
 from .model_calls import ModelCall
 
 # In the run's folder, with an empty file for each size of vocabulary that any process has drawn from.
 _WIDTHS_FOLDER = "drawn"
 _MOST_ROWS = 2048
-
-
-@dataclass
-class RolloutBegan(Event):
-    event = "rollout"
-    number: int
-    sampler: int
-    time: int
-    width: int
-    precision: float
-    rows: list[list[int]]
-    padding: list[int]
-    declared_stops: list[int]
-    weights: list[str] | None
-    names: list[str]
-    """Of those weights, where they are told for the first time."""
-    layouts: list[Layout]
-
-
-@dataclass
-class Drew(Event):
-    event = "drew"
-    rollout: int
-    time: int
-    rows: list[int]
-    tokens: list[int]
-    measures: list[list[float]]
-    stream: str
-    """The state of the generator, if these are the rows' first draws."""
-
-
-@dataclass
-class Discarded(Event):
-    """The latest draw of these rows was thrown away, and padding put in its place."""
-
-    event = "discarded"
-    rollout: int
-    rows: list[int]
-    filler: int
-
-
-@dataclass
-class StrayDraw(Event):
-    """Something was drawn from scores that no pass over tokens was seen to give, or to a row that is not known."""
-
-    event = "stray_draw"
-    width: int
-
-
-@dataclass
-class ScoredTokens(Event):
-    event = "scored_tokens"
-    width: int
 
 
 @dataclass
@@ -182,6 +129,7 @@ class Sampling(Listener):
         """Those since the last update."""
         self._stream: str | None = None
         self._last_weights: list[str] = []
+        self.uses_multinomial = False
         self.replayer: Any = None
         """In a run of the ledger, it chooses the tokens."""
 
@@ -257,17 +205,36 @@ class Sampling(Listener):
         ):
             return original(*arguments, **named)
         draws = arguments[1] if len(arguments) > 1 else named.get("num_samples")
+        self.uses_multinomial |= self.scores_of(probabilities.shape[-1]) is not None
+        return self.drawn(
+            probabilities,
+            draws,
+            lambda: original(*arguments, **named),
+            lambda: generator_state(probabilities, named.get("generator")),
+        )
+
+    @property
+    def has_scores(self) -> bool:
+        return bool(self._thread.scores)
+
+    def scores_of(self, width: int) -> Tensor | None:
+        """Those of the latest pass, if nothing has been drawn from them yet."""
+        scores = self._thread.scores.get(width)
+        return scores.values if scores else None
+
+    def drawn(self, probabilities: Tensor, draws: Any, draw: Callable[[], Tensor], state: Callable[[], str]) -> Tensor:
+        """Returns the tokens. `draw` makes the program's own, and `state` gives that of its generator before."""
         rows, rollout = self._rows_for(probabilities, draws), self._thread.rollout
         if not (rows and rollout):
-            return original(*arguments, **named)
-        stream = generator_state(probabilities, named.get("generator")) if rollout.is_new else ""
+            return draw()
+        stream = state() if rollout.is_new else ""
         self._stream = self._stream or stream
         flat = probabilities.detach().reshape(len(rows), -1)
         if self.replayer:
-            chosen = self.replayer.choose(rollout.number, [row.number for row in rows], flat)
+            chosen: Tensor = self.replayer.choose(rollout.number, [row.number for row in rows], flat)
             chosen = chosen.reshape(*probabilities.shape[:-1], 1)
         else:
-            chosen = original(*arguments, **named)
+            chosen = draw()
         self._note_draw(rollout, rows, flat, chosen, stream)
         return chosen
 

@@ -1,4 +1,4 @@
-"""Where the trained stretches of a language model's rows end, in the first updates of a run that draws nothing."""
+"""Where the trained stretches of a language model's rows end, in the first updates of a run."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class TrainedSpans(Listener):
         return self.observer.settings.learn
 
     def _is_done(self) -> bool:
-        return self._calls.follows_draws or self._passes >= _MOST_PASSES or sum(self._lasts.values()) >= _ENOUGH
+        return self._passes >= _MOST_PASSES or sum(self._lasts.values()) >= _ENOUGH
 
     def scores_given(self, call: TokenCall, scores: Output) -> None:
         tensor = scores.tensor
@@ -79,9 +79,9 @@ class TrainedSpans(Listener):
             # A single trained token is a label, after which nothing has to follow.
             if trained[end] or not (trained[end - 1] and trained[end - 2]):
                 continue
-            self._lasts[tokens[end - 1]] += 1
             is_text = len(set(tokens[end:])) > 1 if mask is None else mask[end]
             if is_text:
+                self._lasts[tokens[end - 1]] += 1
                 self._nexts[tokens[end]] += 1
 
 

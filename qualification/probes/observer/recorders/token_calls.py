@@ -67,9 +67,10 @@ def _lines() -> list[tuple[str, int]]:
     while frame:
         path = frame.f_code.co_filename
         is_standard = path.startswith("<") or (path.startswith(_STANDARD) and "-packages" not in path)
-        if not is_standard and not path.startswith(_OURS_OR_TORCHS) and not path.endswith("sitecustomize.py"):
+        if not is_standard and not path.startswith(_OURS_OR_TORCHS):
             lines.append((os.path.basename(path), frame.f_lineno))
-        frame = frame.f_back
+        is_program = frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") == "__main__"
+        frame = None if is_program else frame.f_back
     return lines
 
 
