@@ -14,8 +14,21 @@ from benchmarks.timing import ROOT
 RESULTS, SCRIPTS = ROOT / "benchmarks/results/survey.json", Path(__file__).with_name("scripts")
 ALWAYS = ("finite values", "parameters learn", "gradients cleared", "repeatable", "files untouched")
 ALWAYS += ("seeds all it draws", "processes", "learning goes on", "network closed")
+ALWAYS += ("contexts", "stop tokens", "replies drawn apart", "ratio", "rewards and groups", "reference")
 MORE = ("sentence-transformers==6.3.0", "torchdata==0.11.0", "ray[rllib]==2.61.0")
 TWO_RANKS = ("-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2")
+VERL = (
+    ("vanilla", "rloo", "seq-mean-token-mean"),
+    ("dppo_tv", "grpo", "token-mean"),
+    ("dppo_kl", "reinforce_plus_plus_baseline", "token-mean"),
+    ("gspo", "grpo_vectorized", "seq-mean-token-mean"),
+    ("sapo", "opo", "seq-mean-token-mean"),
+    ("gpg", "gpg", "token-mean"),
+    ("clip_cov", "reinforce_plus_plus", "token-mean"),
+    ("kl_cov", "grpo", "seq-mean-token-sum"),
+    ("geo_mean", "rloo_vectorized", "token-mean"),
+    ("cispo", "grpo_passk", "token-mean"),
+)
 
 
 @dataclass(frozen=True)
@@ -23,6 +36,9 @@ class Configuration:
     words: tuple[str, ...]
     pins: tuple[str, ...] = ()
     resumes: bool = False
+    python: Path | None = None
+    derives: bool = True
+    """Otherwise it is there for its objective alone."""
 
 
 def _each(prefix: str, script: str, names: str, **options: Any) -> dict[str, Configuration]:
@@ -45,6 +61,13 @@ CONFIGURATIONS = {
     "torchtune": Configuration(("with_torchtune.py",), ("torchtune==0.6.1", "torchao==0.10.0"), resumes=True),
     **_each("baselines-", "with_loops.py", "ppo dqn"),
     **_each("", "with_loops.py", "rllib", pins=MORE),
+    **_each("trl-", "with_trl.py", "bnpo dr-grpo cispo sapo gspo vespo unscaled entropy rloo-kl", derives=False),
+    **{
+        f"verl-{loss}-{estimator}".replace("_", "-"): Configuration(
+            ("with_verl.py", loss, estimator, reduction), python=ROOT / ".venv-verl/bin/python", derives=False
+        )
+        for loss, estimator, reduction in VERL
+    },
 }
 
 
@@ -52,13 +75,10 @@ def _run(name: str, scratch: Path) -> checking.Checked:
     own = CONFIGURATIONS[name]
     shutil.copytree(SCRIPTS, scratch, dirs_exist_ok=True)
     command = ["{python}", *own.words]
-    entry = {
-        "command": command,
-        "env": {"GLOO_SOCKET_IFNAME": "lo", "DS_ACCELERATOR": "cpu"},
-    }
-    return checking.run(
-        entry | ({"resume": [*command, "--resume"]} if own.resumes else {}), overlays.interpreter(own.pins), scratch
-    )
+    entry = {"command": command, "derive": own.derives, "env": {"GLOO_SOCKET_IFNAME": "lo", "DS_ACCELERATOR": "cpu"}}
+    if own.resumes:
+        entry["resume"] = [*command, "--resume"]
+    return checking.run(entry, own.python or overlays.interpreter(own.pins), scratch)
 
 
 def _row(name: str, result: dict[str, Any]) -> list[str]:
@@ -74,7 +94,10 @@ def _row(name: str, result: dict[str, Any]) -> list[str]:
 def main(names: list[str]) -> None:
     results = checking.measure(RESULTS, CONFIGURATIONS, names, _run)
     heading = ["Configuration", "Checks that ran", "Verdict", "Findings"]
-    checking.rewrite_table("survey.md", [heading, *(_row(name, own) for name, own in results.items())])
+    rows = [_row(name, own) for name, own in results.items() if CONFIGURATIONS[name].derives]
+    checking.rewrite_table("survey.md", [heading, *rows])
+    objectives = [[name, own["checks"]["objective"]] for name, own in results.items() if "objective" in own["checks"]]
+    checking.rewrite_table("survey.md", [["Configuration", "Objective, as measured"], *objectives])
     print(dict(Counter(own["verdict"] for own in results.values())))
 
 

@@ -55,6 +55,15 @@ CONFIGURATIONS = {
     "grpo-gpt2": lambda: online("GRPO", "gpt2"),
     "grpo-reused": lambda: online("GRPO", num_iterations=2, save_steps=25, shuffle_dataset=False),
     "rloo": lambda: online("RLOO"),
+    "rloo-kl": lambda: online("RLOO", beta=0.05, num_iterations=2),
+    "bnpo": lambda: online("GRPO", loss_type="bnpo", num_iterations=2, epsilon_high=0.28, beta=0.04),
+    "dr-grpo": lambda: online("GRPO", loss_type="dr_grpo", scale_rewards="batch", num_iterations=2, delta=3.0),
+    "cispo": lambda: online("GRPO", loss_type="cispo", num_iterations=2, epsilon_high=2.0),
+    "sapo": lambda: online("GRPO", loss_type="sapo", num_iterations=2),
+    "gspo": lambda: online("GRPO", loss_type="grpo", importance_sampling_level="sequence", num_iterations=2),
+    "vespo": lambda: online("GRPO", loss_type="vespo", num_iterations=2),
+    "unscaled": lambda: online("GRPO", scale_rewards="none", beta=0.1, sync_ref_model=True, ref_model_sync_steps=3),
+    "entropy": lambda: online("GRPO", entropy_coef=0.01, top_entropy_quantile=0.5, num_iterations=2),
 }
 hf.set_seed(0)
 CONFIGURATIONS[sys.argv[1]]().train()

@@ -291,8 +291,12 @@ class Sampling(Listener):
         pairs = [(row, text) for row, text in zip(rollout.rows, fed) if not row.stopped]
         if not any(row.text.endswith(text) for row, text in pairs):
             return None
+        # A new batch's prompt may happen to be the end of an old row. The others then differ in more than a filler.
+        fillers = {text[-1] for row, text in pairs if text[-1] != row.text[-1]}
+        if len(fillers) > 1 or not all(row.text[:-1].endswith(text[:-1]) for row, text in pairs):
+            return None
         if discarded := [row for row, text in pairs if text[-1] != row.text[-1]]:
-            filler = next(ord(text[-1]) for row, text in pairs if row is discarded[0])
+            filler = ord(fillers.pop())
             self.observer.journal.write(Discarded(rollout.number, [row.number for row in discarded], filler))
         for row in discarded:
             row.text, row.stopped = row.text[:-1], True
