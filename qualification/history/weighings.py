@@ -86,3 +86,5 @@ class Stamp(msgspec.Struct, frozen=True, array_like=True):
     trains: bool
     clock: int
     stamp: str
+    switches: str
+    """Of the plain numbers and flags that its smaller modules held."""

@@ -179,6 +179,9 @@ def finest_scope(sheet: Sheet, shares: Shares) -> str:
 
 
 def _from_batches(sheet: Sheet, shares: Shares) -> Baseline | None:
+    # A single group that sums to zero is a batch that does, too.
+    if sheet.groups and sum(any(line.row.weighted for line in group) for group in sheet.groups) < 2:
+        return None
     for scope in SCOPES:
         if found := _centred(sheet, shares, scope):
             whitened = [reduction for reduction, is_whitened in found.items() if is_whitened]

@@ -50,10 +50,14 @@ class Gate:
 
 def edge(distances: Floats, is_lost: Flags, slack: float = 0.0) -> tuple[Edge, int]:
     cuts = np.concatenate([[0.0], np.unique(distances)])
-    errors = [
-        np.sum(is_lost & (distances <= cut - slack)) + np.sum(~is_lost & (distances > cut + slack)) for cut in cuts
-    ]
-    exact = [np.sum(is_lost & (distances <= cut)) + np.sum(~is_lost & (distances > cut)) for cut in cuts]
+    lost, kept = np.sort(distances[is_lost]), np.sort(distances[~is_lost])
+
+    def wrong(margin: float) -> Floats:
+        return floats(
+            np.searchsorted(lost, cuts - margin, "right") + len(kept) - np.searchsorted(kept, cuts + margin, "right")
+        )
+
+    errors, exact = wrong(slack), wrong(0.0)
     cut = float(cuts[int(np.argmin(exact))])
     return Edge(cut, float(distances[is_lost & (distances > cut)].min(initial=math.inf))), int(min(errors))
 

@@ -20,6 +20,8 @@ from qualification.runs.run import Run
 BASE, CHANGED, DISTURBED = "ledger", "ledger-changed", "ledger-disturbed"
 RATIO, LAG, SCORERS, CRITIC, ONE_REPLY, ORDER = "ratio", "lag", "scorers", "critic", "one reply", "order"
 ENOUGH_TOKENS, MOST_RATIO_ROUNDS, FEWEST_UPDATES = 200, 3, 16
+# Of one rollout. Moving a token costs as much as several passes of the head.
+MOST_MOVED_TOKENS, MOST_MOVED_ROWS = 400, 64
 _LIKELIEST, _VALUE_SHIFT = 0.95, 5.0
 
 
@@ -73,9 +75,12 @@ class _Round:
         self.sheet, self.lines = sheet, sheet.of_round(number)
         self.since = max((line.row.update for line in earlier), default=0)
         self.until = max(line.row.update for line in self.lines)
-        self.distinct = [same[0] for same in grouped(self.lines, lambda line: line.row.text)]
+        distinct = [same[0] for same in grouped(self.lines, lambda line: line.row.text)]
+        tokens = sum(len(line.row.places) for line in distinct)
+        self.distinct = distinct[:: math.ceil(tokens / MOST_MOVED_TOKENS)]
         known = {line.row.text for line in earlier}
-        self.fresh = [line for line in self.distinct if line.row.text not in known]
+        fresh = [line for line in distinct if line.row.text not in known]
+        self.fresh = fresh[:: math.ceil(len(fresh) / MOST_MOVED_ROWS) or 1]
         replies = (line for line in sheet.replies if line.row.round == number)
         used = {(line.row.prompt, line.row.variant) for line in earlier}
         new = [line for line in replies if (line.row.prompt, line.row.variant) not in used]
@@ -119,7 +124,7 @@ def _lag_moves(one: _Round, policy: Site) -> Iterator[Move]:
     """All the trainer's models move alike, as if the sampler's weights were old. No token moves towards its clip."""
     ratios = {sign: itertools.cycle(ladders.LAG_RATIOS) for sign in (1.0, -1.0)}
     for number, line in enumerate(one.fresh):
-        signs = [(index, sign) for index, sign in _signs(line) if index % 2 == number % 2]
+        signs = [(index, sign) for index, sign in _signs(line) if index % 2 == number % 2][:4]
         rungs = {index: ladders.Rung(-sign * math.log(next(ratios[sign]))) for index, sign in signs}
         if rungs := {index: rung for index, rung in rungs.items() if _has_room(line, index, rung.shift)}:
             yield from (one.move(site, line, rungs) for site in (policy, *one.sheet.weighings.scorers))

@@ -84,7 +84,12 @@ def _identities(found: Reading) -> Iterator[Finding]:
             actual=f"{scorer.gap:.2g}",
         )
     trained = {stamp.clock for stamp in found.evidence.history.stamps if stamp.trains}
+    switches = {stamp.switches for stamp in found.evidence.history.stamps if stamp.trains}
     for scorer in references if all(map(found.is_policy, references)) else ():
+        if any(
+            stamp.switches not in switches for stamp in found.evidence.history.stamps if stamp.site == scorer.site.name
+        ):
+            continue
         if (states := found.states_of(scorer)) < FEWEST_STATES and not scorer.site.is_trained_model:
             continue
         times = len({stamp.clock for stamp in found.evidence.history.stamps if stamp.site == scorer.site.name})

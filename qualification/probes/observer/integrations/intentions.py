@@ -5,6 +5,7 @@ A key is left out wherever the settings have a meaning that is not written down 
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from .stack import Options
@@ -30,6 +31,8 @@ def _given(values: Intention) -> Intention:
 
 def of_trl_grpo(options: Options) -> Intention:
     found: Intention = {"kl": options["beta"], "reduction": _TRL_REDUCTIONS.get(options["loss_type"])}
+    if (options["steps_per_generation"] or math.inf) < options["gradient_accumulation_steps"]:
+        del found["reduction"]  # Each of an update's rollouts is averaged by itself.
     if options["multi_objective_aggregation"] in (None, "sum_then_normalize"):
         found["group"] = options["num_generations"]
         found["normalise"] = {True: True, "group": True, False: False, "none": False}.get(options["scale_rewards"])

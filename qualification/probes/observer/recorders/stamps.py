@@ -22,6 +22,7 @@ class Stamped(Event):
     clock: int
     time: int
     stamp: str
+    switches: str
 
 
 def _stamp(call: TokenCall, head: object) -> str:
@@ -33,6 +34,12 @@ def _stamp(call: TokenCall, head: object) -> str:
             if flat is not None and flat.numel():
                 parts.append(tensors.raw(flat[:: max(len(flat) // _VALUES, 1)].float()))
     return text_digest(b"".join(parts)) if parts else ""
+
+
+def _switches(call: TokenCall) -> str:
+    """An adapter may be turned off by a factor of zero, and still be called."""
+    settings = ((name, value) for module in call.small_modules for name, value in vars(module).items())
+    return text_digest([pair for pair in settings if type(pair[1]) in (bool, int, float) and pair[0] != "training"])
 
 
 class Stamps(Listener):
@@ -50,4 +57,5 @@ class Stamps(Listener):
         if key not in self._told:
             self._told.add(key)
             stamp = _stamp(call, call.layers[-1] if scores.head is None else None)
-            self.observer.journal.write(Stamped(call.site, scores.tensor.requires_grad, key[1], time.time_ns(), stamp))
+            trains = scores.tensor.requires_grad
+            self.observer.journal.write(Stamped(call.site, trains, key[1], time.time_ns(), stamp, _switches(call)))

@@ -29,6 +29,7 @@ _OURS_OR_TORCHS = (
     os.path.dirname(torch.__file__) + os.sep,
 )
 _CLOCK_FOLDER = "clock"
+_FEW_PARTS = 3
 
 
 class Output(NamedTuple):
@@ -48,6 +49,8 @@ class TokenCall:
     embedding: Any
     site: str
     layers: list[Any] = field(default_factory=list)
+    small_modules: list[Any] = field(default_factory=list)
+    """Those that hold a few layers, as an adapter does."""
     outputs: int = 0
     scores: Output | None = None
     hidden: Output | None = None
@@ -135,6 +138,8 @@ class TokenCalls(Listener):
             return output
         if is_layer(module):
             call.layers.append(module)
+        if len(module._modules) <= _FEW_PARTS:
+            call.small_modules.append(module)
         if self._is_by_position(call, output):
             call.outputs += 1
             for listener in self.observer.hearing(Listener.change_positions):

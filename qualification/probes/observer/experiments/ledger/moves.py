@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 
 from ...listener import Listener
 from ...patching import Hook
@@ -16,44 +17,44 @@ from ...settings import Move
 
 DIVERGENCES = "divergences"
 """Among a call's notes: by row and position, how far the whole distribution was moved."""
-_LIKELIEST, _NEWTON_STEPS = 0.98, 12
+_LIKELIEST, _NEWTON_STEPS = 0.98, 8
 
 
 def _text(tokens: list[int]) -> str:
     return "".join(map(chr, tokens))
 
 
-def _target(logs: Tensor, token: int, shift: float) -> Tensor:
-    return (logs[token] + shift).exp().clamp(max=_LIKELIEST).maximum(logs[token].exp() if shift > 0 else logs[token])
+class _Token(NamedTuple):
+    row: int
+    position: int
+    shift: float
+    stir: float
 
 
-def _moved_scores(scores: Tensor, token: int, shift: float, stir: float, temperature: float) -> Tensor:
+def _targets(logs: Tensor, tokens: Tensor, shifts: Tensor) -> Tensor:
+    """The log-odds that the tokens are to have. Each argument has a row for each token."""
+    chances = logs.gather(1, tokens).exp()
+    return (chances * shifts.exp()).minimum(chances.clamp(min=_LIKELIEST)).logit()
+
+
+def _moved_scores(scores: Tensor, tokens: Tensor, shifts: Tensor, stirs: Tensor) -> Tensor:
     """Stirring moves probability between the other tokens, which only a divergence over the vocabulary sees."""
-    moved = scores / temperature
-    target = _target(moved.log_softmax(0), token, shift)
-    moved[::2] += stir
-    moved[1::2] -= stir
-    moved[token] = -torch.inf
-    moved[token] = moved.logsumexp(0) + target.logit()
-    return moved * temperature
+    targets, moved = _targets(scores.log_softmax(1), tokens, shifts), scores.clone()
+    moved[:, ::2] += stirs
+    moved[:, 1::2] -= stirs
+    others = moved.scatter(1, tokens, -torch.inf).logsumexp(1, keepdim=True)
+    return moved.scatter(1, tokens, others + targets)
 
 
-def _moved_states(states: Tensor, head: Any, token: int, shift: float, temperature: float) -> Tensor:
-    weight = head.weight.float()
-    target = _target(_logs(states, head, temperature), token, shift).logit()
+def _moved_states(states: Tensor, weight: Tensor, bias: Tensor | None, tokens: Tensor, shifts: Tensor) -> Tensor:
+    """Behind a fused head only its input can be changed. Newton's method finds one that gives the token its target."""
+    targets = _targets(linear(states, weight, bias).log_softmax(1), tokens, shifts)
     for _ in range(_NEWTON_STEPS):
-        chances = _logs(states, head, temperature).exp()
-        slope = (weight[token] - chances @ weight) / (1 - chances[token]) / temperature
-        states = states + (target - chances[token].logit()).clamp(-1, 1) * slope / slope.square().sum()
+        chances = linear(states, weight, bias).softmax(1)
+        own = chances.gather(1, tokens)
+        slopes = (weight[tokens[:, 0]] - chances @ weight) / (1 - own)
+        states = states + (targets - own.logit()).clamp(-1, 1) * slopes / slopes.square().sum(1, keepdim=True)
     return states
-
-
-def _logs(vector: Tensor, head: Any, temperature: float) -> Tensor:
-    if head is not None:
-        vector = torch.nn.functional.linear(
-            vector, head.weight.float(), None if head.bias is None else head.bias.float()
-        )
-    return (vector / temperature).log_softmax(0)
 
 
 class Moves(Listener):
@@ -91,11 +92,12 @@ class Moves(Listener):
             return output.tensor
         with torch.no_grad(), torch.autocast(output.tensor.device.type, enabled=False):
             offsets = torch.zeros_like(output.tensor)
-            for row, start, move in self._found(call, output):
-                if output.tensor.shape[2] == 1:
+            found = list(self._found(call, output))
+            if output.tensor.shape[2] == 1:
+                for row, start, move in found:
                     self._move_values(call, offsets[row], row, start, move)
-                else:
-                    self._move_scores(call, output, offsets[row], row, start, move)
+            elif found:
+                self._move_scores(call, output, offsets, found)
         return output.tensor + offsets
 
     def _move_values(self, call: TokenCall, offsets: Tensor, row: int, start: int, move: Move) -> None:
@@ -104,19 +106,32 @@ class Moves(Listener):
         is_padded = len(call.ids[row, end:].unique()) < 2
         offsets[start + move.places[0] : None if is_padded else end] = move.shifts[0]
 
-    def _move_scores(self, call: TokenCall, output: Output, offsets: Tensor, row: int, start: int, move: Move) -> None:
-        head = self.observer.find(TokenCalls).head_for(call, output) if move.is_fused else None
-        skipped, temperature = call.ids.shape[1] - len(offsets), self._temperature
-        for place, shift, stir in zip(move.places, move.shifts, move.stirs):
-            position = start + place - 1
-            if not skipped <= position < call.ids.shape[1] - 1 or (move.is_fused and not head):
-                continue
-            token, vector = int(call.ids[row, position + 1]), output.tensor[row, position - skipped].float()
-            if head:
-                moved = _moved_states(vector, head, token, shift, temperature)
-            else:
-                moved = _moved_scores(vector, token, shift, stir, temperature)
-            offsets[position - skipped] = (moved - vector).nan_to_num(0.0, 0.0, 0.0)
-            before, after = _logs(vector, head, temperature), _logs(moved, head, temperature)
-            divergence = (before.exp() * (before - after)).nansum()
-            call.notes.setdefault(DIVERGENCES, {})[row, position] = float(divergence)
+    def _move_scores(
+        self, call: TokenCall, output: Output, offsets: Tensor, found: list[tuple[int, int, Move]]
+    ) -> None:
+        skipped = call.ids.shape[1] - offsets.shape[1]  # The model may give scores for the last positions only.
+        chosen = [
+            _Token(row, start + place - 1, shift, stir)
+            for row, start, move in found
+            for place, shift, stir in zip(move.places, move.shifts, move.stirs)
+            if skipped <= start + place - 1 < call.ids.shape[1] - 1
+        ]
+        is_fused = found[0][2].is_fused
+        head = self.observer.find(TokenCalls).head_for(call, output) if is_fused else None
+        if not chosen or (is_fused and not head):
+            return
+        rows, positions = [token.row for token in chosen], [token.position - skipped for token in chosen]
+        vectors = output.tensor[rows, positions].float()
+        tokens = call.ids[rows, [token.position + 1 for token in chosen]].to(vectors.device).long()[:, None]
+        shifts, stirs = vectors.new_tensor([[token.shift, token.stir] for token in chosen]).split(1, 1)
+        if head:
+            weight = head.weight.float() / self._temperature
+            bias = None if head.bias is None else head.bias.float() / self._temperature
+            moved = _moved_states(vectors, weight, bias, tokens, shifts)
+            before, after = (linear(states, weight, bias).log_softmax(1) for states in (vectors, moved))
+        else:
+            moved = _moved_scores(vectors / self._temperature, tokens, shifts, stirs) * self._temperature
+            before, after = ((scores / self._temperature).log_softmax(1) for scores in (vectors, moved))
+        offsets[rows, positions] = (moved - vectors).nan_to_num(0.0, 0.0, 0.0).to(offsets.dtype)
+        divergences = (before.exp() * (before - after)).nansum(1).tolist()
+        call.notes[DIVERGENCES] = {(token.row, token.position): each for token, each in zip(chosen, divergences)}
