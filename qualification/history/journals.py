@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from qualification.history import roles, weighing_events
+from qualification.history import roles, weighed_rows, weighing_events
 from qualification.history.records import (
     Batch,
     Epoch,
@@ -335,4 +335,4 @@ class Journals:
     def weighings(self, texts: weighing_events.Texts, ended_by_itself: bool) -> Weighings:
         journals = (journal for _, journal in sorted(self._journals.items()))
         sources = [weighing_events.Source(each.tokens, each.ledger, len(each.process.updates)) for each in journals]
-        return weighing_events.weighings(sources, texts, ended_by_itself)
+        return weighed_rows.weighings(sources, texts, ended_by_itself)

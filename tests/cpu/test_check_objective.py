@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import sys
 
 import pytest
 
@@ -92,3 +93,11 @@ def test_compare_says_that_the_objective_changed(project):
         bundles.append(project.bundle)
     (change,) = project.qualify("compare", *bundles, "--json").json["changes"]["measured objectives"]
     assert "token mean" in change["a"] and "mean over each reply's tokens" in change["b"]
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_an_objective_that_changes_on_another_interpreter_fails(project):
+    twin = {"name": "newer", "python": sys.executable, "command": ["{python}", "rl/grouped.py", "sample-mean"]}
+    ran = planned(project, "rl/grouped.py", "grpo", same=[twin])
+    assert "the objective changes in `newer`, in its reduction" in ran.only("training.wrong-objective")["message"], ran

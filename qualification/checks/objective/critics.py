@@ -31,7 +31,10 @@ def judge(evidence: Evidence) -> Result:
     findings = []
     if moved:
         worst = max(moved, key=changes.__getitem__)
-        message = f"raising the critic's values past the ends of {count(len(finished), 'finished reply', 'finished replies')} moved the weights of {count(len(moved), 'row')}"
+        replies = count(len(finished), "finished reply", "finished replies")
+        message = (
+            f"raising the critic's values past the ends of {replies} moved the weights of {count(len(moved), 'row')}"
+        )
         actual = f"{found.sheet.place(worst.base)} moved by {changes[worst]:.2g} times the usual weight"
         findings.append(WRONG_CRITIC("values", message, expected="no change", actual=actual))
     return Result(f"the values past the ends of {count(len(finished), 'reply', 'replies')}", findings)

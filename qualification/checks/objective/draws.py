@@ -98,7 +98,7 @@ def displaced(comparison: Comparison, shares: Shares, scope: str, known: list[Re
     A baseline moves the replies of a group all one way, so it cannot turn one up and another down.
     """
     pairs, turned = comparison.pairs, _turned(comparison)
-    if kept_under(comparison, pairs, shares):
+    if not pairs or kept_under(comparison, pairs, shares):
         return []
     for cell in _cells(turned, scope):
         for group in grouped((turned[number] for number in cell), lambda pair: pair.base.group):
@@ -110,11 +110,3 @@ def displaced(comparison: Comparison, shares: Shares, scope: str, known: list[Re
             far = np.flatnonzero(np.abs(_rest(before, after, _cells(pairs, scope), True)) > 2 * GROSS).tolist()
             fewest = far if fewest is None else min(fewest, far, key=len)
     return [pairs[number] for number in fewest] if fewest and 5 * len(fewest) >= len(pairs) else []
-
-
-def have_moved(comparison: Comparison) -> bool:
-    """Whether any row is in another place than it was."""
-    return any(
-        (pair.base.row.batch, pair.base.place_in_pass) != (pair.changed.row.batch, pair.changed.place_in_pass)
-        for pair in comparison.pairs
-    )

@@ -56,7 +56,9 @@ def _edge(reading: Reading, name: str, stated: float) -> Held:
         return Held(name, stated, "", True)
     if ratio.shape in (Shape.FLAT, Shape.FOLLOWS):
         what = "no ratio, although some replies are trained on after a step" if ratio.shape is Shape.FLAT else "no clip"
-        is_out_of_reach = ratio.shape is Shape.FOLLOWS and (not name.startswith("clip") or stated >= 0.9)
+        is_out_of_reach = ratio.shape is Shape.FOLLOWS and (
+            not name.startswith("clip") or stated + 1 >= min(ratio.reach, 1.9)
+        )
         return Held(name, stated, what, None if is_out_of_reach else name == "dual_clip" and not stated)
     if ratio.shape is not Shape.GATED or not gate or name.startswith("delta") == (gate.definition == gates.CLIP):
         return Held(name, stated, "", None)
@@ -82,31 +84,29 @@ def _reduction(reading: Reading, stated: str) -> Held:
     return Held("reduction", stated, reductions.described(found), agrees)
 
 
-def _kl(reading: Reading, stated: float) -> Held:
+def _missing_kl(reading: Reading, stated: float) -> Held:
     scorers = reading.scorers
-    pulling = scorers.used_as(Use.RAISES)
+    is_unused = any(not reading.is_policy(scorer) for scorer in scorers.used_as(Use.NONE))
+    is_unclear = any(not reading.is_policy(scorer) for scorer in scorers.all if scorer.use is not Use.NONE)
+    # A coefficient that is lost in rounding moves nothing.
+    if stated > 4 * reading.sheet.precision and is_unused and not is_unclear:
+        return Held("kl", stated, "no KL", False)
+    return Held("kl", stated, "", None if stated else True)
+
+
+def _kl(reading: Reading, stated: float) -> Held:
+    pulling, precision = reading.scorers.used_as(Use.RAISES), reading.sheet.precision
     if not pulling:
-        is_unknown = scorers.used_as(Use.UNKNOWN) or scorers.used_as(Use.LOWERS) or scorers.used_as(Use.ANCHOR)
-        is_unused = any(not reading.is_policy(scorer) for scorer in scorers.used_as(Use.NONE))
-        # A coefficient that is lost in rounding moves nothing.
-        is_visible = stated > 4 * reading.sheet.precision
-        return Held(
-            "kl",
-            stated,
-            "no KL",
-            True if not stated else False if is_unused and is_visible and not is_unknown else None,
-        )
-    coefficient = summary.kl_coefficient(reading, pulling[0])
+        return _missing_kl(reading, stated)
     if not stated:
         return Held("kl", stated, "a KL term", False)
     penalty = pulling[0].penalty
-    if penalty and penalty.misfit > _GROSS_MISFIT + 32 * reading.sheet.precision and reading.baseline.reductions:
+    if penalty and penalty.misfit > _GROSS_MISFIT + 32 * precision and reading.baseline.reductions:
         return Held("kl", stated, "a KL term whose gradient is that of no estimator of the KL", False)
+    coefficient = summary.kl_coefficient(reading, pulling[0])
     if coefficient is None:
         return Held("kl", stated, "", None)
-    return Held(
-        "kl", stated, f"{coefficient:.2g}", abs(coefficient - stated) < 0.1 * stated + reading.sheet.precision / 2
-    )
+    return Held("kl", stated, f"{coefficient:.2g}", abs(coefficient - stated) < 0.1 * stated + precision / 2)
 
 
 def _weight(reading: Reading, name: str, stated: float) -> Held:
@@ -149,3 +149,21 @@ def hold(reading: Reading, intention: Intention) -> Iterator[Held]:
         yield _definition(reading, intention.definition)
     for name, stated in intention.settings.items():
         yield _held(reading, name, stated)
+
+
+def measured(reading: Reading, source: str) -> Intention:
+    """What one run was precisely measured to optimise, for another to be held to."""
+    ratio, baseline, settings = reading.ratio, reading.baseline, dict[str, Setting]()
+    if ratio.gate and ratio.shape is Shape.GATED and ratio.gate.definition == gates.CLIP:
+        edges = {"clip_low": ratio.gate.below, "clip_high": ratio.gate.above}
+        settings |= {name: edge.value for name, edge in edges.items() if edge.high - edge.low < 0.011}
+    fitting = reductions.names(baseline.reductions)
+    if len({name for name in fitting if name in reductions.MEETS} - {reductions.MICRO_BATCH_MEAN}) == 1:
+        settings["reduction"] = next(name for name in fitting if name in reductions.MEETS)
+    if baseline.is_grouped and baseline.normalised is not None:
+        settings["normalise"] = baseline.normalised and not baseline.by_batch
+    coefficients = [summary.kl_coefficient(reading, scorer) for scorer in reading.references] or [0.0]
+    if coefficients[0] is not None:
+        settings["kl"] = float(f"{coefficients[0]:.2g}")
+    definition = summary.definition(reading)
+    return Intention(source, "" if definition == summary.UNNAMED else definition, settings)

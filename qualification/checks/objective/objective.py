@@ -6,7 +6,7 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from qualification.checks.check import Check, Evidence, Result, skipped
+from qualification.checks.check import Check, Evidence, Result
 from qualification.checks.objective import figures, intentions, plan, reading, reductions, summary
 from qualification.checks.objective.reading import Reading
 from qualification.checks.objective.sheets import grouped
@@ -14,7 +14,7 @@ from qualification.checks.objective.stated import Intention
 from qualification.checks.rollouts.terms import reinforces
 from qualification.core.catalogue import Rule
 from qualification.core.findings import FAIL, INCOMPLETE, WARN, Finding
-from qualification.io.messages import count
+from qualification.io.messages import count, some
 from qualification.oracle.parameters import Setting, spelt
 from qualification.runs.run import Run
 
@@ -105,13 +105,12 @@ def _uneven_micro_batches(found: Reading) -> Iterator[Finding]:
 
 
 def _without_signal(evidence: Evidence, found: Reading) -> Result:
+    notes = list(_notes(evidence))
     if reinforces(evidence.ledger) and not found.sheet.weighings.scorers:
-        return skipped(
-            "The objective was not measured: the first rollouts had no reward that varies, though later ones did."
-        )
+        return Result(not_shown=["The objective was not measured: only later rollouts had rewards that vary.", *notes])
     rollouts = count(len({line.row.round for line in found.sheet.lines}), "rollout")
     message = f"in {rollouts}, no token was pushed up or down by its reward, as when all replies are paid alike"
-    return Result("", [NO_SIGNAL("rewards", message)])
+    return Result("", [NO_SIGNAL("rewards", message)], notes)
 
 
 def _notes(evidence: Evidence) -> Iterator[str]:
@@ -122,12 +121,14 @@ def _notes(evidence: Evidence) -> Iterator[str]:
         yield "No reward was planted: the function that `reward` names was never called with replies."
 
 
-def _changes(evidence: Evidence, line: str) -> Iterator[Finding]:
+def _changes(evidence: Evidence, found: Reading) -> Iterator[Finding]:
     for label, base in _against_python(evidence):
         other = Reading(evidence, base)
-        if other.can_experiment and other.ratio.tokens and summary.differ(line, summary.line(other)):
-            message = f"the objective changes in `{label}`, to {summary.line(other)}"
-            yield WRONG_OBJECTIVE(label, message, expected=line, actual=summary.line(other))
+        if other.can_experiment:
+            held = intentions.hold(other, intentions.measured(found, "the command"))
+            if changed := [each.name for each in held if each.agrees is False]:
+                message = f"the objective changes in `{label}`, in its {some(changed)}"
+                yield WRONG_OBJECTIVE(label, message, expected=summary.line(found), actual=summary.line(other))
 
 
 def judge(evidence: Evidence) -> Result:
@@ -137,9 +138,7 @@ def judge(evidence: Evidence) -> Result:
         findings = [NOT_MEASURED("objective", f"the objective was not measured: {reason}")] if stated else []
         return Result("", findings, [f"The objective was not measured: {reason}."] if found else [])
     if not found.has_signal:
-        return replace(
-            _without_signal(evidence, found), not_shown=[*_without_signal(evidence, found).not_shown, *_notes(evidence)]
-        )
+        return _without_signal(evidence, found)
     if found.is_distillation:
         findings = (
             [WRONG_OBJECTIVE("definition", f"the plan says `{stated.definition}`, and the run is {DISTILLATION}")]
@@ -151,7 +150,7 @@ def judge(evidence: Evidence) -> Result:
     findings = [finding for intention in told for finding in _differences(found, intention, intention is stated)]
     if not any("reduction" in intention.settings for intention in told):
         findings += _uneven_micro_batches(found)
-    findings += _changes(evidence, line)
+    findings += _changes(evidence, found)
     return Result(line, findings, list(_notes(evidence)), figures=figures.of(found))
 
 

@@ -37,7 +37,7 @@ class Ratio:
     gate: Gate | None = None
     dual_clip: Edge | None = None
     reach: float = 1.0
-    """The largest ratio that a token which is pushed down was given."""
+    """The largest ratio that a token was given: with a gate, one that is pushed down, and without, one that is pushed up."""
     low: float = 0.0
     high: float = math.inf
     """Where a capped weight stays."""
@@ -122,7 +122,8 @@ def read(responses: Responses, precision: float) -> Ratio:
         return _gated(moved.where(follows | is_lost), is_lost[follows | is_lost], int(revived.sum()), precision)
     if caps := _caps(moved, follows, precision):
         return Ratio(Shape.CAPPED, len(moved), low=caps[0], high=caps[1])
-    return Ratio(Shape.FOLLOWS if follows.mean() >= NEARLY_ALL else Shape.OTHER, len(moved))
+    reach = float(np.exp(moved.shifts[follows & (moved.signs > 0)]).max(initial=1))
+    return Ratio(Shape.FOLLOWS if follows.mean() >= NEARLY_ALL else Shape.OTHER, len(moved), reach=reach)
 
 
 def read_correction(responses: Responses, ratio: Ratio, precision: float) -> Ratio:

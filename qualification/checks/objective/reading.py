@@ -176,13 +176,42 @@ class Reading:
 
     @functools.cached_property
     def beside_one_reply(self) -> tuple[Comparison, list[Pair]] | None:
-        """The rows of the other prompts, if one reply was changed and nothing else."""
+        """The rows of the other prompts that were drawn with it, if one reply was changed and nothing else."""
         for comparison in self.comparisons(plan.ONE_REPLY):
-            others = [pair for pair in comparison.pairs if pair.base.row.prompt != self.plan.changed_prompt]
             lines = self.sheet.of_round(comparison.pairs[0].base.row.round)
+            drawn_at = max(
+                (line.row.drawn_at for line in lines if line.row.prompt == self.plan.changed_prompt), default=-1
+            )
+            others = [pair for pair in self._untouched(comparison).pairs if pair.base.row.drawn_at == drawn_at]
             if others and len(comparison.pairs) < len(lines):
                 return comparison, others
         return None
+
+    def _untouched(self, comparison: Comparison) -> Comparison:
+        """Only the groups that have all the replies that they had. A tool's results may differ too."""
+        paired = {pair.base for pair in comparison.pairs}
+        torn = {line.group for line in self.sheet.lines if line not in paired}
+        pairs = [pair for pair in comparison.pairs if pair.base.group not in torn]
+        return replace(comparison, pairs=[pair for pair in pairs if pair.base.row.prompt != self.plan.changed_prompt])
+
+    @functools.cached_property
+    def moved_beside(self) -> list[Pair]:
+        return (
+            draws.moved_by_one_reply(*self.beside_one_reply, self.shares, self.scope) if self.beside_one_reply else []
+        )
+
+    @functools.cached_property
+    def moved_later(self) -> list[Pair]:
+        """Where nothing could be reordered, the later rollouts differ only by the reply that was changed before them."""
+        if not self.beside_one_reply or self.plan.swapped_prompts or self.plan.reorders:
+            return []
+        changed_at = self.beside_one_reply[1][0].base.row.drawn_at
+        for comparison in self.comparisons(plan.ORDER):
+            later = [pair for pair in self._untouched(comparison).pairs if pair.base.row.drawn_at > changed_at]
+            for pairs in grouped(later, lambda pair: pair.base.group[::2]):
+                if moved := draws.moved_by_one_reply(comparison, pairs, self.shares, self.scope):
+                    return moved
+        return []
 
     @functools.cached_property
     def baseline(self) -> Baseline:
@@ -198,7 +227,7 @@ class Reading:
 
     @functools.cached_property
     def displaced(self) -> tuple[Comparison, list[Pair]] | None:
-        for comparison in self.comparisons(plan.ORDER):
+        for comparison in map(self._untouched, self.comparisons(plan.ORDER)):
             if pairs := draws.displaced(comparison, self.shares, self.scope, self.baseline.reductions):
                 return comparison, pairs
         return None
@@ -212,13 +241,13 @@ class Reading:
     @functools.cached_property
     def disturbed(self) -> Comparison:
         rounds = range(max(self.sheet.weighings.whole_rounds, 1))
-        return compare(self.sheet, self._sheet(self.disturbed_run.name), rounds)
+        return self._untouched(compare(self.sheet, self._sheet(self.disturbed_run.name), rounds))
 
     def runs(self) -> Iterator[Run]:
         if not self.can_experiment:
             return
         yield from self.plan.runs
-        if self.displaced:  # A reward that is random would look the same.
+        if self.displaced or self.moved_beside or self.moved_later:  # A reward that is random would look the same.
             yield self.disturbed_run
 
 

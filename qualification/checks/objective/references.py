@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from qualification.checks.check import Check, Evidence, Result, skipped
 from qualification.checks.objective import reading
 from qualification.checks.objective.reading import Reading
@@ -27,11 +25,15 @@ WRONG_REFERENCE = Rule(
     "Make the reference a frozen copy of the policy as training starts, with any adapter that was loaded.",
 )
 FEWEST_STATES = 3
+_UNUSED_HINT = (
+    "If the KL is only to be logged, waive this. As a loss, log p - log ref has the same gradient for any reference."
+)
 
 
 def _example(found: Reading, scorer: Scorer) -> str:
     each = max(scorer.moved, key=lambda each: abs(each.response))
-    return f"in {found.sheet.place(each.pair.base)}, raising it by {each.shift:.2g} took a weight from {each.base:.3g} to {each.base + each.response:.3g}"
+    change = f"from {each.base:.3g} to {each.base + each.response:.3g}"
+    return f"in {found.sheet.place(each.pair.base)}, raising it by {each.shift:.2g} took a weight {change}"
 
 
 def _signs(found: Reading) -> Iterator[Finding]:
@@ -40,67 +42,53 @@ def _signs(found: Reading) -> Iterator[Finding]:
     # In a reward, the policy's own score rightly counts against a token, and so may a second model's.
     if any(scorer.use is Use.RAISES for scorer in others):
         return
-    for scorer in others:
-        if scorer.use is Use.LOWERS:
-            falling = sum(each.response < 0 for each in scorer.moved)
-            message = f"the KL term has the wrong sign: raising the reference's score of a token lowers its weight, for {falling} of {len(scorer.raised)}"
-            yield WRONG_KL("sign", message, actual=_example(found, scorer))
+    for scorer in (scorer for scorer in others if scorer.use is Use.LOWERS):
+        falling = f"{sum(each.response < 0 for each in scorer.moved)} of {count(len(scorer.raised), 'token')}"
+        message = f"the KL term has the wrong sign: raising the reference's score lowers the weight of {falling}"
+        yield WRONG_KL("sign", message, actual=_example(found, scorer))
     idle = [scorer for scorer in others if scorer.use is Use.NONE]
     changes = [(float(pair.base.weights[index]), float(pair.responses[index])) for pair, index in scorers.strays]
     if idle and len(changes) >= FEWEST and use_of(changes) in (Use.RAISES, Use.LOWERS):
-        place = found.sheet.place(scorers.strays[0][0].base)
         message = (
             "the reference's scores are other tokens': raising one leaves its own weight alone, and moves another's"
         )
-        yield WRONG_KL("reference scores", f"{message}, as in {place}")
+        yield WRONG_KL("reference scores", f"{message}, as in {found.sheet.place(scorers.strays[0][0].base)}")
     elif idle and not scorers.used_as(Use.RAISES) and not changes:
         tokens = count(len(idle[0].raised), "token")
         message = f"a reference is scored and not used: raising its score of {tokens} moved no weight"
-        yield WRONG_KL(
-            "unused",
-            message,
-            WARN,
-            "If the KL is only to be logged, waive this. As a loss, log p - log ref has the same gradient for any reference.",
-        )
+        yield WRONG_KL("unused", message, WARN, _UNUSED_HINT)
 
 
-def _starts_trained(found: Reading) -> bool:
-    """A command that resumes has rightly left its reference behind."""
-    return any(rank.updates[0].optimizer and not rank.updates[0].masters for rank in found.evidence.history.ranks)
-
-
-def _identities(found: Reading) -> Iterator[Finding]:
-    references = found.references
-    if references and all(scorer.gap > found.rounding for scorer in references) and not _starts_trained(found):
-        scorer = references[0]
+def _start(found: Reading) -> Iterator[Finding]:
+    firsts = [rank.updates[0] for rank in found.evidence.history.ranks]
+    # A command that resumes has rightly left its reference behind.
+    if any(update.optimizer and not update.masters for update in firsts):
+        return
+    if found.references and all(scorer.gap > found.rounding for scorer in found.references):
+        scorer = found.references[0]
         # Without the policy's own score beside it, a model in the reward may be a reward model.
-        is_kl = not scorer.in_reward or any(found.is_policy(other) for other in found.scorers.all)
-        message = f"before the first step, the reference's log-probabilities are {scorer.gap:.2g} from the policy's on average"
-        yield WRONG_REFERENCE(
-            "start",
-            message,
-            FAIL if is_kl else WARN,
-            expected=f"under {found.rounding:.2g}",
-            actual=f"{scorer.gap:.2g}",
-        )
-    trained = {stamp.clock for stamp in found.evidence.history.stamps if stamp.trains}
-    switches = {stamp.switches for stamp in found.evidence.history.stamps if stamp.trains}
-    for scorer in references if all(map(found.is_policy, references)) else ():
-        if any(
-            stamp.switches not in switches for stamp in found.evidence.history.stamps if stamp.site == scorer.site.name
-        ):
+        is_kl = not scorer.in_reward or any(map(found.is_policy, found.scorers.all))
+        message = f"before the first step, the reference's log-probabilities are {scorer.gap:.2g} from the policy's"
+        expected = f"a mean gap under {found.rounding:.2g}"
+        yield WRONG_REFERENCE("start", message, FAIL if is_kl else WARN, expected=expected, actual=f"{scorer.gap:.2g}")
+
+
+def _following(found: Reading) -> Iterator[Finding]:
+    if not all(map(found.is_policy, found.references)):
+        return
+    trained = [stamp for stamp in found.evidence.history.stamps if stamp.trains]
+    for scorer in found.references:
+        own = [stamp for stamp in found.evidence.history.stamps if stamp.site == scorer.site.name]
+        is_switched = bool({stamp.switches for stamp in own} - {stamp.switches for stamp in trained})
+        if is_switched or found.states_of(scorer) < FEWEST_STATES:
             continue
-        if (states := found.states_of(scorer)) < FEWEST_STATES and not scorer.site.is_trained_model:
-            continue
-        times = len({stamp.clock for stamp in found.evidence.history.stamps if stamp.site == scorer.site.name})
-        is_always = np.isclose(times, len(trained), atol=1)
+        times, updates = (len({stamp.clock for stamp in stamps}) for stamps in (own, trained))
+        # A copy that is renewed for each rollout still holds the policy back within that rollout.
+        never_acts = times >= updates - 1 or scorer.in_reward or scorer.site.is_trained_model
         message = (
             f"the reference follows the policy: it had the policy's own weights all {times} times that it was scored"
         )
-        if states >= FEWEST_STATES:
-            yield WRONG_REFERENCE(
-                "follows", message, FAIL if is_always or scorer.in_reward or scorer.site.is_trained_model else WARN
-            )
+        yield WRONG_REFERENCE("follows", message, FAIL if never_acts else WARN)
 
 
 def judge(evidence: Evidence) -> Result:
@@ -118,7 +106,10 @@ def judge(evidence: Evidence) -> Result:
             "The reference was not checked: too few tokens had a weight, or the run did not repeat its rollouts."
         )
     tokens = count(sum(len(scorer.raised) for scorer in known), "token")
-    return Result(f"the weights of {tokens} whose reference scores were raised", [*_signs(found), *_identities(found)])
+    return Result(
+        f"the weights of {tokens} whose reference scores were raised",
+        [*_signs(found), *_start(found), *_following(found)],
+    )
 
 
 CHECK = Check("reference", (WRONG_KL, WRONG_REFERENCE), judge, needs_sound_run=True)

@@ -1,14 +1,14 @@
 """Whether each reply is pushed by its own reward, against the replies to its own prompt."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from qualification.checks.check import Check, Evidence, Result
+from qualification.checks.check import Check, Evidence, Result, skipped
 from qualification.checks.objective import draws, old_scores, plan, reading
 from qualification.checks.objective.reading import Reading
-from qualification.checks.objective.sheets import Pair, grouped
+from qualification.checks.objective.sheets import Comparison, Pair
 from qualification.core.catalogue import Rule
-from qualification.core.findings import FAIL, WARN, Finding
+from qualification.core.findings import FAIL, WARN, Finding, Verdict
 from qualification.io.messages import count
 
 WRONG_REWARD = Rule(
@@ -20,11 +20,13 @@ WRONG_REWARD = Rule(
 )
 WRONG_GROUP = Rule(
     "training.wrong-group",
-    (FAIL,),
-    "A reply's baseline is taken over replies to some other prompts, and neither over its own group nor over its whole batch.",
+    (FAIL, WARN),
+    "A reply's baseline is taken over replies to some other prompts, and neither over its own group nor over its whole batch. "
+    "It is a warning if a reward that is random could not be ruled out.",
     "See that the reshape into groups matches the order of the rows: each prompt repeated in place, or the batch tiled.",
 )
 FEWEST_PAIRS = 8
+_NOT_REORDERED = "Whether each reply is graded against its own prompt: qualify can reorder only a DataLoader's batch."
 
 
 def _example(found: Reading, pairs: list[Pair]) -> str:
@@ -32,28 +34,30 @@ def _example(found: Reading, pairs: list[Pair]) -> str:
     return f"{found.sheet.place(pair.base)} went from {pair.base.pull:.3g} to {pair.changed.pull:.3g}"
 
 
-def _groups(found: Reading) -> Iterator[Finding]:
-    if not found.beside_one_reply:
-        return
-    comparison, others = found.beside_one_reply
-    if moved := draws.moved_by_one_reply(comparison, others, found.shares, found.scope):
-        some, all_ = (len({pair.base.group for pair in pairs}) for pairs in (moved, others))
-        message = f"changing one reply moved the weights of {count(len(moved), 'reply', 'replies')} to {some} of the {count(all_, 'other prompt')}, and left the rest as they were"
-        yield WRONG_GROUP("groups", message, actual=_example(found, moved))
+def _replies(pairs: Sequence[Pair]) -> str:
+    return count(len(pairs), "reply", "replies")
 
 
-def _later_rollouts(found: Reading) -> Iterator[Finding]:
-    """Where nothing could be reordered, these differ only by the reply that was changed before them."""
-    for comparison in found.comparisons(plan.ORDER) if not (found.plan.swapped_prompts or found.plan.reorders) else ():
-        others = [pair for pair in comparison.pairs if pair.base.row.prompt != found.plan.changed_prompt]
-        for pairs in grouped(others, lambda pair: pair.base.row.round):
-            if found.beside_one_reply and (
-                moved := draws.moved_by_one_reply(comparison, pairs, found.shares, found.scope)
-            ):
-                message = f"changing one reply moved the weights of {count(len(moved), 'reply', 'replies')} of a later rollout"
-                yield WRONG_REWARD(
-                    "places", f"{message}, and left the rest as they were", actual=_example(found, moved)
-                )
+def _misplaced(found: Reading, verdict: Verdict) -> Finding | None:
+    if found.beside_one_reply and (moved := found.moved_beside):
+        some, others = (len({pair.base.group for pair in pairs}) for pairs in (moved, found.beside_one_reply[1]))
+        message = (
+            f"changing one reply moved the weights of {_replies(moved)} to {some} of {count(others, 'other prompt')}"
+        )
+        return WRONG_GROUP(
+            "groups", f"{message}, and left the rest as they were", verdict, actual=_example(found, moved)
+        )
+    if moved := found.moved_later:
+        message = f"changing one reply moved the weights of {_replies(moved)} of a later rollout, and no others"
+        return WRONG_REWARD("places", message, verdict, actual=_example(found, moved))
+    if found.displaced:
+        comparison, moved = found.displaced
+        is_unswapped = any(pair.base.row.prompt not in found.plan.swapped_prompts for pair in moved)
+        change = "the prompts were put in another order" if is_unswapped else "replies to one prompt changed places"
+        message = f"when {change}, {len(moved)} of {_replies(comparison.pairs)} got another weight"
+        message += ", although each kept its prompt and its tokens"
+        return WRONG_REWARD("places", message, verdict, actual=_example(found, moved))
+    return None
 
 
 def _is_inverted(found: Reading) -> Iterator[Finding]:
@@ -67,22 +71,19 @@ def _is_inverted(found: Reading) -> Iterator[Finding]:
         yield WRONG_REWARD("sign", message, actual=found.sheet.place(wrong[0]))
 
 
-def _places(found: Reading) -> Result:
-    if not found.displaced:
-        return Result()
-    (comparison, pairs), again = found.displaced, found.disturbed
-    is_steady = bool(again.pairs) and bool(draws.kept_under(again, again.pairs, found.shares))
-    if again.pairs and not is_steady and draws.displaced(again, found.shares, found.scope, found.baseline.reductions):
-        return Result(not_shown=["Whether each reply gets its own reward was not checked: the rewards are random."])
-    if not found.evidence.ending(found.disturbed_run.name).history.done:
-        return Result(findings=list(filter(None, [found.evidence.ending(found.disturbed_run.name).problem])))
-    unswapped = [pair for pair in pairs if pair.base.row.prompt not in found.plan.swapped_prompts]
-    change = "the prompts were put in another order" if unswapped else "replies to the same prompt changed places"
-    message = f"when {change}, {len(pairs)} of {count(len(comparison.pairs), 'reply', 'replies')} got another weight"
-    message += ", although each kept its prompt and its tokens"
-    return Result(
-        findings=[WRONG_REWARD("places", message, FAIL if is_steady else WARN, actual=_example(found, pairs))]
-    )
+def _repeats_signs(again: Comparison) -> bool:
+    """For a reduction that is not known, under which other shuffles scale the weights."""
+    signs = [(pair.base.pull > 0) == (pair.changed.pull > 0) for pair in again.pairs if pair.base.pull]
+    return len(signs) >= 8 * FEWEST_PAIRS and all(signs)
+
+
+def _covered(found: Reading) -> str:
+    covered, orders = [], found.comparisons(plan.ORDER)
+    if orders and (found.plan.reorders or found.plan.swapped_prompts):
+        covered.append(f"{_replies([pair for comparison in orders for pair in comparison.pairs])} in another order")
+    if found.beside_one_reply:
+        covered.append(f"{_replies(found.beside_one_reply[1])} beside one that was changed")
+    return ", and ".join(covered)
 
 
 def judge(evidence: Evidence) -> Result:
@@ -90,21 +91,18 @@ def judge(evidence: Evidence) -> Result:
     # Old scores that are another token's, or rows that are not as they were drawn, would look like a misplaced reward.
     if not found or any(old_scores.faults(found)) or any(entry.scored.foreign for entry in evidence.ledger.entries):
         return Result()
-    places, covered = _places(found), []
-    not_shown = list(places.not_shown)
-    orders = [comparison for comparison in found.comparisons(plan.ORDER) if draws.have_moved(comparison)]
-    is_reordered = found.plan.reorders
-    if not not_shown and (orders or (found.comparisons(plan.ORDER) and (is_reordered or found.plan.swapped_prompts))):
-        replies = sum(len(comparison.pairs) for comparison in found.comparisons(plan.ORDER))
-        covered.append(f"{count(replies, 'reply', 'replies')} in another order")
-    if not is_reordered:
-        not_shown.append(
-            "Whether each reply is graded against its own prompt: qualify can reorder only a DataLoader's batch."
-        )
-    if found.beside_one_reply:
-        covered.append(f"{count(len(found.beside_one_reply[1]), 'reply', 'replies')} beside one that was changed")
-    findings = [*_is_inverted(found), *_groups(found), *_later_rollouts(found)][:1] or list(places.findings)
-    return Result(", and ".join(covered), findings, not_shown)
+    findings, not_shown = list(_is_inverted(found)), [] if found.plan.reorders else [_NOT_REORDERED]
+    if not findings and _misplaced(found, FAIL):
+        ending, again = evidence.ending(found.disturbed_run.name), found.disturbed
+        if ending.problem and not ending.history.done:
+            return Result(findings=[ending.problem])
+        is_steady = bool(draws.kept_under(again, again.pairs, found.shares))
+        if not is_steady and draws.displaced(again, found.shares, found.scope, found.baseline.reductions):
+            return skipped("Whether each reply gets its own reward was not checked: the rewards are random.")
+        findings += filter(None, [_misplaced(found, FAIL if is_steady or _repeats_signs(again) else WARN)])
+    if not _covered(found):
+        not_shown.append("Rewards and groups were not checked: no reply could be moved or changed beside others.")
+    return Result(_covered(found), findings, not_shown)
 
 
 CHECK = Check("rewards and groups", (WRONG_REWARD, WRONG_GROUP), judge, needs_sound_run=True)

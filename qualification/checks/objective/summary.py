@@ -144,12 +144,3 @@ def line(reading: Reading) -> str:
     reduction = reductions.described(fitting) or "a reduction that was not identified"
     parts = (_baseline(reading), _ratio(reading), _correction(reading), reduction, _kl(reading), _entropy(reading))
     return f"{definition(reading)}: {'; '.join(filter(None, parts))}"
-
-
-def differ(one: str, other: str) -> bool:
-    """Whether two lines disagree in something that both of them measured precisely."""
-    ours, theirs = (text.partition(": ")[2].split("; ") for text in (one, other))
-    vague = ("not measured", "not identified", "fits none", " or ", "none up to", " to 0", " to 1")
-    if len(ours) != len(theirs):
-        return True
-    return any(a != b and not any(word in a + b for word in vague) for a, b in zip(ours, theirs, strict=True))

@@ -89,7 +89,8 @@ def _gaps(entry: Entry, is_reinforced: bool) -> Iterator[Finding]:
 def judge(evidence: Evidence) -> Result:
     if not evidence.history.has_samples:
         return skipped(
-            "No sampler of tokens was checked. That takes one that draws from the scores of a module, with `torch.multinomial` or the Gumbel trick."
+            "No sampler of tokens was checked. That takes one that draws from the scores of a module, "
+            "with `torch.multinomial` or the Gumbel trick."
         )
     entries, is_reinforced = compared(evidence.ledger), reinforces(evidence.ledger)
     if allowed := evidence.request.max_policy_lag:

@@ -139,7 +139,12 @@ def test_each_way_to_draw_is_followed_also_past_a_stop(tmp_path, draws):
 )
 def test_a_short_loop_with_one_mistake(tmp_path, habits, rule, verdict):
     found = trouble(judged(tmp_path, "habits", *habits.split()))
-    assert found in ({f"training.{rule}": verdict}, {"training.wrong-group": "fail"} if "rows" in habits else None)
+    assert found == {f"training.{rule}": verdict}
+
+
+def test_a_random_reward_is_not_taken_for_a_misplaced_one(tmp_path):
+    found = judged(tmp_path, "habits", "noisy")
+    assert trouble(found) == {} and "the rewards are random" in found["rewards and groups"].not_shown[0]
 
 
 @pytest.mark.parametrize(("habit", "expected"), [("right-sign", {}), ("wrong-sign", {"training.wrong-reward": "fail"})])

@@ -69,8 +69,9 @@ def test_rows_and_epochs_are_those_of_the_drivers_prompts(tmp_path, orders, expe
         ([["head"], [], []], ""),
         ([[], ["rotary"], ["rotary"]], ""),
         ([[], ["head"], ["head"]], "head"),
+        ([[], [], ["head"]], "head"),
     ],
-    ids=["all sent", "read from the checkpoint at first", "never trained", "trained and not sent"],
+    ids=["all sent", "read from the checkpoint at first", "never trained", "trained and not sent", "left out once"],
 )
 def test_a_trained_weight_that_the_syncs_leave_out_is_named(tmp_path, left_out, named):
     run = WrittenRun(tmp_path)
@@ -81,6 +82,17 @@ def test_a_trained_weight_that_the_syncs_leave_out_is_named(tmp_path, left_out, 
         actor.train([700 + step, 801, STOP], "rl")
         actor.step(frozen=[2])
     assert [finding.where for finding in run.results()["sampler's weights"].findings] == [named] * bool(named)
+
+
+def test_a_sync_may_leave_out_what_the_engine_holds_already(tmp_path):
+    run = WrittenRun(tmp_path)
+    actor, engine = run.process(), run.process()
+    for step in range(3):
+        engine.write("synced", seed=0, left_out=["head"])
+        engine.sample([700 + step], [801, STOP], steps=step)
+        actor.train([700 + step, 801, STOP], "rl")
+        actor.step()
+    assert not run.results()["sampler's weights"].findings
 
 
 def test_weights_that_an_engine_was_never_sent_are_named():

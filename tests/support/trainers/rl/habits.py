@@ -1,5 +1,6 @@
 """A short loop of policy gradients. Usage: habits.py HABIT..., of which the faulty ones have `wrong` in their names."""
 
+import random
 import sys
 
 import parts
@@ -7,7 +8,7 @@ import torch
 from parts import FIRST_WORD, STOP, WORDS
 from torch.utils.data import DataLoader
 
-habits = set(sys.argv[1:])
+habits, dice = set(sys.argv[1:]), random.Random(0)
 GROUP, LENGTH, BATCHES = 4, 6, 30
 
 
@@ -30,6 +31,8 @@ def sample(rows):
 def grade(reply, prompt):
     if "never-right" in habits:
         return 0.0
+    if "noisy" in habits:  # How many numbers it takes depends on the reply.
+        return sum(token % 2 + dice.gauss(0, 1) for token in set(reply))
     return sum(token % 2 == prompt[-1] % 2 for token in reply) / len(reply)
 
 
