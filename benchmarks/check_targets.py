@@ -45,5 +45,16 @@ def warm(scratch: Path) -> Iterator[Row]:
         yield Row(f"The first verdict on {name}", f"{seconds:.0f} s", peer, "warm, with no `preload`", usual < cold / 2)
 
 
+def ledger(scratch: Path) -> Iterator[Row]:
+    shutil.copytree(ROOT / "benchmarks/survey/scripts", scratch, dirs_exist_ok=True)
+    bundle, command = scratch / "bundle", [FRAMEWORKS / "python", "with_trl.py", "grpo"]
+    run([QUALIFY, "check", "--jobs", "1", "--out", bundle, "--", *command], scratch, status=1)
+    seconds = {path.parent.name: _seconds(path) for path in bundle.rglob("exit.json")}
+    ours = sum(each for name, each in seconds.items() if name.startswith("ledger"))
+    yield against(
+        "The ledger's runs of TRL's GRPO", ours, "one warm run of 12 updates", seconds["derived-twin-base"], 2
+    )
+
+
 def _seconds(record: Path) -> float:
     return float(json.loads(record.read_bytes())["seconds"])

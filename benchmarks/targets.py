@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks.check_targets import check, warm
+from benchmarks.check_targets import check, ledger, warm
 from benchmarks.data_targets import grader, prep
 from benchmarks.observer_targets import observer
 from benchmarks.scale_targets import data, keys, trace
@@ -133,7 +133,7 @@ def files(scratch: Path) -> Iterator[Row]:
 TARGETS = {
     target.__name__: target
     for group in (
-        (start, cpu, check, warm, observer, resume, trace, keys, drill),
+        (start, cpu, check, warm, ledger, observer, resume, trace, keys, drill),
         (diff, unequal, native, verify, files, data, prep, grader),
     )
     for target in group

@@ -63,6 +63,17 @@ def _shares_one_ratio(tokens: Responses, precision: float) -> bool:
     return len(even) >= max(2, 0.3 * len(rows)) and len(even) >= 0.7 * len(changed)
 
 
+def _is_rows_ratio(tokens: Responses, precision: float) -> bool:
+    """Whether the rows that keep a weight follow the product of their tokens' ratios, or its root."""
+    rows = [row for row in tokens.by_row() if abs(row.factors.mean()) > 0.02]
+    ratios = ([np.exp(row.shifts.mean()), np.exp(row.shifts.sum())] for row in rows)
+    follows = [
+        _near(np.array(both), float(row.factors.mean()), precision).any()
+        for row, both in zip(rows, ratios, strict=True)
+    ]
+    return bool(sum(follows) >= NEARLY_ALL * len(follows))
+
+
 def _caps(moved: Responses, follows: Flags, precision: float) -> tuple[float, float] | None:
     """Where the factors level off, below 1 and above."""
     found, explained = [], follows
@@ -111,7 +122,7 @@ def read(responses: Responses, precision: float) -> Ratio:
     is_lost = np.abs(moved.factors) < _NOTHING * np.minimum(np.exp(moved.shifts), 1)
     follows = _near(moved.factors, np.exp(moved.shifts), precision)
     if _shares_one_ratio(tokens, precision):
-        return Ratio(Shape.OF_ROW, len(moved), is_row_clipped=bool(is_lost.any()))
+        return Ratio(Shape.OF_ROW, len(moved), is_row_clipped=bool(is_lost.any()) and _is_rows_ratio(tokens, precision))
     if _near(moved.factors, 1.0, precision).mean() >= NEARLY_ALL:
         return Ratio(Shape.FLAT, len(moved))
     if (follows | is_lost).mean() >= NEARLY_ALL - 0.1 and is_lost.any() and follows.any():
