@@ -14,7 +14,7 @@ from benchmarks.timing import ROOT
 RESULTS, SCRIPTS = ROOT / "benchmarks/results/survey.json", Path(__file__).with_name("scripts")
 ALWAYS = ("finite values", "parameters learn", "gradients cleared", "repeatable", "files untouched")
 ALWAYS += ("seeds all it draws", "processes", "learning goes on", "network closed")
-ALWAYS += ("contexts", "stop tokens", "replies drawn apart", "ratio", "rewards and groups", "reference")
+ALWAYS += ("contexts", "stop tokens", "replies drawn apart", "objective", "ratio", "rewards and groups", "reference")
 MORE = ("sentence-transformers==6.3.0", "torchdata==0.11.0", "ray[rllib]==2.61.0")
 TWO_RANKS = ("-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2")
 VERL = (

@@ -1,7 +1,7 @@
 """Finds the rule by which tokens that have moved too far lose their weight, and its edges."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -46,6 +46,8 @@ class Gate:
     above: Edge
     errors: int
     """The tokens that lie on the wrong side."""
+    rivals: tuple[str, ...] = ()
+    """The definitions that fit as well, where few tokens lost their weight."""
 
 
 def edge(distances: Floats, is_lost: Flags, slack: float = 0.0) -> tuple[Edge, int]:
@@ -85,7 +87,11 @@ def best(outward: Responses, is_lost: Flags, slack: float) -> Gate:
             of_clip = slack if definition == CLIP else 0.0
             (below, low), (above, high) = (edge(distances[side], is_lost[side], of_clip) for side in sides)
             gates.append(Gate(definition, below, above, low + high))
-    return min(gates, key=lambda gate: gate.errors)
+    fewest = min(gate.errors for gate in gates)
+    fitting = [gate for gate in gates if gate.errors == fewest]
+    # A clip that lets a token's probability double is less likely than a gate that fits as well.
+    likeliest = min(fitting, key=lambda gate: gate.definition == CLIP and gate.above.low > 1)
+    return replace(likeliest, rivals=tuple(sorted({gate.definition for gate in fitting} - {likeliest.definition})))
 
 
 def _logits(tokens: Responses, logprobs: Floats, divergences: Floats) -> Floats:

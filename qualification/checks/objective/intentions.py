@@ -40,6 +40,8 @@ def _definition(reading: Reading, stated: str) -> Held:
     if reading.ratio.shape is Shape.UNMEASURED:
         return Held("definition", stated, "", None)
     is_grouped, is_corrected = reading.baseline.is_grouped, reading.correction.shape is Shape.CAPPED
+    if reading.ratio.gate and stated in reading.ratio.gate.rivals and stated != found:
+        return Held("definition", stated, "", None)
     if stated == "async-grpo":
         return Held("definition", stated, found, found in ("grpo", "dppo") and is_grouped and is_corrected)
     if _acts_on_policy(reading) and stated != "grpo":
@@ -61,6 +63,8 @@ def _edge(reading: Reading, name: str, stated: float) -> Held:
         )
         return Held(name, stated, what, None if is_out_of_reach else name == "dual_clip" and not stated)
     if ratio.shape is not Shape.GATED or not gate or name.startswith("delta") == (gate.definition == gates.CLIP):
+        return Held(name, stated, "", None)
+    if gate.rivals and gate.definition != gates.CLIP:  # The edges would be those of another distance.
         return Held(name, stated, "", None)
     slack = ratios.slack(reading.sheet.precision) * (1 if gate.definition == gates.CLIP else stated * 10)
     if name == "dual_clip":

@@ -113,7 +113,9 @@ def _ratio_moves(one: _Round, policy: Site, rungs: dict[float, Iterator[ladders.
             # One token in five is left alone, which shows a ratio that the whole row shares.
             if len(line.weights) > 1 and index % 5 == number % min(len(line.weights), 5):
                 continue
-            rung = next(rungs[sign]) if line.weights[index] else ladders.Rung(-sign * 0.7)
+            rung = (
+                next(rungs[sign]).for_token(line.logprobs[index]) if line.weights[index] else ladders.Rung(-sign * 0.7)
+            )
             if _has_room(line, index, rung.shift):
                 chosen[index] = rung
         if chosen:

@@ -76,13 +76,14 @@ def _is_rows_ratio(tokens: Responses, precision: float) -> bool:
 
 def _caps(moved: Responses, follows: Flags, precision: float) -> tuple[float, float] | None:
     """Where the factors level off, below 1 and above."""
-    found, explained = [], follows
+    found = []
     for side, default in ((moved.shifts < 0, 0.0), (moved.shifts > 0, math.inf)):
         level = moved.factors[side & ~follows]
         found.append(float(np.median(level)) if len(level) > 1 else default)
-        if len(level) > 1:
-            explained = explained | (side & _near(moved.factors, found[-1], precision))
-    return (found[0], found[1]) if explained.mean() >= NEARLY_ALL and found != [0.0, math.inf] else None
+    ratios = np.exp(moved.shifts)
+    agrees = _near(moved.factors, np.clip(ratios, found[0], found[1]), precision)
+    beyond = (ratios < found[0]) | (ratios > found[1])
+    return (found[0], found[1]) if beyond.any() and min(agrees.mean(), agrees[beyond].mean()) >= NEARLY_ALL else None
 
 
 def parameters_of(gate: Gate, dual_clip: Edge | None) -> dict[str, float]:

@@ -60,9 +60,16 @@ def _bounds(ratio: Ratio) -> str:
     return " and ".join(f"{bound:.3g}" for bound in (ratio.low, ratio.high) if 0 < bound < math.inf)
 
 
+def _is_in_doubt(ratio: Ratio) -> bool:
+    gate = ratio.gate
+    return bool(gate and ratio.shape is Shape.GATED and gate.rivals and gate.definition != gates.CLIP)
+
+
 def _gate(ratio: Ratio) -> str:
     gate = ratio.gate
     assert gate
+    if _is_in_doubt(ratio):
+        return "a gate that too few tokens reached to tell its kind"
     if gate.definition == gates.CATEGORICAL_KL:
         return f"gate at a KL of {gate.above}"
     if gate.definition == gates.CLIP:
@@ -143,4 +150,5 @@ def line(reading: Reading) -> str:
         fitting = [each for each in fitting if each.name != reductions.SUM]
     reduction = reductions.described(fitting) or "a reduction that was not identified"
     parts = (_baseline(reading), _ratio(reading), _correction(reading), reduction, _kl(reading), _entropy(reading))
-    return f"{definition(reading)}: {'; '.join(filter(None, parts))}"
+    rivals = reading.ratio.gate.rivals if reading.ratio.gate and _is_in_doubt(reading.ratio) else ()
+    return f"{' or '.join([definition(reading), *rivals])}: {'; '.join(filter(None, parts))}"

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from qualification.checks import registry
+from qualification.checks.layout import Setup
 from qualification.core.folder import Folder
 from qualification.history import stored
 from qualification.io.messages import InputError
@@ -24,6 +25,15 @@ def test_the_draws_of_format_2_are_joined_again():
     assert results["processes"].covered == "2 processes: actor, sampler"
     (finding,) = [finding for result in results.values() for finding in result.findings]
     assert finding.rule == "training.logprob-gap" and finding.message.startswith("at update 2")
+
+
+def test_a_frozen_ledger_is_read_back_as_it_was():
+    runs = {path.name: stored.read(Folder(path)) for path in (ROOT / "tests/frozen/ledger-2").iterdir()}
+    result = registry.results(evidence(runs["continuous"], runs, Setup(True, has_ledger=True)))["objective"]
+    assert (
+        "baseline over 4 replies to a prompt" in result.covered and "token mean in each micro-batch" in result.covered
+    )
+    assert [finding.rule for finding in result.findings] == ["training.wrong-objective"]
 
 
 def test_format_1_loses_nothing(tmp_path):
