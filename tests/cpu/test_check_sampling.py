@@ -28,7 +28,7 @@ def test_a_trainer_that_scores_what_it_sampled_passes(project, kind):
 @pytest.mark.parametrize(
     ("kind", "trouble", "words"),
     [
-        ("remote-forgetful", GAP, "at update 2, the trainer scores sampled tokens otherwise"),
+        ("remote-forgetful", GAP | {"training.stale-sampler": "fail"}, "still holds an older memory.weight_ih_l0"),
         pytest.param("untempered", GAP, "samples at temperature 0.70 and scores at 1.00", marks=long),
         pytest.param(
             "lagging", GAP | {"training.stale-sampler": "fail"}, "the sampler's weights are 1 step old", marks=long
