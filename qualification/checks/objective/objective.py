@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from qualification.checks.check import Check, Evidence, Result
+from qualification.checks.layout import TWIN_BASE
 from qualification.checks.objective import figures, intentions, plan, reading, reductions, summary
 from qualification.checks.objective.reading import Reading
 from qualification.checks.objective.sheets import grouped
@@ -51,7 +52,7 @@ def _against_python(evidence: Evidence) -> Iterator[tuple[str, Run]]:
     """The twins that are the same command on another interpreter, and that did not train as it does."""
     base = plan.base_run(evidence)
     for name, twin in evidence.request.twins.items() if base else ():
-        ours, theirs = (evidence.ending(run).history for run in ("twin-base", name))
+        ours, theirs = (evidence.ending(run).history for run in (TWIN_BASE, name))
         gradients = [[update.gradient for rank in run.ranks for update in rank.updates] for run in (ours, theirs)]
         if base and twin.python and ours.done and theirs.done and gradients[0] != gradients[1]:
             yield twin.label, replace(

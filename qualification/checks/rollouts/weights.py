@@ -130,19 +130,16 @@ def unsent(run: Observed) -> Finding:
 
 
 def _left_out(run: Observed) -> Iterator[Finding]:
-    """What a sync did not send to a stand-in's engine, although the trainer moves it in every update."""
+    """What a sync did not send to a stand-in's engine, although the trainer moves it."""
     actors = [rank for rank in run.ranks if Role.ACTOR in rank.roles] or run.ranks
     known = {parameter.name for rank in actors for parameter in rank.parameters}
-    moves = [
-        {
-            rank.parameters[number].name
-            for number, (digest, _) in update.after.items()
-            if digest != update.weights.get(number)
-        }
+    moved = {
+        rank.parameters[number].name
         for rank in actors
         for update in rank.updates[:-1]
-    ]
-    moved = set[str]().union(*moves)
+        for number, (digest, _) in update.after.items()
+        if digest != update.weights.get(number)
+    }
 
     def is_moved(name: str) -> bool:
         if namesakes := {other for other in known if other == name or other.endswith((f".{name}", f"/{name}"))}:
