@@ -17,6 +17,8 @@ class Rule:
     advice: str
     cuts_short: bool = False
     """A failure of this kind keeps other checks from running, unless its finding says otherwise."""
+    why: str = ""
+    """What it costs the user if this goes unnoticed."""
 
     def __call__(
         self, where: str, message: str, verdict: Verdict | None = None, hint: str = "", **more: Any

@@ -7,8 +7,6 @@ and it tells a reference from the old policy without any name.
 from __future__ import annotations
 
 import os
-import sys
-import sysconfig
 import threading
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -16,18 +14,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..journal import text_digest
+from .. import sites
 from ..listener import Listener
 from ..models import is_layer
 from ..tokens import table_size
 from .gradient_marks import can_apply
 from .sampling import Sampling
 
-_STANDARD = sysconfig.get_paths()["stdlib"] + os.sep
-_OURS_OR_TORCHS = (
-    os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep,
-    os.path.dirname(torch.__file__) + os.sep,
-)
 _CLOCK_FOLDER = "clock"
 _FEW_PARTS = 3
 
@@ -61,20 +54,6 @@ class TokenCall:
 
 class _Thread(threading.local):
     call: TokenCall | None = None
-
-
-def _lines() -> list[tuple[str, int]]:
-    """Without those by which a warm start differs from a cold one."""
-    lines = []
-    frame: Any = sys._getframe()
-    while frame:
-        path = frame.f_code.co_filename
-        is_standard = path.startswith("<") or (path.startswith(_STANDARD) and "-packages" not in path)
-        if not is_standard and not path.startswith(_OURS_OR_TORCHS):
-            lines.append((os.path.basename(path), frame.f_lineno))
-        is_program = frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") == "__main__"
-        frame = None if is_program else frame.f_back
-    return lines
 
 
 def _is_table(module: Any) -> bool:
@@ -120,7 +99,7 @@ class TokenCalls(Listener):
         self._thread.call = None
 
     def _begin(self, ids: Tensor, embedding: Any) -> None:
-        lines = text_digest(_lines())
+        lines = sites.current()
         models = self._models.setdefault(lines, [])
         if id(embedding) not in models:
             models.append(id(embedding))

@@ -1,0 +1,29 @@
+"""Where in the program something happens. A site is the same in every run and on every rank."""
+
+from __future__ import annotations
+
+import os
+import sys
+import sysconfig
+from typing import Any
+
+import torch
+
+from .journal import text_digest
+
+_STANDARD = sysconfig.get_paths()["stdlib"] + os.sep
+_OURS_OR_TORCHS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(torch.__file__) + os.sep)
+
+
+def current() -> str:
+    """A digest of the lines on the stack, without those by which a warm start differs from a cold one."""
+    lines = []
+    frame: Any = sys._getframe()
+    while frame:
+        path = frame.f_code.co_filename
+        is_standard = path.startswith("<") or (path.startswith(_STANDARD) and "-packages" not in path)
+        if not is_standard and not path.startswith(_OURS_OR_TORCHS):
+            lines.append((os.path.basename(path), frame.f_lineno))
+        is_program = frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") == "__main__"
+        frame = None if is_program else frame.f_back
+    return text_digest(lines)
