@@ -17,6 +17,7 @@ ENDED_EARLY = Rule(
     "The command reported success before it had done the updates that were asked for, and something shows that it did "
     "not simply finish: it went on running its model without stepping, or a process vanished or failed.",
     "Read the end of the log. Look for batches that are skipped, as for a loss that is not finite.",
+    why="A scheduler or a pipeline sees exit status 0, and passes a barely trained model on as a finished one.",
 )
 # The passes after the last update are suspect from this many on, and from this many times those of any update.
 FEWEST_IDLE_PASSES, TIMES_USUAL = 16, 4

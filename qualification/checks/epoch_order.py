@@ -15,6 +15,8 @@ SAME_ORDER = Rule(
     (WARN,),
     "A loader that is meant to shuffle repeats its order each epoch.",
     "See that `set_epoch` reaches the sampler, or that its generator is not seeded again.",
+    why="The model meets the same batches in the same sequence in every epoch. That tends to converge worse than a "
+    "new shuffle, and the same rows are always the last that it saw.",
 )
 # Fewer batches than this can come in the same order by chance.
 TELLING_UPDATES = 4

@@ -16,12 +16,16 @@ ROWS_LOST = Rule(
     (WARN,),
     "An epoch leaves out more of the data set than a short last batch explains.",
     "Check how the sampler divides the rows among the ranks.",
+    why="The model sees less data than you count on. If the same rows are left out in each epoch, it never learns "
+    "from them.",
 )
 ROWS_REPEATED = Rule(
     "training.rows-repeated",
     (WARN,),
     "An epoch gives some rows more often than others, and more of them than padding explains.",
     "Check the sampler. If it draws with replacement on purpose, waive this.",
+    why="The repeated rows weigh more than the others, so the mix of data is not the one that you chose, and the "
+    "model memorises them sooner.",
 )
 
 

@@ -15,6 +15,8 @@ NOT_FINITE = Rule(
     "A loss, a gradient or a weight is NaN or infinite. It is a warning if training goes on with finite weights.",
     "Look at that update's batch, and for a division by zero or a logarithm of zero.",
     cuts_short=True,
+    why="One such weight spreads through the model within a step or two, and every later checkpoint is useless. Where "
+    "the step is skipped instead, its batch teaches nothing.",
 )
 
 

@@ -17,6 +17,8 @@ UNTRAINED = Rule(
     "A parameter should learn and does not: it gets no gradient, is in no optimizer, has every step rounded away, or "
     "was made anew and then frozen.",
     "If it is meant to stay as it is, set `requires_grad` to false.",
+    why="The rest of the model makes up for it, so the loss still falls. You end with a model in which that part has "
+    "kept its first values, which may be random.",
 )
 
 NOT_YET = Rule(
@@ -24,6 +26,8 @@ NOT_YET = Rule(
     (INCOMPLETE,),
     "Some parameters were held at a learning rate of 0 while the others learnt, and the run was ended before that could change.",
     "Raise `updates` past the update at which their rate is to rise. If it never is, set `requires_grad` to false.",
+    why="A planned thaw and a schedule that never starts look the same this early. If it is the second, these "
+    "parameters stay as they are for the whole run.",
 )
 # Gradients reach a parameter only once those after it have left zero, as in LoRA, and a warm-up starts at rate 0.
 PATIENCE = 4

@@ -17,6 +17,8 @@ PADDING = Rule(
     (FAIL,),
     "Padding, or a neighbour in a packed row, changes a row's scores.",
     "Give the model a mask and positions that leave the padding out, and an attention that keeps packed sequences apart.",
+    why="What the model learns from a row depends on the rows that share its batch. In use, the row has no such "
+    "padding or neighbour, so the model is run on other inputs than it was trained on.",
 )
 
 MARGIN, LEAST_BOUND = 10, 1e-3

@@ -15,12 +15,16 @@ UNOBSERVED = Rule(
     (INCOMPLETE,),
     "Part of the training could not be observed: a rank, or the values of the trained tensors.",
     "Run all ranks on this host, with parameters that are ordinary tensors.",
+    why="Faults such as drifting replicas or shared data show only when all ranks and their values are seen. The part "
+    "that was seen cannot speak for the rest.",
 )
 MISSING_HOOK = Rule(
     "training.missing-hook",
     (INCOMPLETE,),
     "A library that the command imports lacks something that qualify must watch, so the checks may have been blind.",
     "This is no fault of the trainer. Use a newer qualify, or report it with the library's version.",
+    why="A check that hears nothing finds nothing, so a real fault in that library's part of the training could pass "
+    "for a clean run.",
 )
 
 

@@ -17,6 +17,8 @@ NOT_REPEATABLE = Rule(
     "Two runs of the same command differ. Twins are then held only to that gap, and a resume to the process that saved.",
     "Seed every generator, and keep sets out of the data's order. If the command is not meant to repeat, give "
     "`--need-not-repeat`, or write `must_repeat = false`.",
+    why="A loss spike cannot be replayed to find its cause, and a fault that is smaller than the gap between two runs "
+    "cannot be told from chance.",
 )
 _ROUNDING_ADVICE = (
     "They part by rounding alone, as with a kernel that sums in any order. If you accept that, give `--need-not-repeat`, or "

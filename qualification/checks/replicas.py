@@ -19,6 +19,8 @@ REPLICAS_DIFFER = Rule(
     "Ranks that should hold the same weights do not.",
     "Check that gradients are averaged before each step, and that the ranks start from the same weights. If they average "
     "their weights only now and then, raise `updates` past the first time.",
+    why="Each rank trains a model of its own, and the checkpoint usually holds only that of rank 0. Much of the other "
+    "ranks' data and compute never reaches the model that you keep.",
 )
 LONGER, TIMES_LONGER = "longer", 8
 """The run that waits for ranks to average their weights."""

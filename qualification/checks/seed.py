@@ -16,6 +16,8 @@ SEED_IGNORED = Rule(
     (WARN,),
     "With another value for the command's seed, every update is the same.",
     "Pass the seed on to the generators, and see that nothing seeds them again with a constant.",
+    why="A sweep over seeds pays for the same run several times, and its spread of zero makes a lucky result look "
+    "certain.",
 )
 
 

@@ -15,6 +15,8 @@ SAME_DATA = Rule(
     (FAIL, WARN),
     "Data-parallel ranks, loader workers or samplers give the same rows or the same random draws.",
     "Give each rank and worker its own share of the rows, and its own seed for what it draws.",
+    why="You pay for every rank and worker, and the copies add no information. The batch is in effect smaller than "
+    "the one that you tuned for, and the loss curve does not show it.",
 )
 
 # Fewer rows than this can come in the same order by chance.

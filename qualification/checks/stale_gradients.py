@@ -10,6 +10,8 @@ STALE_GRADIENT = Rule(
     (FAIL,),
     "An update starts on the gradient of the one before it.",
     "Clear the gradients of every optimizer between a step and the next backward pass.",
+    why="Each step follows the sum of all earlier gradients, taken at weights that the model no longer has. Adam and "
+    "clipping hide the growing size, so the loss may still fall while the model ends up worse.",
 )
 
 

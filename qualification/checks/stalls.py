@@ -17,6 +17,8 @@ STOPS_LEARNING = Rule(
     "A parameter learns in the first updates and in none of the later ones. It fails if the graph is cut behind a layer "
     "that is still called, or if most of the model is left at a learning rate of 0.",
     "If it is meant to rest from then on, set `requires_grad` to false.",
+    why="The loss falls at first, so a short trial looks healthy. The rest of the run's compute then does nothing for "
+    "these parameters.",
 )
 # A layer that is called and cut off is plain soon. Dropped layers and rare rewards leave long pauses by chance.
 SHORTEST_CUT, SHORTEST_PAUSE = 4, 8

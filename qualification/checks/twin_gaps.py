@@ -23,6 +23,8 @@ NOT_SAME = Rule(
     "a framework's mean of losses scales a summed loss, or an epoch's short last window, and where only a setting that the "
     "command does not use is at fault.",
     "See that both take the same rows in each update, and how each scales and averages its loss.",
+    why="A change that should only affect speed or memory, such as more ranks or accumulation, changes what is "
+    "learnt. Settings that you tuned one way do not carry over to the other.",
 )
 
 TELLING_BOUND, COARSEST = 0.25, 2.0**-7

@@ -19,6 +19,8 @@ TWIN_UNFIT = Rule(
     (INCOMPLETE,),
     "A twin cannot be compared: it may differ rightly, or rounding alone is as large as a fault would be.",
     "Compare them without sampling, noise or batch statistics, and in float32.",
+    why="A real fault, such as a wrongly scaled loss, could hide within that gap. You cannot yet rely on the two "
+    "settings to train the same model.",
 )
 
 

@@ -19,6 +19,8 @@ UNSEEDED = Rule(
     "The program has a seed, but its training depends on a generator that the seed does not reach. Without qualify, which "
     "seeds that generator, two runs with one seed would differ.",
     "Seed the generators of Python, NumPy and torch in every process, before anything draws from them.",
+    why="A result cannot be had again from its recorded seed. Two runs that should differ in one setting also differ "
+    "by chance, which you may take for that setting's effect.",
 )
 
 

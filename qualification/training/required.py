@@ -15,6 +15,8 @@ CHECK_MISSING = Rule(
     (INCOMPLETE,),
     "A check in `require` did not run.",
     "Undo what hid it, or give it what it lacks. If it no longer applies to this trainer, take it out of `require`.",
+    why="After an upgrade or a refactoring, a check can stop applying without any error. CI would stay green while "
+    "nothing looks for that fault.",
 )
 
 KINDS = {
