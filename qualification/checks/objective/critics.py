@@ -14,6 +14,7 @@ WRONG_CRITIC = Rule(
     (FAIL,),
     "The critic's values after a reply's stop token change the weights of its tokens.",
     "Set the values past each reply's end to zero before the advantages are computed, and leave them out of whitening.",
+    why="Values of padding, which nothing trains, leak into the advantages and bias them by the reply's length.",
 )
 
 

@@ -25,6 +25,8 @@ NO_SIGNAL = Rule(
     "No drawn token has a weight other than that of a KL term or a bonus for entropy, so nothing of the RL loop was checked.",
     'See that the rewards vary among the replies to a prompt. If a small model cannot earn them, set `reward = "module:function"`'
     " in the plan, and qualify adds a planted reward to what that function returns.",
+    why="If the real run is like this one, it spends its whole budget on sampling and learns nothing from its "
+    "rewards.",
 )
 WRONG_OBJECTIVE = Rule(
     "training.wrong-objective",
@@ -32,12 +34,15 @@ WRONG_OBJECTIVE = Rule(
     "The run optimises something else than the plan or its framework's settings say. Where neither says anything, it is a "
     "warning that a token's weight depends on which rows share its micro-batch.",
     "Look for an option that is accepted and ignored, or for the wrong divisor. If the run is right, change what is stated.",
+    why="Results are credited to an algorithm or a setting that did not run, and tuning that setting tells you "
+    "nothing.",
 )
 NOT_MEASURED = Rule(
     "training.objective-unmeasured",
     (INCOMPLETE,),
     "The plan states an objective, or one of its parameters, that could not be measured.",
     "Raise `updates`, or give each rollout more replies of various lengths. Otherwise take that key out of the plan.",
+    why="An option that is accepted and ignored would go unseen, while the plan reads as if it had been checked.",
 )
 DISTILLATION = "distillation: a loss over the whole vocabulary, at the places of the drawn tokens"
 _UNEVEN = 1.05

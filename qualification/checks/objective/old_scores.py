@@ -22,6 +22,8 @@ WRONG_RATIO = Rule(
     "are computed so late that the ratio ignores how old the draws are.",
     "Keep each token's old score with its token, through every sort, shift and shuffle. Take it at the sampler's "
     "temperature, from the weights that drew the token.",
+    why="The clip then drops tokens that have not moved and lets through those that have, so it no longer bounds an "
+    "update.",
 )
 FEWEST_STATES = 3
 _IGNORED = "and the ratio ignores that: moving the trainer's scores away from the sampler's changes no weight"

@@ -16,6 +16,8 @@ WRONG_KL = Rule(
     "The KL term pushes the policy away from the reference, or takes another token's reference score. It is a warning if "
     "the reference is scored and changes no weight.",
     "Add the KL to the loss, or take it from the reward, and keep each reference score with its token.",
+    why="Nothing holds the policy near its reference, so it is free to exploit the reward and lose what it could do "
+    "before.",
 )
 WRONG_REFERENCE = Rule(
     "training.wrong-reference",
@@ -23,6 +25,8 @@ WRONG_REFERENCE = Rule(
     "The reference differs from the policy before the first step, or follows it step for step. It is a warning if it is set "
     "to the policy for each rollout of several steps.",
     "Make the reference a frozen copy of the policy as training starts, with any adapter that was loaded.",
+    why="A wrong reference pulls the policy towards another model from the first step. One that follows the policy "
+    "holds nothing back, while the logged KL looks healthy.",
 )
 FEWEST_STATES = 3
 _UNUSED_HINT = (

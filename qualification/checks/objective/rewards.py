@@ -17,6 +17,8 @@ WRONG_REWARD = Rule(
     "A reply's weight depends on its place in the batch, or falls as its reward rises. It is a warning if a reward that is "
     "random could not be ruled out.",
     "Keep each reward, answer and advantage with its reply, through every repeat, sort, gather and reshape.",
+    why="Replies are pushed by rewards that they did not earn, so the run learns noise or the opposite of the task, "
+    "while its loss looks normal.",
 )
 WRONG_GROUP = Rule(
     "training.wrong-group",
@@ -24,6 +26,8 @@ WRONG_GROUP = Rule(
     "A reply's baseline is taken over replies to some other prompts, and neither over its own group nor over its whole batch. "
     "It is a warning if a reward that is random could not be ruled out.",
     "See that the reshape into groups matches the order of the rows: each prompt repeated in place, or the batch tiled.",
+    why="Advantages then measure which prompt was easier, and not which reply was better, so learning is slower and "
+    "noisier.",
 )
 FEWEST_PAIRS = 8
 _NOT_REORDERED = "Whether each reply is graded against its own prompt: qualify can reorder only a DataLoader's batch."

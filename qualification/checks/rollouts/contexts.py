@@ -15,6 +15,8 @@ WRONG_CONTEXT = Rule(
     (FAIL,),
     "A drawn token is trained after other ids, under another mask or at another position than it was drawn with.",
     "Train on the very ids that the sampler was given, and build the mask and the positions from the rows' lengths.",
+    why="The model is rewarded for a reply to a context that it never answered, and is tuned for inputs that it will "
+    "not get when it is served.",
 )
 # Below this gap, two models that compute in float32 have been given the same context, whatever their inputs look like.
 SAME_SCORES = 1e-4

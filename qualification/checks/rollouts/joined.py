@@ -14,6 +14,7 @@ UNJOINED = Rule(
     "Tokens were drawn, and could not be followed into the training, so the sampler was not checked.",
     "Train on the very ids that the sampler was given and drew. Let a module give the scores, and turn compilation and "
     "CUDA graphs off for the check.",
+    why="A stale sampler, another temperature or tokens that were never drawn would all go unseen in this run.",
 )
 # A policy with fewer choices than this may be one of classic control.
 SMALLEST_VOCABULARY = 256

@@ -15,18 +15,22 @@ PROMPT_REPEATED = Rule(
     (FAIL,),
     "A prompt was drawn or trained on twice within an epoch.",
     "Look for a cursor that goes back, ranks that share a shard, or a buffer that keeps what it gave.",
+    why="Those prompts count double, and the run sees less of the dataset than its number of steps suggests.",
 )
 PROMPT_LOST = Rule(
     "resume.prompt-lost",
     (FAIL,),
     "Prompts were neither trained on, dropped nor pending.",
     "Look for a cursor that skips, or a buffer that is not saved.",
+    why="Part of the dataset is never trained on. If unfinished replies are what is lost, that part is the longest "
+    "and hardest prompts.",
 )
 NO_EPOCH = Rule(
     "resume.no-epoch",
     (INCOMPLETE,),
     "The plan sets `epoch_size`, and no epoch is seen to end.",
     "Give samples their `epoch` and `prompt_id`, and use a dataset that the run gets through.",
+    why="A cursor that skips prompts shows only when an epoch ends, so this run could not have found one.",
 )
 RULES = (PROMPT_REPEATED, PROMPT_LOST, NO_EPOCH)
 

@@ -17,12 +17,16 @@ LOGPROB_GAP = Rule(
     "The trainer scores sampled tokens otherwise than the sampler did, at the same weights. A cut such as top-p that "
     "changes log-probabilities by less than 0.2 is a warning.",
     "Score with the sampler's temperature, mask and positions, without dropout, and sample without top-k or top-p.",
+    why="The gradient is for another distribution than the replies came from. That bias raises no error, and can make "
+    "a long run collapse.",
 )
 TRACED_GAP = Rule(
     "resume.logprob-gap",
     (FAIL,),
     "The engine and the trainer disagree on the log-probabilities of sampled tokens.",
     "Look for stale weights in the engine, another temperature, top-p or top-k, dropout, or low precision.",
+    why="Training that is meant to be on-policy is not, and the clip acts on the mismatch instead of on what the "
+    "policy has learnt.",
 )
 
 MARGIN, LEAST_BOUND = 8, 1e-4

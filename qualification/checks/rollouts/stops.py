@@ -18,6 +18,8 @@ STOP_UNTRAINED = Rule(
     (FAIL,),
     "The token that ends a reply or a turn is left out of the loss, so the model does not learn when to stop.",
     "Build the loss's mask from the replies' lengths, and not by comparing ids with the padding's or the end token's.",
+    why="Nothing rewards stopping, so replies tend to grow until they hit the limit, and the served model runs on "
+    "past its answer.",
 )
 # A clip, or a mask of the tokens with the least entropy, takes the weight of some tokens anywhere in a row.
 FEWEST, NEARLY_ALL, CERTAIN = 4, 0.9, -0.02

@@ -16,12 +16,16 @@ NOT_SAMPLED = Rule(
     (FAIL,),
     "The loss has tokens that the sampler did not draw at that place.",
     "Train on the sampled ids, not on their text encoded again, and keep prompts and tool results out of the mask.",
+    why="The model is rewarded or punished for text that it did not write, so it learns to imitate prompts and tool "
+    "results, or is pushed at very unlikely tokens.",
 )
 AFTER_STOP = Rule(
     "training.after-stop",
     (FAIL, WARN),
     "Tokens after a stop id are in the loss. It is a warning if the model declares that id and the sampler goes past it.",
     "Give the sampler and the loss's mask the same stop ids, and all of the model's.",
+    why="Padding or text that nobody graded shares the reply's reward, and dilutes the weight of the tokens that "
+    "earned it.",
 )
 
 

@@ -17,36 +17,47 @@ STALE_SAMPLER = Rule(
     (FAIL,),
     "The sampler's copy of the model does not hold the trainer's newest weights.",
     "Copy the weights after each step and before each rollout. If the lag is meant, state `max_policy_lag` in the plan.",
+    why="The trainer learns from replies of an older policy as if they were its own, so the gradient is biased and "
+    "the rewards in the log describe another model than the one that is saved.",
 )
 ALTERED_WEIGHTS = Rule(
     "resume.altered-weights",
     (FAIL,),
     "The weights that a resume loaded are not those that were saved.",
     "Look for tying, a cast, a fused layout or a new initialisation in the save or the load.",
+    why="Each restart goes on from another model than the one that was trained, and part of the progress is lost "
+    "without an error.",
 )
 STALE_PUBLICATION = Rule(
     "resume.stale-publication",
     (FAIL,),
     "The engine was given weights that the trainer no longer held.",
     "Publish after loading a checkpoint and after every update, from the live weights.",
+    why="The engine samples from an older policy, after a resume perhaps the initial one, and the trainer takes those "
+    "replies for its own.",
 )
 WRONG_POLICY = Rule(
     "resume.wrong-policy",
     (FAIL,),
     "A rollout claims a policy version that the engine did not hold.",
     "Check that the engine applies each publication before it samples.",
+    why="Bounds on lag and importance weights that rely on the version are then wrong, so off-policy replies are "
+    "trained on without a correction.",
 )
 STALE_ROLLOUT = Rule(
     "resume.stale-rollout",
     (FAIL,),
     "A rollout used older weights than `max_policy_lag` allows.",
     "If the trainer is asynchronous by design, state its `max_policy_lag`.",
+    why="The older the weights, the further the ratios are from 1. More tokens are clipped or wrongly weighted, and "
+    "training can collapse.",
 )
 NO_PUBLICATION = Rule(
     "resume.no-publication",
     (WARN, INCOMPLETE),
     "Samples claim policy versions, and the trace has no publication to hold them to.",
     "Write a `publication` event whenever the engine gets weights. See docs/trace.md.",
+    why="An engine that never gets new weights would look just like one that does.",
 )
 TRACE_RULES = (ALTERED_WEIGHTS, STALE_PUBLICATION, WRONG_POLICY, STALE_ROLLOUT, NO_PUBLICATION)
 # A sampler that works ahead of the trainer may rightly draw its first rollouts from the initial weights.
