@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import shlex
+import shutil
 from pathlib import Path
 
 import click
@@ -29,6 +30,12 @@ def _with_checks_of_latest_run(text: str, folder: Path) -> tuple[str, list[str]]
     return text, []
 
 
+def _interpreter(name: str) -> str:
+    if not name:
+        return "none found; qualify's own is used"
+    return name if "/" in name else f"{name}, from the PATH (now {shutil.which(name)})"
+
+
 @click.command()
 @options.plan
 @options.python
@@ -41,8 +48,8 @@ def init(
 ) -> int:
     """Write a commented plan from what is in this folder. After `--`, you may give your training command."""
     target = plan or DEFAULT_FILE
-    found = survey.look(target.absolute().parent, python)
-    chosen, *others = secrets.hidden_in([command or found.command, *found.other_commands], os.environ)
+    found = survey.look(target.absolute().parent, python, command)
+    chosen, *others = secrets.hidden_in([found.command, *found.other_commands], os.environ)
     found = dataclasses.replace(found, command=chosen, other_commands=others)
     variables = [] if no_trainer else secrets_used(chosen)
     text, required = _with_checks_of_latest_run(draft.write(found, no_trainer), target.parent)
@@ -54,7 +61,7 @@ def init(
         output.print_json({"plan": str(target), "found": found, "secrets": variables, "required": required})
         return options.PASS
     rows = {
-        "interpreter": found.python or "none found; qualify's own is used",
+        "interpreter": _interpreter(found.python),
         "lock": found.lock or "none found",
         "tests": found.tests or "none found",
         "framework": found.framework or "none found",

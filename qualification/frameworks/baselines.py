@@ -19,6 +19,7 @@ BASELINES = Framework(
     "Stable-Baselines3",
     "stable_baselines3",
     "stable-baselines3",
+    hallmark=r"stable_baselines3\.(?!common\b)",  # Loops of their own borrow its buffers and wrappers.
     preload=lambda script: ["stable_baselines3", "torch._dynamo"],
     layout=Layout("Stable-Baselines3", "_stable_baselines3_version", _GROUPS),
 )

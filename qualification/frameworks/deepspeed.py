@@ -12,4 +12,11 @@ _LAYOUT = Layout(
     "DeepSpeed", r"[^/]*model_states\.pt/ds_version", {f"[^/]*{key}": group for key, group in _GROUPS.items()}
 )
 
-DEEPSPEED = Framework("DeepSpeed", "deepspeed", "deepspeed", checkpoint="{out}/global_step{step}", layout=_LAYOUT)
+DEEPSPEED = Framework(
+    "DeepSpeed",
+    "deepspeed",
+    "deepspeed",
+    hallmark=r"deepspeed\.initialize\b",
+    checkpoint="{out}/global_step{step}",
+    layout=_LAYOUT,
+)

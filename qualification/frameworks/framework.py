@@ -1,6 +1,7 @@
 """What a framework declares."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from qualification.checkpoints.layouts import Layout, at_end
@@ -24,11 +25,11 @@ class Split:
 class Framework:
     name: str
     module: str = ""
-    """A script that imports it uses the framework."""
+    """A script that imports it uses the framework, unless there is a hallmark."""
     package: str = ""
     """The distribution whose version reports give."""
     hallmark: str = ""
-    """What a script must also mention, where the module has other uses than training."""
+    """Where the module has other uses than training, a pattern for the start of a full name that the code must use."""
     checkpoint: str = ""
     """Where it keeps a step's checkpoint."""
     preload: Callable[[str], Sequence[str]] = lambda script: ()
@@ -38,3 +39,9 @@ class Framework:
     logged: Callable[[Values], Iterable[tuple[str, int, float | None]]] = lambda values: ()
     """The metric, update and value of each point in a checkpoint's log."""
     known_issues: Sequence[Callable[[Split], Iterable[Cause]]] = ()
+
+    def is_used(self, imported: Collection[str], used: Collection[str]) -> bool:
+        """By code that imports and uses these full names."""
+        if self.hallmark:
+            return any(re.match(self.hallmark, name) for name in used)
+        return bool(self.module) and any(name.partition(".")[0] == self.module for name in imported)

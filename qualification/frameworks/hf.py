@@ -33,7 +33,7 @@ TRAINER = Framework(
     "Hugging Face Trainer",
     "transformers",
     "transformers",
-    hallmark="Trainer",
+    hallmark=r"(?:sentence_)?transformers\.[\w.]*Trainer\b",
     checkpoint="{out}/checkpoint-{step}",
     preload=lambda script: ["transformers.trainer"],
     layout=Layout("Hugging Face Trainer", r"trainer_state\.json/global_step", _GROUPS),

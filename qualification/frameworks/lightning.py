@@ -14,6 +14,7 @@ LIGHTNING = Framework(
     "Lightning",
     "lightning",
     "pytorch-lightning",
+    hallmark=r"(?:pytorch_)?lightning(?:_fabric)?\.(?:\w+\.)*(?:Trainer|Fabric|LightningCLI|LightningModule)\b",
     preload=lambda script: ["torch", "torch._dynamo"],
     layout=_LAYOUT,
     options={"nodes": ["trainer.num_nodes", "num_nodes"]},

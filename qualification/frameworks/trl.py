@@ -41,6 +41,7 @@ TRL = Framework(
     "TRL",
     "trl",
     "trl",
+    hallmark=r"trl\.(?:[\w.]*Trainer\b|scripts\.(?!utils))",
     checkpoint="{out}/checkpoint-{step}",
     preload=_preload,
     options={

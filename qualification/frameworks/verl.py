@@ -19,4 +19,12 @@ _OPTIONS |= {
 }
 _LAYOUT = Layout("verl", r"(?:actor|critic)/(?:fsdp_config\.json|ckpt_contents\.json|extra_state[^/]*)/.*", _GROUPS)
 
-VERL = Framework("verl", "verl", "verl", checkpoint="{out}/global_step_{step}", layout=_LAYOUT, options=_OPTIONS)
+VERL = Framework(
+    "verl",
+    "verl",
+    "verl",
+    hallmark=r"verl\.(?:trainer|workers|experimental)\b",
+    checkpoint="{out}/global_step_{step}",
+    layout=_LAYOUT,
+    options=_OPTIONS,
+)

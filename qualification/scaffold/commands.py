@@ -1,117 +1,32 @@
 """Finds the command that a project trains with: in its README, a launch script, a TRL configuration or a script."""
 
-import ast
-import contextlib
-import os
+import posixpath
 import re
-import shlex
-from collections.abc import Iterator, Mapping
-from pathlib import Path, PurePosixPath
+from collections.abc import Collection
 
-from qualification.io.messages import InputError
-from qualification.io.text import MIB, read_text
-from qualification.training.config import PYTHON
+from qualification.scaffold import documented, scripts, started
+from qualification.scaffold.sources import Texts
 
-MAX_FILES, MAX_DEPTH = 2000, 3
 Command = list[str]
 
-_NOT_SOURCE = re.compile(
-    r"\..*|tests?|docs?|build|evidence|node_modules|site-packages|__pycache__|wandb|checkpoint-\d+"
-)
-_TRAINS = re.compile(r"\.backward\(|\.fit\(|\.learn\(|(?i:trainer)[\w\W]*\.train\(|LightningCLI\(")
+TRL_KINDS = ("sft", "dpo", "grpo", "kto", "rloo", "reward")
 _LAUNCHES = re.compile(
-    r"^[^#\n]*\b(?:torchrun|accelerate launch|deepspeed |trl (?:sft|dpo|grpo|kto|rloo|reward)|main_ppo)", re.M
+    rf"^[^#\n]*\b(?:torchrun|accelerate launch|deepspeed |trl (?:{'|'.join(TRL_KINDS)})|main_ppo)", re.MULTILINE
 )
-_SUBMITS = re.compile(r"^[^#\n]*\b(?:sbatch|srun|salloc|docker|kubectl|ssh|pip install)\b", re.MULTILINE)
-_OUTPUT = re.compile(r"--(?:out|output|save|run)(?:[_-]?(?:dir|path|folder))?")
-_STARTERS = ("torchrun", "accelerate", "deepspeed", "trl", "bash", "sh")
-_TRL_KINDS = ("sft", "dpo", "grpo", "kto", "rloo", "reward")
-
-
-def sources(folder: Path) -> dict[str, str]:
-    """By relative path, the texts of scripts and configurations, the nearest first."""
-    found: dict[str, str] = {}
-    for place, children, names in os.walk(folder):
-        depth = len(Path(place).relative_to(folder).parts)
-        is_environment = depth and ("pyvenv.cfg" in names or "conda-meta" in children)
-        children[:] = (
-            [] if is_environment or depth == MAX_DEPTH else sorted(n for n in children if not _NOT_SOURCE.fullmatch(n))
-        )
-        if not is_environment:
-            for name in sorted(names):
-                wanted = re.search(r"\.(?:py|sh|ya?ml)$|^(?:readme.*|makefile)$", name, re.IGNORECASE)
-                if wanted and not re.match(r"test|conftest|setup", name) and len(found) < MAX_FILES:
-                    with contextlib.suppress(InputError):
-                        found[Path(place, name).relative_to(folder).as_posix()] = read_text(Path(place, name), MIB)
-    return dict(sorted(found.items(), key=lambda item: item[0].count("/")))
-
-
-def nodes(text: str) -> list[ast.AST]:
-    try:
-        return list(ast.walk(ast.parse(text)))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return []
-
-
-def _module(name: str) -> str:
-    return name.removeprefix("src/").removesuffix(".py").removesuffix("/__main__").replace("/", ".")
-
-
-def _is_program(text: str) -> bool:
-    tree = nodes(text)[:1]
-    runs = (ast.For, ast.While, ast.With, ast.If)
-    body = getattr(tree[0], "body", []) if tree else []
-    return any(
-        isinstance(statement, runs) or (isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call))
-        for statement in body
-    )
-
-
-def _required(text: str) -> list[str]:
-    """The options without which the script does not start."""
-
-    def required(call: ast.Call) -> bool:
-        options = {keyword.arg: ast.unparse(keyword.value) for keyword in call.keywords}
-        positional = bool(call.args) and not ast.unparse(call.args[0]).lstrip("'\"").startswith("-")
-        return options.get("required") == "True" or (positional and options.get("nargs") not in ("'?'", "'*'"))
-
-    calls = (node for node in nodes(text) if isinstance(node, ast.Call))
-    added = (call for call in calls if getattr(call.func, "attr", "") == "add_argument" and call.args)
-    return [ast.unparse(call.args[-1]).strip("'\"") for call in added if required(call)]
-
-
-def _scripts(texts: Mapping[str, str]) -> list[str]:
-    """The programs that train, themselves or through a module of the project."""
-    training = [name for name, text in texts.items() if name.endswith(".py") and _TRAINS.search(text)]
-    stems = "|".join(re.escape(PurePosixPath(name).stem) for name in training)
-    imports = re.compile(rf"^\s*(?:from|import)\s.*\b(?:{stems})\b", re.MULTILINE)
-    users = [name for name, text in texts.items() if training and name.endswith(".py") and imports.search(text)]
-    named = re.compile(r"train|fine.?tun|main|run|sft|dpo|grpo|ppo")
-    found = dict.fromkeys([*training, *(name for name in users if named.search(PurePosixPath(name).stem))])
-    return sorted((name for name in found if _is_program(texts[name])), key=lambda name: "train" not in name)
-
-
-def _documented(texts: Mapping[str, str], files: list[str]) -> Iterator[Command]:
-    wanted = {*files, *(_module(name) for name in files if name.endswith(".py"))}
-    for text in (text for name, text in texts.items() if re.fullmatch(r"readme.*|makefile", name.lower())):
-        for line in text.replace("\\\n", " ").split("\n"):
-            with contextlib.suppress(ValueError):
-                words = shlex.split(line := line.strip(" \t`$@"), comments=True)
-                starts = words and (words[0] in _STARTERS or PYTHON.fullmatch(words[0]))
-                plain = not re.search(r"[<>|&;$]|\.\.\.|path/to", line)
-                if starts and plain and wanted & {word.removeprefix("./") for word in words}:
-                    yield ["{python}" if PYTHON.fullmatch(words[0]) else words[0], *words[1:]]
+_SUBMITS_OR_INSTALLS = re.compile(
+    r"^[^#\n]*\b(?:sbatch|srun|salloc|docker|kubectl|ssh|(?:pip3?|conda|apt|apt-get|poetry) install|uv (?:sync|venv))\b",
+    re.MULTILINE,
+)
+_DOES_NOT_START_AFRESH = re.compile(r"-h|--(?:help|eval|(?:eval|test).only|(?:from.)?resume[\w-]*)(?:=.*)?")
 
 
 def _trl_kind(name: str, text: str) -> str:
-    keys = set(re.findall(r"^(\w+):", text, re.MULTILINE))
-    if (
-        not name.endswith((".yaml", ".yml"))
-        or "model_name_or_path" not in keys
-        or not keys & {"dataset_name", "datasets"}
-    ):
+    if not name.endswith((".yaml", ".yml")):
         return ""
-    for kind in _TRL_KINDS:
+    keys = set(re.findall(r"^(\w+):", text, re.MULTILINE))
+    if "model_name_or_path" not in keys or not keys & {"dataset_name", "datasets"}:
+        return ""
+    for kind in TRL_KINDS:
         if kind in re.findall("[a-z]+", name.lower()):
             return kind
     if "reward_funcs" in keys:
@@ -119,30 +34,53 @@ def _trl_kind(name: str, text: str) -> str:
     return "dpo" if "beta" in keys else "sft"
 
 
-def _started(script: str, texts: Mapping[str, str]) -> Command:
-    in_package = "/" in script and str(PurePosixPath(script).with_name("__init__.py")) in texts
-    program = ["-m", _module(script)] if in_package else [script]
-    # Such a script asks for the variables that only a launcher sets.
-    distributed = re.search(r"^\s{0,4}(?:[\w.]+\.)?init_process_group\(", texts[script], re.MULTILINE)
-    return ["torchrun", "--standalone", "--nproc-per-node", "2", *program] if distributed else ["{python}", *program]
+def _is_launch_script(name: str, programs: Collection[str], texts: Texts) -> bool:
+    if not name.endswith(".sh") or scripts.has_other_job(name) or _SUBMITS_OR_INSTALLS.search(texts[name]):
+        return False
+    own = started.by_shell(name, texts)
+    if any(script in programs or scripts.is_named_for_training(script) for script in own):
+        return True
+    # A launcher also starts evaluations.
+    return bool(_LAUNCHES.search(texts[name])) and not (own and all(map(scripts.has_other_job, own)))
 
 
-def find(texts: Mapping[str, str]) -> tuple[list[Command], list[Command]]:
+def _trains(command: Command, programs: Collection[str], texts: Texts) -> bool:
+    folder, words = started.without_env(command)
+    own = started.by_command(command, texts)
+    if words[0] == "trl":
+        configurations = (posixpath.join(folder, word) for word in words if word.endswith((".yaml", ".yml")))
+        are_there = all(posixpath.normpath(name) in texts for name in configurations)
+        return len(words) > 2 and words[1] in TRL_KINDS and are_there
+    if own and started.console_script(words[0], texts):
+        # One program may have a subcommand for each job.
+        return any(map(scripts.is_named_for_training, words[:2])) or scripts.trains(texts[own])
+    # A library may run the loop for a script that only its name gives away.
+    return own in programs or bool(own and own.endswith(".py") and scripts.is_named_for_training(own))
+
+
+def _starts_afresh(command: Command) -> bool:
+    files = [word for word in command if word.endswith((".py", ".yaml", ".yml"))]
+    return not any(map(_DOES_NOT_START_AFRESH.fullmatch, command)) and not any(map(scripts.has_other_job, files))
+
+
+def find(texts: Texts) -> tuple[list[Command], list[Command]]:
     """The commands that should run as they are, the likeliest first; and those that lack arguments."""
-    scripts = _scripts(texts)
-    shells = [
-        name
-        for name, text in texts.items()
-        if name.endswith(".sh") and not _SUBMITS.search(text)
-        if _LAUNCHES.search(text) or any(PurePosixPath(script).name in text for script in scripts)
-    ]
-    configurations = {name: kind for name, text in texts.items() if (kind := _trl_kind(name, text))}
-    ready = [*_documented(texts, [*scripts, *shells, *configurations]), *(["bash", name] for name in shells)]
-    ready += [["trl", kind, "--config", name] for name, kind in configurations.items()]
+    programs = scripts.find(texts)
+    shells = [name for name in texts if _is_launch_script(name, programs, texts)]
+    shown = [command for command in documented.commands(texts) if _trains(command, {*programs, *shells}, texts)]
+    shown.sort(key=lambda command: scripts.is_on_the_side(started.by_command(command, texts) or ""))
+
+    by_file = {name: ["bash", name] for name in sorted(shells, key=scripts.unlikeliness)}
+    for name, text in texts.items():
+        if (kind := _trl_kind(name, text)) and not scripts.has_other_job(name):
+            by_file[name] = ["trl", kind, "--config", name]
     lacking = []
-    for name, required in ((name, _required(texts[name])) for name in scripts):
-        if all(map(_OUTPUT.fullmatch, required)):
-            ready.append([*_started(name, texts), *(word for option in required for word in (option, "{out}"))])
+    for name in sorted(programs, key=scripts.unlikeliness):
+        arguments = scripts.needed_arguments(texts[name])
+        if arguments is None:
+            lacking.append(scripts.started(name, texts))
         else:
-            lacking.append(_started(name, texts))
+            by_file[name] = [*scripts.started(name, texts), *arguments]
+
+    ready = [*filter(_starts_afresh, shown), *(by_file[name] for name in sorted(by_file, key=scripts.is_on_the_side))]
     return [list(command) for command in dict.fromkeys(map(tuple, ready))], lacking

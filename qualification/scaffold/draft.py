@@ -15,12 +15,21 @@ def _commented(lines: list[str], active: bool) -> list[str]:
     return lines if active else [line if line.startswith("#") else f"# {line}" for line in lines]
 
 
+def _python(name: str) -> list[str]:
+    setting = _setting("python", name, ".venv/bin/python")
+    if name.startswith("/"):
+        return ["# This path may not exist on other machines. There, give `qualify run --python EXE`.", setting]
+    if name and "/" not in name:
+        return ["# Each run looks this up on the PATH, so activate your environment first.", setting]
+    return [setting]
+
+
 def write(found: Survey, declined: bool = False) -> str:
     pytest = ["{python}", "-m", "pytest", found.tests or "tests", "--junitxml={junit}"]
     tests = ["[[tests]]", 'name = "unit"', f"command = {toml_value(pytest)}"]
     sections = [
         ["# What `qualify run` checks. Paths are relative to this file; `qualify run --dry-run` shows the commands."],
-        ["[subject]", _setting("python", found.python, ".venv/bin/python"), '# env = { CC = "gcc", CXX = "g++" }'],
+        ["[subject]", *_python(found.python), '# env = { CC = "gcc", CXX = "g++" }'],
         [
             "# Installed packages against the lock, their requirements and their files.",
             "[deps]",
@@ -35,14 +44,14 @@ def write(found: Survey, declined: bool = False) -> str:
         [
             "# Skipped tests make a run incomplete, unless `allow_skips` names them.",
             *(
-                ["# The interpreter has no pytest; install it, then enable this."]
+                ["# No pytest was found for the interpreter. Enable this once it has one."]
                 if found.tests and not found.has_pytest
                 else []
             ),
             *_commented(tests, bool(found.tests) and found.has_pytest),
         ],
         *([] if declined else [_training(found)]),
-        *([_resume(found, found.trainer)] if found.trainer and found.trainer.complete and not declined else []),
+        *([_resume(found.trainer)] if found.trainer and found.trainer.complete and not declined else []),
         [
             "# The built-in RL stack, run by your interpreter, as a check of torch itself.",
             "# [[resume]]",
@@ -68,7 +77,7 @@ def _training(found: Survey) -> list[str]:
     ]
 
 
-def _resume(found: Survey, trainer: Trainer) -> list[str]:
+def _resume(trainer: Trainer) -> list[str]:
     flags, checkpoint = trainer.options, trainer.checkpoint
     train = ["{python}", trainer.script, flags["out"], "{out}", flags["stop"], "{stop}"]
     entry = [
@@ -82,7 +91,7 @@ def _resume(found: Survey, trainer: Trainer) -> list[str]:
         _setting("preload", trainer.preload, ["torch"]) + "  # imported once, for a warm start",
     ]
     about = [
-        f"# Is a resumed run{' of ' + found.framework if found.framework else ''} exactly the run that was never stopped?",
+        f"# Is a resumed run{' of ' + trainer.framework if trainer.framework else ''} exactly the run that was never stopped?",
         "# The trainer must save and exit after {stop} updates, without changing the length of its schedule.",
     ]
     return [*about, *entry]

@@ -4,13 +4,14 @@ import ast
 import os
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from qualification.core.subject import find_python
-from qualification.frameworks import FRAMEWORKS
 from qualification.frameworks.framework import Framework
-from qualification.scaffold import commands
+from qualification.scaffold import commands, framework, interpreter, scripts, sources, started
+from qualification.training.config import PYTHON
 
 MAX_OTHERS = 5
 _LOCKS = (
@@ -35,6 +36,7 @@ class Trainer:
     resume_takes_path: bool
     checkpoint: str
     preload: list[str]
+    framework: str
 
     @property
     def complete(self) -> bool:
@@ -54,55 +56,52 @@ class Survey:
     other_commands: list[list[str]]
 
 
-def look(folder: Path, python: str | None) -> Survey:
-    active = [Path(os.environ[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if os.environ.get(name)]
-    homes = [path.parent for path in sorted(folder.glob("*/pyvenv.cfg"), key=lambda p: (p.parent.name != ".venv", p))]
-    candidates = (home / "bin" / "python" for home in (*homes, *active))
-    interpreter = Path(find_python(python, Path.cwd())) if python else next(filter(Path.exists, candidates), None)
-    prefix = (interpreter or Path(sys.executable)).parent.parent
-    installed = {path.name for site in prefix.glob("lib/python3*/site-packages") for path in site.iterdir()}
+def _interpreter(folder: Path, python: str | None, command: Sequence[str]) -> tuple[Path, str]:
+    """It, and what the plan calls it. That is nothing if it is qualify's own for want of another."""
+    if not python and command and "/" in command[0] and PYTHON.fullmatch(os.path.basename(command[0])):
+        python = command[0] if os.path.isfile(command[0]) else None
+    found = Path(find_python(python, Path.cwd())) if python else interpreter.find(folder)
+    if not found:
+        return Path(sys.executable), ""
+    return found, interpreter.name_in_plan(found, folder, is_given="/" in (python or ""))
 
-    texts = commands.sources(folder)
-    scripts = {name: text for name, text in texts.items() if name.endswith(".py")}
-    imported = {module.partition(".")[0] for text in scripts.values() for module in _imports(text)}
-    pools = (imported, installed if interpreter else ())
-    framework = next((known.name for pool in pools for known in FRAMEWORKS if known.module in pool), "")
-    trainers = [trainer for name, text in scripts.items() if (trainer := _trainer(name, text))]
+
+def look(folder: Path, python: str | None, given: Sequence[str] = ()) -> Survey:
+    """`given` is the training command, if the user has named it."""
+    executable, shown = _interpreter(folder, python, given)
+    texts = sources.read(folder)
+    ready, lacking = commands.find(texts)
+    command = list(given) or (ready[0] if ready else [])
+    used = framework.of_command(command, texts)
     tests = next(
         (name for name in ("tests", "test") if (folder / name).is_dir()), "." if any(folder.glob("test_*.py")) else ""
     )
-    shown = interpreter.relative_to(folder) if interpreter and interpreter.is_relative_to(folder) else interpreter
-    lock = next((path.name for pattern in _LOCKS for path in sorted(folder.glob(pattern))), "")
-    trainer = max(
-        trainers,
-        key=lambda candidate: (candidate.complete, len(candidate.options), "train" in candidate.script),
+    return Survey(
+        shown,
+        next((path.name for pattern in _LOCKS for path in sorted(folder.glob(pattern))), ""),
+        tests,
+        interpreter.has_package(executable, "pytest"),
+        used.name if used else "",
+        _best_trainer(texts, started.by_command(command, texts)),
+        command,
+        [other for other in (*ready, *lacking) if other != command][:MAX_OTHERS],
+    )
+
+
+def _best_trainer(texts: sources.Texts, main: str | None) -> Trainer | None:
+    """The script for a [[resume]] entry. `main` is the one that the training command starts."""
+    names = [name for name in texts if name.endswith(".py") and (name == main or not scripts.has_other_job(name))]
+    return max(
+        (trainer for name in names if (trainer := _trainer(name, texts[name]))),
+        key=lambda trainer: (trainer.complete, trainer.script == main, len(trainer.options), "train" in trainer.script),
         default=None,
     )
-    ready, lacking = commands.find(texts)
-    return Survey(
-        str(shown or ""),
-        lock,
-        tests,
-        "pytest" in installed,
-        framework,
-        trainer,
-        ready[0] if ready else [],
-        [*ready[1:], *lacking][:MAX_OTHERS],
-    )
-
-
-def _imports(text: str) -> list[str]:
-    nodes = commands.nodes(text)
-    plain = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    return plain + [
-        node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module and not node.level
-    ]
 
 
 def _trainer(script: str, text: str) -> Trainer | None:
     options: dict[str, str] = {}
     takes_path = False
-    for call in (node for node in commands.nodes(text) if isinstance(node, ast.Call)):
+    for call in sources.calls(text):
         flags = [
             a.value
             for a in call.args
@@ -113,14 +112,11 @@ def _trainer(script: str, text: str) -> Trainer | None:
                 if flag := next((flag for flag in flags if re.fullmatch(pattern, flag[2:])), None):
                     options.setdefault(role, flag)
                     takes_path |= role == "resume" and not any(k.arg in ("action", "is_flag") for k in call.keywords)
-    modules = {module.partition(".")[0] for module in _imports(text)}
-    framework = next(
-        (known for known in FRAMEWORKS if known.module in modules and known.hallmark in text), Framework("")
-    )
-    if len(options) < 2 and not (framework.checkpoint and "train" in f"{script} {text}".lower()):
+    used = framework.of_script(text) or Framework("")
+    if len(options) < 2 and not (used.checkpoint and "train" in f"{script} {text}".lower()):
         return None
     step_path = _STEP_PATH.search(text)
-    checkpoint = framework.checkpoint or (
+    checkpoint = used.checkpoint or (
         f"{{out}}/{step_path[1]}{{step{step_path[2] or ''}}}{step_path[3]}" if step_path else ""
     )
-    return Trainer(script, options, takes_path, checkpoint, list(framework.preload(text)))
+    return Trainer(script, options, takes_path, checkpoint, list(used.preload(text)), used.name)
