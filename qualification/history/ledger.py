@@ -1,6 +1,6 @@
 """The samples that each update trained on, in one form for both sources: the observer, and a hand-written trace."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -56,14 +56,21 @@ def _tally(joined: Joined, index: int) -> str:
     return f"{TALLY_MARK}{(own[1] + sum(shards)) % TALLY_MODULUS}"
 
 
+def ages(joined: Joined) -> Iterator[tuple[int, int]]:
+    """The index of this update and of each earlier one, with how many steps the model has had since it began."""
+    updates, lag = joined.trainer.updates[: joined.update], 0
+    for index, update in reversed(list(enumerate(updates))):
+        if update is not updates[-1] and updates[-1].after.keys() & update.after.keys() and update.moves:
+            lag += 1
+        yield index, lag
+
+
 def _lag(joined: Joined) -> int | None:
     """None if the sampler's copy equals none of the states that the trained model has had."""
-    updates, held = joined.trainer.updates[: joined.update], set(joined.scored.sampler_weights)
-    trained, lag = updates[-1].after.keys(), 0
-    for index, update in reversed(list(enumerate(updates))) if held else ():
-        if update is not updates[-1] and trained & update.after.keys() and update.moves:
-            lag += 1
-        digests = [update.weights[place] for place in trained if place in update.weights]
+    updates, held = joined.trainer.updates, set(joined.scored.sampler_weights)
+    trained = updates[joined.update - 1].after
+    for index, lag in ages(joined) if held else ():
+        digests = [digest for place, digest in updates[index].weights.items() if place in trained]
         if (digests and held.issuperset(digests)) or _tally(joined, index) in held - {""}:
             return lag
     return None

@@ -1,5 +1,6 @@
 """Whether the sampler holds the weights that it should."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -7,8 +8,9 @@ from qualification.checks.check import Check, Evidence, Result
 from qualification.checks.rollouts.terms import Stated
 from qualification.core.catalogue import Rule
 from qualification.core.findings import FAIL, INCOMPLETE, WARN, Finding
-from qualification.history.ledger import Entry, Ledger
-from qualification.history.records import Observed, Role
+from qualification.history.joining import Joined
+from qualification.history.ledger import Entry, Ledger, ages
+from qualification.history.records import Observed, Process, Role
 from qualification.history.trace import Publication, Sample, Update
 from qualification.io.messages import count, some
 
@@ -62,6 +64,7 @@ NO_PUBLICATION = Rule(
 TRACE_RULES = (ALTERED_WEIGHTS, STALE_PUBLICATION, WRONG_POLICY, STALE_ROLLOUT, NO_PUBLICATION)
 # A sampler that works ahead of the trainer may rightly draw its first rollouts from the initial weights.
 LEAST_ROLLOUTS, LEAST_OVERLAPPED_ROLLOUTS = 3, 6
+_UNDATED_SYNCS = "Some syncs left out a tensor that is trained, and could not be dated. It was not shown that it had stood still each time."
 _SEND_ALL = (
     "See that each sync sends every trained parameter, also a tied one and an adapter's, under the name that the "
     "sampler knows it by."
@@ -140,49 +143,84 @@ def unsent(run: Observed) -> Finding:
     return STALE_SAMPLER(run.unsent[0], message, hint=hint, also=tuple(run.unsent[1:]))
 
 
-def _left_out(run: Observed) -> Iterator[Finding]:
-    """What a sync did not send to a stand-in's engine, although the trainer moves it."""
-    actors = [rank for rank in run.ranks if Role.ACTOR in rank.roles] or run.ranks
+def _clocks(engine: Process, actor: Process) -> list[int]:
+    """The updates that the actor had had when the engine began its rollouts, each number once."""
+    steps = {(batch.last_step, batch.update - 1) for batch in actor.batches}
+    return sorted({max((done for time, done in steps if time < each.began), default=0) for each in engine.rollouts})
+
+
+def _moves(actors: list[Process], name: str, since: int, until: int) -> bool:
+    """Whether these updates change the tensor that an engine knows by this name."""
     known = {parameter.name for rank in actors for parameter in rank.parameters}
     moved = {
         rank.parameters[number].name
         for rank in actors
-        for update in rank.updates[:-1]
+        for update in rank.updates[since:until]
         for number, (digest, _) in update.after.items()
         if digest != update.weights.get(number)
     }
+    if namesakes := {other for other in known if other == name or other.endswith((f".{name}", f"/{name}"))}:
+        return bool(namesakes & moved)
+    # The trainer holds it within a flat tensor.
+    return bool(moved) and not any(update.frozen for rank in actors for update in rank.updates)
 
-    def is_moved(name: str) -> bool:
-        if namesakes := {other for other in known if other == name or other.endswith((f".{name}", f"/{name}"))}:
-            return bool(namesakes & moved)
-        # The trainer holds it within a flat tensor.
-        return bool(moved) and not any(update.frozen for rank in actors for update in rank.updates)
 
-    for process in run.processes:
+def _left_out(run: Observed, allowed: int) -> Result:
+    """What a sync did not send to a stand-in's engine, although the trainer had moved it since the sync before."""
+    actors = [rank for rank in run.ranks if Role.ACTOR in rank.roles] or run.ranks
+    limits = []
+    for engine in (process for process in run.processes if process.syncs):
         # The first sync may rightly pass over what the engine has read from the checkpoint.
-        later = [set(sync.left_out) for sync in process.syncs[1:]]
-        names = sorted(filter(is_moved, set[str]().union(*later)))
-        if names:
-            syncs = count(sum(names[0] in left_out for left_out in later), "sync")
+        later = [set(sync.left_out) for sync in engine.syncs[1:]]
+        spans = list(itertools.pairwise(_clocks(engine, actors[0])))
+        missed = {}
+        for name in sorted(set[str]().union(*later)):
+            moves = [_moves(actors, name, *span) for span in spans]
+            skips = [name in left_out for left_out in later]
+            if len(skips) == len(spans) and not allowed:
+                missed[name] = sum(moved and skipped for moved, skipped in zip(moves, skips, strict=True))
+                continue
+            # Syncs have no times. Each may have come at a time when the tensor stood still, if there are enough such times.
+            excused = max(len(skips), len(spans)) - sum(moves) + allowed
+            missed[name] = sum(skips) if sum(skips) > excused else 0
+            if any(moves):
+                limits = [_UNDATED_SYNCS]
+        if names := [name for name, times in missed.items() if times]:
+            syncs = count(missed[names[0]], "sync")
             message = f"the trainer moves {some(names, 3)}, and {syncs} did not send that to the engine"
-            yield STALE_SAMPLER(names[0], message, hint=_SEND_ALL, also=tuple(names[1:]))
-            return
+            return Result(findings=[STALE_SAMPLER(names[0], message, hint=_SEND_ALL, also=tuple(names[1:]))])
+    return Result(not_shown=limits)
+
+
+def _due(joined: Joined, allowed: int) -> int:
+    """The index of the update whose weights the copy should hold: the oldest that is allowed, unless it holds newer ones."""
+    updates, held = joined.trainer.updates, set(joined.scored.sampler_weights)
+    due = joined.update - 1
+    for index, lag in ages(joined):
+        if lag > allowed:
+            break
+        if updates[index].after.keys() & updates[due].after.keys():
+            if held & (set(updates[due].weights.values()) - set(updates[index].weights.values())):
+                break
+            due = index
+    return due
 
 
 def _stale_tensors(evidence: Evidence) -> Iterator[Finding]:
     """In a copy of the trainer's own type. Each of its tensors is dated by the trainer's states, whatever it is called."""
     for joined in evidence.joined:
-        held, updates = joined.scored.sampler_weights, joined.trainer.updates[: joined.update]
+        held = joined.scored.sampler_weights
         names = evidence.history.processes[joined.sampler[0]].sampler_names.get(joined.sampler[1], [])
         if not names or len(held) != len(names) + 1 or joined.overlapped:
             continue
-        now = set(updates[-1].weights.values())
-        earlier = {digest for update in updates for digest in update.weights.values()} - now
+        updates = joined.trainer.updates[: _due(joined, evidence.request.max_policy_lag) + 1]
+        due = set(updates[-1].weights.values())
+        earlier = {digest for update in updates for digest in update.weights.values()} - due
         stale = [name for name, digest in zip(names, held, strict=False) if digest in earlier]
-        if stale and now.intersection(held):
+        if stale and due.intersection(held):
             message = (
                 f"at update {joined.update}{joined.trainer.label}, the sampler still holds an older {some(stale, 3)}, while "
-                f"{sum(digest in now for digest in held[:-1])} of its {count(len(names), 'tensor')} are the trainer's"
+                f"{sum(digest in due for digest in held[:-1])} of its {count(len(names), 'tensor')} are the trainer's"
             )
             yield STALE_SAMPLER(stale[0], message, hint=_SEND_ALL, also=tuple(stale[1:]))
             return
@@ -206,9 +244,11 @@ def judge(evidence: Evidence) -> Result:
     is_dated = any(entry.lag is not None and not entry.overlapped for entry in copies)
     how = "against the trainer's" if is_dated else "for whether they change"
     # A sync may rightly pass over a tensor that has not changed in the engine's type.
-    is_fresh = all(entry.lag == 0 for entry in copies)
-    findings = [] if is_fresh else [*_left_out(evidence.history)]
-    findings = findings or named or [STALE_SAMPLER("weights", message) for message in messages[:1]]
+    allowed = evidence.request.max_policy_lag
+    is_fresh = all(entry.lag is not None and entry.lag <= allowed for entry in copies)
+    of_syncs = Result() if is_fresh else _left_out(evidence.history, allowed)
+    limits += of_syncs.not_shown
+    findings = of_syncs.findings or named or [STALE_SAMPLER("weights", message) for message in messages[:1]]
     if any(process.syncs for process in evidence.history.processes):
         how += ", and whether each sync sent all of them"
     rollouts = {(entry.update, entry.pair[1]) for entry in copies}  # Several ranks may train on one.

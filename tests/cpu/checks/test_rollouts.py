@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from qualification.checks.rollouts import joined
+from qualification.checks.rollouts import joined, weights
 from support.journals import PAD, STOP, WrittenRun
-from support.written import evidence, said
+from support.written import evidence, measure, said
 from support.written import trouble as rules_of
 
 PROMPT, REPLY = [701, 702], [801, 802, STOP]
@@ -132,6 +132,51 @@ def test_the_sampler_must_hold_the_newest_weights(run, held, words):
 @pytest.mark.parametrize(("held", "is_stale"), [(lambda step: max(step - 1, 0), False), (lambda step: 0, True)])
 def test_a_sampler_that_draws_while_the_trainer_works_may_lag_but_must_follow(run, held, is_stale):
     assert bool(rounds(run, held, 6, overlapping=True)) is is_stale
+
+
+@pytest.mark.parametrize(
+    ("body", "head", "allowed", "named"),
+    [(1, 1, 1, ""), (1, 1, 2, ""), (2, 2, 1, "body"), (1, 9, 1, "head"), (0, 1, 1, "head")],
+    ids=["as stated", "less", "more", "one is never sent", "of two states"],
+)
+def test_a_copy_with_a_frozen_tensor_may_lag_as_far_as_is_stated(run, body, head, allowed, named):
+    for step in range(4):
+        held = [measure(max(step - lag, 0) + 1, place)[0] for place, lag in enumerate((body, head))]
+        run.sampler.sample([700 + step], REPLY, weights=[*held, "frozen", "tally"])
+        run.actor.train([700 + step, *REPLY], "rlr")
+        run.actor.step()
+    history = run.history()
+    history.processes[1].sampler_names = {0: ["body", "head", "base"]}
+    for update in history.ranks[0].updates:
+        update.weights[2] = "frozen"
+    findings = weights.judge(evidence(history, max_policy_lag=allowed)).findings
+    assert [finding.where for finding in findings] == [named] * bool(named)
+
+
+@pytest.mark.parametrize(
+    ("skips", "allowed", "expected"),
+    [
+        ("..xx", 0, "pass"),
+        (".x..", 0, "fail"),
+        (".xxx", 0, "fail"),
+        (".-xx", 0, "not shown"),
+        ("...x", 1, "not shown"),
+        ("..xx", 1, "not shown"),
+    ],
+)
+def test_a_sync_may_skip_a_tensor_that_has_not_moved_since_the_last(run, skips, allowed, expected):
+    """The head moves in the first update only. A sync skips it at `x`, and there is none at `-`."""
+    for step, skip in enumerate(skips):
+        if skip != "-":
+            run.sampler.write("synced", seed=0, left_out=["head"] * (skip == "x"))
+        run.sampler.sample([700 + step], REPLY, steps=50 + step)
+        run.actor.train([700 + step, *REPLY], "rlr")
+        run.actor.step()
+    history = run.history()
+    for update in history.ranks[0].updates[1:]:
+        update.weights[1], update.after[1] = measure(2, 1)[0], measure(2, 1)
+    result = weights.judge(evidence(history, max_policy_lag=allowed))
+    assert ("fail" if result.findings else "not shown" if result.not_shown else "pass") == expected
 
 
 def test_each_of_several_samplers_must_be_in_step(run):
