@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from qualification.checks.check import Check, Evidence, Result
-from qualification.checks.rollouts.terms import firsts, reinforces
+from qualification.checks.rollouts.terms import firsts, lowers_tokens, reinforces
 from qualification.core.catalogue import Rule
 from qualification.core.findings import FAIL, Finding
-from qualification.history.joining import LOWERING, JoinedRow
+from qualification.history.joining import JoinedRow
 from qualification.history.samples import Layout, TrainedRow
 from qualification.io.messages import count
 
@@ -28,10 +28,7 @@ def displaced_replies(evidence: Evidence) -> list[tuple[int, TrainedRow]]:
     batches = [batch for process in run.processes for batch in process.batches if batch.update <= len(process.updates)]
     rows = [(batch.update, row) for batch in batches for row in batch.rows]
     replies = [reply for process in run.processes for rollout in process.rollouts for reply in rollout.replies]
-    is_reinforced = reinforces(evidence.ledger) or any(mark in LOWERING for _, row in rows for mark, _ in row.marks)
-    is_reinforced |= any(
-        update.slopes and update.slopes.hidden_lowered for rank in run.ranks for update in rank.updates
-    )
+    is_reinforced = reinforces(evidence.ledger) or lowers_tokens(run)
     # A trainer may rightly leave out what the sampler's mask hid.
     if not is_reinforced or any(reply.layout and reply.layout.hidden for reply in replies):
         return []

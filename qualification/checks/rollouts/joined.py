@@ -2,9 +2,10 @@
 
 from qualification.checks.check import Check, Evidence, Result, skipped
 from qualification.checks.rollouts import contexts
+from qualification.checks.rollouts.terms import lowers_tokens
 from qualification.core.catalogue import Rule
 from qualification.core.findings import INCOMPLETE
-from qualification.history.joining import LOWERING, Joined
+from qualification.history.joining import Joined
 from qualification.history.records import Observed
 from qualification.io.messages import count
 
@@ -31,13 +32,6 @@ def has_strays(run: Observed) -> bool:
     return any(width in widths for process in run.processes for width in process.stray_widths)
 
 
-def _lowers_tokens(run: Observed) -> bool:
-    """Training that only ever raises tokens is supervised, whatever is sampled on the side."""
-    rows = (row for process in run.processes for batch in process.batches for row in batch.rows)
-    slopes = (update.slopes for process in run.processes for update in process.updates if update.slopes)
-    return any(mark in LOWERING for row in rows for mark, _ in row.marks) or any(each.hidden_lowered for each in slopes)
-
-
 def _why_unjoined(run: Observed, joined: list[Joined]) -> str:
     """Empty if the draws were joined, or were seen not to be trained on."""
     batches = [batch for process in run.processes for batch in process.batches]
@@ -45,7 +39,7 @@ def _why_unjoined(run: Observed, joined: list[Joined]) -> str:
     found = any(each.holds_draws for each in joined)
     if has_strays(run):
         is_explained = found and not any(each.scored.foreign or each.scored.unmatched for each in joined)
-        if not is_explained and (not sees_rows or _lowers_tokens(run)):
+        if not is_explained and (not sees_rows or lowers_tokens(run)):
             return "tokens were drawn from scores that could not be traced to a model's pass over their context"
     follows_draws = any(update.follows_draws for rank in run.ranks for update in rank.updates)
     if found or not follows_draws:
@@ -56,7 +50,7 @@ def _why_unjoined(run: Observed, joined: list[Joined]) -> str:
         return "the gradient of the trained model's scores was not seen"
     if run.echoes.looked_for:
         return "the replies are trained on, but after other tokens than those that they were drawn after"
-    return "no trained row starts with a prompt and a token that was drawn for it" if _lowers_tokens(run) else ""
+    return "no trained row starts with a prompt and a token that was drawn for it" if lowers_tokens(run) else ""
 
 
 def judge(evidence: Evidence) -> Result:

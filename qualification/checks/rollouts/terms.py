@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from qualification.core.findings import Finding
+from qualification.history.joining import LOWERING
 from qualification.history.ledger import Ledger
+from qualification.history.records import Observed
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,14 @@ class Stated:
 def reinforces(ledger: Ledger) -> bool:
     """Plain fine-tuning on samples may rightly score them at another temperature, or add tokens of its own."""
     return any(entry.scored.discouraged for entry in ledger.entries)
+
+
+def lowers_tokens(run: Observed) -> bool:
+    """Training that only ever raises tokens is supervised, whatever is sampled on the side."""
+    batches = (batch for process in run.processes for batch in process.batches)
+    marks = (mark for batch in batches for row in batch.rows for mark, _ in row.marks)
+    slopes = (update.slopes for process in run.processes for update in process.updates if update.slopes)
+    return any(mark in LOWERING for mark in marks) or any(each.hidden_lowered for each in slopes)
 
 
 def firsts(findings: Iterable[Finding]) -> list[Finding]:
