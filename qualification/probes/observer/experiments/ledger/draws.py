@@ -22,7 +22,7 @@ from ...patching import Hook
 from ...recorders.sampling import Sampling
 from ...recorders.token_calls import TokenCalls
 from ...settings import VARIANTS_PER_RANK
-from .chance import disturb_generators
+from .rewards import Rewards
 
 # A small random model hardly ever stops, and replies of one length would not show how the loss is averaged.
 _SHORTEST_REPLY, _CHANCE_OF_STOP = 2, 0.15
@@ -95,7 +95,7 @@ class Draws(Listener):
     def disturb_once(self) -> None:
         if self._trial.disturbs and not self._is_disturbed:
             self._is_disturbed = True
-            disturb_generators()
+            self.observer.find(Rewards).chance.disturb()
 
     def window_closed(self) -> None:
         self.disturb_once()

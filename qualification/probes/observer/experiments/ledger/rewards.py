@@ -17,7 +17,7 @@ from ...journal import text_digest
 from ...listener import Listener
 from ...patching import Hook
 from ...settings import MINIATURE, PLANTED
-from .chance import disturb_generators
+from .chance import Chance
 
 if TYPE_CHECKING:
     from ...observer import Observer
@@ -75,6 +75,7 @@ class Rewards(Listener):
     """Also wraps the function that a plan names. Its replies are whichever arguments are texts or lists of tokens."""
 
     def attach(self) -> None:
+        self.chance = Chance()
         self._real: set[float] = set()
         self._waits_for_script = False
 
@@ -83,11 +84,14 @@ class Rewards(Listener):
             return
         trial = self.observer.settings.trial
         if trial and trial.disturbs and not self._real:
-            disturb_generators()
+            self.chance.disturb()
         self._real.add(real)
         self.observer.journal.write(Pays(is_planting(self.observer), len(self._real) > 1))
 
     def check_hooks(self) -> Iterator[Hook]:
+        trial = self.observer.settings.trial
+        if trial and trial.disturbs:
+            yield from self.chance.hooks()
         if target := self.observer.settings.reward:
             self._waits_for_script = True
             yield Hook(target, self._pay, optional=True)
