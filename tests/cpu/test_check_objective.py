@@ -101,3 +101,13 @@ def test_an_objective_that_changes_on_another_interpreter_fails(project):
     twin = {"name": "newer", "python": sys.executable, "command": ["{python}", "rl/grouped.py", "sample-mean"]}
     ran = planned(project, "rl/grouped.py", "grpo", same=[twin])
     assert "the objective changes in `newer`, in its reduction" in ran.only("training.wrong-objective")["message"], ran
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("habit", "expected"), [("numpy-seeded", {}), ("by-position", {"training.wrong-reward": "warn"})]
+)
+def test_further_runs_tell_a_misplaced_reward_from_what_looks_like_one(project, habit, expected):
+    ran = check(project, "rl/habits.py", habit)
+    assert ran.trouble == expected and project.verify().trouble == expected, ran

@@ -14,6 +14,7 @@ from qualification.checks.objective.stated import Intention
 from qualification.oracle.parameters import Setting
 
 _LEAST_LOSS_SCALE, _GROSS_MISFIT = 100, 0.1
+_ON_POLICY = "no step comes between a draw and its training, and no weight follows a ratio"
 
 
 class Held(NamedTuple):
@@ -24,10 +25,15 @@ class Held(NamedTuple):
     measured: str
     agrees: bool | None
     """None if it could not be measured."""
+    obstacle: str = ""
+    """Why not, if that is known."""
 
 
 def _acts_on_policy(reading: Reading) -> bool:
-    """Where no step comes between a draw and its training the ratio is 1, so a trainer may rightly leave it out."""
+    """Where no step comes between a draw and its training the ratio is 1, so a trainer may rightly leave it out.
+
+    All clips and gates then have one gradient, which is also that of a loop that has none.
+    """
     is_fresh = all(line.row.drawn_at >= line.row.update - 1 for line in reading.sheet.lines)
     rounds = grouped(reading.sheet.lines, lambda line: line.row.round)
     has_own_steps = not reading.sheet.weighings.critics  # A critic's steps are counted too.
@@ -45,7 +51,9 @@ def _definition(reading: Reading, stated: str) -> Held:
     if stated == "async-grpo":
         return Held("definition", stated, found, found in ("grpo", "dppo") and is_grouped and is_corrected)
     if _acts_on_policy(reading) and stated != "grpo":
-        return Held("definition", stated, found, stated != "dppo" or is_corrected)
+        if stated == "dppo" and not is_corrected:
+            return Held("definition", stated, found, False)
+        return Held("definition", stated, "", None, _ON_POLICY)
     # GRPO's loss is PPO's, and a baseline that was not identified may be a group's.
     if (stated, found) == ("grpo", "ppo") and not reading.baseline.kind and not reading.sheet.weighings.critics:
         return Held("definition", stated, "", None)
@@ -55,7 +63,9 @@ def _definition(reading: Reading, stated: str) -> Held:
 def _edge(reading: Reading, name: str, stated: float) -> Held:
     ratio, gate = reading.ratio, reading.ratio.gate
     if _acts_on_policy(reading):
-        return Held(name, stated, "", True)
+        if name == "dual_clip" and not stated:
+            return Held(name, stated, "", True)
+        return Held(name, stated, "", None, _ON_POLICY)
     if ratio.shape in (Shape.FLAT, Shape.FOLLOWS):
         what = "no ratio, although some replies are trained on after a step" if ratio.shape is Shape.FLAT else "no clip"
         is_out_of_reach = ratio.shape is Shape.FOLLOWS and (
@@ -121,7 +131,7 @@ def _weight(reading: Reading, name: str, stated: float) -> Held:
     if correction.shape is not Shape.CAPPED:
         return Held(name, stated, "", None)
     if not (0 < found < math.inf or 0.2 <= stated <= 5):  # No token was moved that far.
-        return Held(name, stated, "", True)
+        return Held(name, stated, "", None if 0 < stated < math.inf else True)
     return Held(name, stated, f"{found:.3g}", abs(found - stated) <= 0.05 * stated)
 
 

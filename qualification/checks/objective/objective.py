@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import msgspec
 import numpy as np
 
 from qualification.checks.check import Check, Evidence, Result
@@ -16,7 +15,7 @@ from qualification.checks.rollouts.terms import reinforces
 from qualification.core.catalogue import Rule
 from qualification.core.findings import FAIL, INCOMPLETE, WARN, Finding
 from qualification.io.messages import count, some
-from qualification.oracle.parameters import Setting, spelt
+from qualification.oracle.parameters import spelt
 from qualification.runs.run import Run
 
 NO_SIGNAL = Rule(
@@ -46,11 +45,7 @@ NOT_MEASURED = Rule(
 )
 DISTILLATION = "distillation: a loss over the whole vocabulary, at the places of the drawn tokens"
 _UNEVEN = 1.05
-
-
-class _Intends(msgspec.Struct):
-    source: str
-    settings: dict[str, Setting]
+_MORE_STEPS = "Take several steps on each rollout, so that a clip can act. Otherwise take that key out of the plan."
 
 
 def _against_python(evidence: Evidence) -> Iterator[tuple[str, Run]]:
@@ -74,23 +69,21 @@ def runs(evidence: Evidence) -> Iterator[Run]:
             yield from Reading(evidence, base).runs()
 
 
-def _intentions(evidence: Evidence) -> Iterator[Intention]:
-    told = [event for process in evidence.history.processes for event in process.events("intends", _Intends)]
-    if evidence.request.objective:
-        yield evidence.request.objective
-    for event in told[:1]:
-        yield Intention(f"{event.source}'s configuration", "", event.settings)
-
-
 def _differences(found: Reading, intention: Intention, is_required: bool) -> Iterator[Finding]:
     # Both edges of a clip that is not there are one fault.
-    for alike in grouped(intentions.hold(found, intention), lambda held: (held.agrees, held.measured or held.name)):
+    for alike in grouped(
+        intentions.hold(found, intention), lambda held: (held.agrees, held.measured or held.obstacle or held.name)
+    ):
         held, stated = alike[0], spelt({held.name: held.stated for held in alike})
         if held.agrees is False:
             message = f"{intention.source} says `{stated}`, and the run was measured to have {held.measured}"
             yield WRONG_OBJECTIVE(held.name, message, expected=stated, actual=summary.line(found))
         elif held.agrees is None and is_required:
-            yield NOT_MEASURED(held.name, f"{intention.source} says `{stated}`, and that could not be measured")
+            message = f"{intention.source} says `{stated}`, and that could not be measured"
+            if held.obstacle:
+                yield NOT_MEASURED(held.name, f"{message}: {held.obstacle}", hint=_MORE_STEPS)
+            else:
+                yield NOT_MEASURED(held.name, message)
 
 
 def _uneven_micro_batches(found: Reading) -> Iterator[Finding]:
@@ -137,7 +130,7 @@ def _changes(evidence: Evidence, found: Reading) -> Iterator[Finding]:
                 yield WRONG_OBJECTIVE(label, message, expected=summary.line(found), actual=summary.line(other))
 
 
-def judge(evidence: Evidence) -> Result:
+def _measured(evidence: Evidence) -> Result:
     found, stated = reading.of(evidence), evidence.request.objective
     if not found or found.obstacle:
         reason = found.obstacle if found else "no drawn token was seen to be trained on"
@@ -152,12 +145,28 @@ def judge(evidence: Evidence) -> Result:
             else []
         )
         return Result(DISTILLATION, findings)
-    told, line = list(_intentions(evidence)), summary.line(found)
+    told, line = found.intentions, summary.line(found)
     findings = [finding for intention in told for finding in _differences(found, intention, intention is stated)]
     if not any("reduction" in intention.settings for intention in told):
         findings += _uneven_micro_batches(found)
     findings += _changes(evidence, found)
-    return Result(line, findings, list(_notes(evidence)), figures=figures.of(found))
+    notes = list(_notes(evidence))
+    of_framework = (held for each in told if each is not stated for held in intentions.hold(found, each))
+    if obstacle := next((held.obstacle for held in of_framework if held.obstacle), ""):
+        notes.append(f"The clip that the framework's settings state was not measured: {obstacle}.")
+    return Result(line, findings, notes, figures=figures.of(found))
+
+
+def judge(evidence: Evidence) -> Result:
+    """It speaks for all the checks that read the ledger, which can say only that a run gave them nothing."""
+    result, failed = _measured(evidence), [run.name for run in runs(evidence) if evidence.ending(run.name).problem]
+    endings = [evidence.ending(name) for name in failed]
+    if ours := [ending.problem for ending in endings if ending.problem and reading.is_ours(ending)]:
+        return replace(result, findings=[ours[0], *result.findings])
+    if failed and result.covered:
+        limit = f"{count(len(failed), 'run')} of the ledger did not finish, so some of its experiments may be missing."
+        return replace(result, not_shown=[*result.not_shown, limit])
+    return result
 
 
 CHECK = Check("objective", (NO_SIGNAL, WRONG_OBJECTIVE, NOT_MEASURED), judge, runs, needs_sound_run=True)

@@ -7,7 +7,7 @@ import numpy as np
 from qualification.checks.check import Check, Evidence, Result, skipped
 from qualification.checks.objective import baselines, reading, summary
 from qualification.checks.objective.ratios import Shape
-from qualification.checks.objective.reading import Reading
+from qualification.checks.objective.reading import FEWEST_STATES, Reading
 from qualification.checks.objective.scorers import FEWEST, Scorer, Use, use_of
 from qualification.checks.objective.sheets import grouped
 from qualification.checks.rollouts import scores
@@ -25,7 +25,6 @@ WRONG_RATIO = Rule(
     why="The clip then drops tokens that have not moved and lets through those that have, so it no longer bounds an "
     "update.",
 )
-FEWEST_STATES = 3
 _IGNORED = "and the ratio ignores that: moving the trainer's scores away from the sampler's changes no weight"
 _LAG_HINT = "Take the ratio against the sampler's scores, or weigh by them."
 

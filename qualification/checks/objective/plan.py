@@ -17,7 +17,7 @@ from qualification.history.weighings import Site
 from qualification.probes.observer.settings import VARIANTS_PER_RANK, Move, Swap, Trial
 from qualification.runs.run import Run
 
-BASE, CHANGED, DISTURBED = "ledger", "ledger-changed", "ledger-disturbed"
+BASE, CHANGED, DISTURBED, UNREVERSED = "ledger", "ledger-changed", "ledger-disturbed", "ledger-unreversed"
 RATIO, LAG, SCORERS, CRITIC, ONE_REPLY, ORDER = "ratio", "lag", "scorers", "critic", "one reply", "order"
 ENOUGH_TOKENS, MOST_RATIO_ROUNDS, FEWEST_UPDATES = 200, 3, 16
 # Of one rollout. Moving a token costs as much as several passes of the head.

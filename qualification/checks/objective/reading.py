@@ -4,20 +4,31 @@ import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 
-from qualification.checks.check import Evidence
+from qualification.checks.check import STAGE, Ending, Evidence
 from qualification.checks.objective import baselines, draws, plan, ratios, reductions, responses, scorers
 from qualification.checks.objective.baselines import Baseline
 from qualification.checks.objective.ratios import Ratio
 from qualification.checks.objective.scorers import Scorer, Scorers, Use
 from qualification.checks.objective.sheets import Comparison, Pair, Sheet, compare, grouped, rms
+from qualification.checks.objective.stated import Intention
+from qualification.core import rules as common
 from qualification.history.weighings import Stamp, Weighings
+from qualification.oracle.parameters import Setting
 from qualification.runs.run import Run
 
 # A model whose term makes up more of the weights than this is a teacher, and no reference.
 TEACHERS_PART = 0.35
 MOST_REST = 0.25
+# With fewer different weights than this, a model may equal the policy, or stay as it is, by the schedule of its syncs.
+FEWEST_STATES = 3
+
+
+class _Intends(msgspec.Struct):
+    source: str
+    settings: dict[str, Setting]
 
 
 def _follows(stamps: list[Stamp], site: str) -> list[bool]:
@@ -33,17 +44,34 @@ def _follows(stamps: list[Stamp], site: str) -> list[bool]:
     return found
 
 
+def is_ours(ending: Ending) -> bool:
+    """Whether the run failed for a reason that says nothing of the command."""
+    rules = (common.HARNESS_ERROR, common.NOT_RUN.of(STAGE))
+    return bool(ending.problem and ending.problem.rule in {rule.id for rule in rules})
+
+
 class Reading:
     def __init__(self, evidence: Evidence, base: Run) -> None:
         self.evidence, self.base_run = evidence, base
+        self._sheets: dict[str, Sheet] = {}
         self.sheet = self._sheet(base.name)
         self.shares = reductions.shares(self.sheet)
         self.plan = plan.changed_runs(base, evidence.ending(base.name).history, self.sheet)
 
     def _sheet(self, name: str) -> Sheet:
-        ending = self.evidence.ending(name)
-        is_still = not any(update.moves for rank in ending.history.ranks for update in rank.updates)
-        return Sheet(ending.history.weighings if ending.history.weighings and is_still else Weighings())
+        if name not in self._sheets:
+            run = self.evidence.ending(name).history
+            is_still = not any(update.moves for rank in run.ranks for update in rank.updates)
+            self._sheets[name] = Sheet(run.weighings if run.weighings and is_still else Weighings())
+        return self._sheets[name]
+
+    @functools.cached_property
+    def intentions(self) -> list[Intention]:
+        """The plan's, and that of the framework's own settings."""
+        stated, processes = self.evidence.request.objective, self.evidence.history.processes
+        told = [event for process in processes for event in process.events("intends", _Intends)]
+        of_framework = [Intention(f"{event.source}'s configuration", "", event.settings) for event in told[:1]]
+        return [stated, *of_framework] if stated else of_framework
 
     @property
     def obstacle(self) -> str:
@@ -51,6 +79,8 @@ class Reading:
         if self.sheet.lines:
             return ""
         ending = self.evidence.ending(self.base_run.name)
+        if is_ours(ending):
+            return "qualify's own run broke, or was not made"
         if ending.problem:
             return "the command does not train with its weights held still and its draws replayed"
         if any(update.moves for rank in ending.history.ranks for update in rank.updates):
@@ -58,7 +88,10 @@ class Reading:
         return "no whole reply was found in a row whose scores get a gradient"
 
     def comparisons(self, experiment: str) -> list[Comparison]:
-        by_run = grouped(self.plan.rounds.get(experiment, ()), lambda pair: pair[0])
+        return self._comparisons(self.plan.rounds.get(experiment, []))
+
+    def _comparisons(self, rounds: list[tuple[str, int]]) -> list[Comparison]:
+        by_run = grouped(rounds, lambda pair: pair[0])
         found = [compare(self.sheet, self._sheet(same[0][0]), [number for _, number in same]) for same in by_run]
         return [comparison for comparison in found if comparison.pairs]
 
@@ -140,8 +173,19 @@ class Reading:
         follows = self.follows_policy(scorer) or _follows(held_still, scorer.site.name)
         return bool(follows) and all(follows) and (scorer.site.is_trained_model or self.states_of(scorer) > 1)
 
+    @functools.cached_property
+    def _pulling(self) -> list[Scorer]:
+        """Where another model's term decides the weights' signs, the policy's old scores may seem to pull too."""
+        found = self.scorers.used_as(Use.RAISES)
+        unfit = [each for each in found if self.is_policy(each) and each.penalty and not each.penalty.estimator]
+        return [each for each in found if not any(each is other for other in unfit)] or found
+
     def is_teacher(self, scorer: Scorer) -> bool:
         if scorer.gap < self.rounding or not scorer.moved:
+            return False
+        # A KL term that is stated is one to a reference, however large it has become.
+        is_stated = any(intention.settings.get("kl") for intention in self.intentions)
+        if is_stated and scorer.penalty and len(self._pulling) == 1:
             return False
         lines = [each.pair.base for each in scorer.moved]
         gaps = [np.nan_to_num(scorers.gaps_of(self.sheet, scorer.site, line)) for line in lines]
@@ -152,10 +196,25 @@ class Reading:
         signs = np.sign(np.concatenate(gaps) * np.nan_to_num(np.concatenate([line.weights for line in lines])))
         return rms(slopes * sizes) > TEACHERS_PART * rms(weights) or bool(signs.mean() > 0.7)
 
+    def has_rewards_beside(self, teacher: Scorer) -> bool:
+        """Whether the weights vary by more than this model's term. False also where that term's form is not known."""
+        penalty = teacher.penalty
+        if not penalty or not penalty.reductions or len(self._pulling) > 1:
+            return False
+        share, weights, rests = self.shares[penalty.reductions[0]], [], []
+        for line in self.sheet.lines:
+            pulls = scorers.pull_of(penalty.estimator, scorers.gaps_of(self.sheet, teacher.site, line))
+            is_read = np.isfinite(line.weights) & (line.weights != 0)
+            weights.append(line.weights[is_read] / share[line.number])
+            rests.append(weights[-1] - penalty.coefficient * pulls[is_read])
+        # Medians, since a far model gives a few tokens weights that hide all others.
+        rest, usual = np.concatenate(rests), np.median(np.abs(np.concatenate(weights)))
+        return bool(np.median(np.abs(rest - np.median(rest))) > 5 * baselines.tolerance(self.sheet) * usual)
+
     @functools.cached_property
     def references(self) -> list[Scorer]:
         """The models that the policy is drawn towards, other than teachers."""
-        return [scorer for scorer in self.scorers.used_as(Use.RAISES) if not self.is_teacher(scorer)]
+        return [scorer for scorer in self._pulling if not self.is_teacher(scorer)]
 
     @functools.cached_property
     def ratio_responses(self) -> responses.Responses:
@@ -225,12 +284,41 @@ class Reading:
             found = replace(found, reductions=common or found.reductions)
         return found
 
-    @functools.cached_property
-    def displaced(self) -> tuple[Comparison, list[Pair]] | None:
-        for comparison in map(self._untouched, self.comparisons(plan.ORDER)):
+    def _displaced(self, comparisons: list[Comparison]) -> tuple[Comparison, list[Pair]] | None:
+        for comparison in map(self._untouched, comparisons):
             if pairs := draws.displaced(comparison, self.shares, self.scope, self.baseline.reductions):
                 return comparison, pairs
         return None
+
+    @functools.cached_property
+    def displaced(self) -> tuple[Comparison, list[Pair]] | None:
+        return self._displaced(self.comparisons(plan.ORDER))
+
+    @functools.cached_property
+    def unreversed_runs(self) -> dict[str, Run]:
+        """By the names of those that they repeat. They are wanted if reversing a batch may itself have been the fault.
+
+        Where a loader gives its rows in a fixed order, a loop may rightly find a row's answer by its position.
+        """
+        run = self.evidence.history
+        shuffles = any(epoch.shuffles for reader in run.readers for epoch in reader.training_epochs)
+        if run.loop or shuffles or self.moved_beside or not self.displaced:
+            return {}
+        return {
+            each.name: replace(
+                each,
+                name=each.name.replace(plan.CHANGED, plan.UNREVERSED),
+                trial=replace(each.trial, reversed_batches=()),
+            )
+            for each in self.plan.runs
+            if each.trial and each.trial.reversed_batches
+        }
+
+    @functools.cached_property
+    def displaced_unreversed(self) -> tuple[Comparison, list[Pair]] | None:
+        rounds = self.plan.rounds.get(plan.ORDER, ())
+        names = {name: run.name for name, run in self.unreversed_runs.items()}
+        return self._displaced(self._comparisons([(names.get(name, name), number) for name, number in rounds]))
 
     @property
     def disturbed_run(self) -> Run:
@@ -249,6 +337,7 @@ class Reading:
         yield from self.plan.runs
         if self.displaced or self.moved_beside or self.moved_later:  # A reward that is random would look the same.
             yield self.disturbed_run
+            yield from self.unreversed_runs.values()
 
 
 def of(evidence: Evidence) -> Reading | None:

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from qualification.checks.check import Check, Evidence, Result, skipped
 from qualification.checks.objective import reading
-from qualification.checks.objective.reading import Reading
+from qualification.checks.objective.reading import FEWEST_STATES, Reading
 from qualification.checks.objective.scorers import FEWEST, Scorer, Use, use_of
 from qualification.core.catalogue import Rule
 from qualification.core.findings import FAIL, WARN, Finding
+from qualification.history.records import Process, Update
 from qualification.io.messages import count
 
 WRONG_KL = Rule(
@@ -23,12 +24,22 @@ WRONG_REFERENCE = Rule(
     "training.wrong-reference",
     (FAIL, WARN),
     "The reference differs from the policy before the first step, or follows it step for step. It is a warning if it is set "
-    "to the policy for each rollout of several steps.",
+    "to the policy for each rollout of several steps, or if it may be a teacher.",
     "Make the reference a frozen copy of the policy as training starts, with any adapter that was loaded.",
     why="A wrong reference pulls the policy towards another model from the first step. One that follows the policy "
     "holds nothing back, while the logged KL looks healthy.",
 )
-FEWEST_STATES = 3
+_TEACHER = (
+    "A model that makes up much of the weights was taken for a teacher, and may differ from the policy. If it is a "
+    "reference, state `kl` in the plan's objective."
+)
+_TEACHER_HINT = (
+    "If it is a reference, make it a frozen copy of the policy as training starts. If it is a teacher, waive this."
+)
+_RESUMED = (
+    "The reference differs from the policy at the start. That was let pass, since the optimizer had state already, as "
+    "after a resume. Check a run from its beginning."
+)
 _UNUSED_HINT = (
     "If the KL is only to be logged, waive this. As a loss, log p - log ref has the same gradient for any reference."
 )
@@ -63,11 +74,43 @@ def _signs(found: Reading) -> Iterator[Finding]:
         yield WRONG_KL("unused", message, WARN, _UNUSED_HINT)
 
 
+def _is_untrained(rank: Process) -> bool:
+    """Whether its optimizer starts from nothing. A command that resumes has rightly left its reference behind."""
+    first, last = rank.updates[0], rank.updates[-1]
+    if not first.optimizer or first.masters:
+        return True
+
+    def is_uniform(update: Update) -> bool:
+        states = {(tuple(rank.parameters[int(number)].shape), state) for number, state in update.optimizer.items()}
+        return len(states) == len({shape for shape, _ in states})
+
+    # Some have state from the outset, as Adagrad does. Only gradients make it differ between tensors of one shape.
+    if len(set(first.optimizer.values())) == 1 and len(set(last.optimizer.values())) > 1:
+        return True
+    return is_uniform(first) and not is_uniform(last)
+
+
+def _teachers(found: Reading) -> list[Scorer]:
+    return [scorer for scorer in found.scorers.used_as(Use.RAISES) if found.is_teacher(scorer)]
+
+
+def _limits(found: Reading) -> Iterator[str]:
+    if _teachers(found):
+        yield _TEACHER
+    is_far = found.references and all(scorer.gap > found.rounding for scorer in found.references)
+    if is_far and not all(map(_is_untrained, found.evidence.history.ranks)):
+        yield _RESUMED
+
+
 def _start(found: Reading) -> Iterator[Finding]:
-    firsts = [rank.updates[0] for rank in found.evidence.history.ranks]
-    # A command that resumes has rightly left its reference behind.
-    if any(update.optimizer and not update.masters for update in firsts):
+    if not all(map(_is_untrained, found.evidence.history.ranks)):
         return
+    for scorer in filter(found.has_rewards_beside, _teachers(found)):
+        message = (
+            f"a model whose log-probabilities are {scorer.gap:.2g} from the policy's before the first step makes up much of "
+            "the weights, and something else the rest. So it is a wrong reference, or a teacher beside the rewards"
+        )
+        yield WRONG_REFERENCE("teacher", message, WARN, _TEACHER_HINT)
     if found.references and all(scorer.gap > found.rounding for scorer in found.references):
         scorer = found.references[0]
         # Without the policy's own score beside it, a model in the reward may be a reward model.
@@ -113,6 +156,7 @@ def judge(evidence: Evidence) -> Result:
     return Result(
         f"the weights of {tokens} whose reference scores were raised",
         [*_signs(found), *_start(found), *_following(found)],
+        list(_limits(found)),
     )
 
 

@@ -1,4 +1,4 @@
-"""The measured objective in one line, and as the parameters that a plan could state."""
+"""The measured objective in one line, with the name of its definition and the parts that `intentions` also reads."""
 
 import math
 import statistics

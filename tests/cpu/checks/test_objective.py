@@ -1,12 +1,20 @@
 """The ledger's experiments on trainers that were written without sight of them, in the test's own process."""
 
+import copy
+from dataclasses import replace
+
 import pytest
 
+from qualification.checks.check import Ending
 from qualification.checks.objective.stated import Stated
+from qualification.core import rules
+from qualification.history.records import Observed
+from qualification.history.samples import Mark
 from qualification.probes.observer.settings import PLANTED
 from support.experimented import KINDS, examined, results, trouble
 from support.observed import TRAINERS
 
+long = (pytest.mark.slow, pytest.mark.long)
 GRPO = "grpo: baseline over 4 replies to a prompt, divided by their deviation; clip 0.2 and 0.28; token mean; k3 KL at 0.05"
 # By kind, a part of its line. These come from the trainers' own constants.
 MEASURED = {
@@ -45,7 +53,7 @@ CORE = {
 
 def kinds(faulty):
     return [
-        pytest.param(style, kind, marks=() if kind in CORE else (pytest.mark.slow, pytest.mark.long))
+        pytest.param(style, kind, marks=() if kind in CORE else long)
         for style, of_style in KINDS.items()
         for kind, known in of_style.items()
         if bool(known["rules"]) == faulty and "ranks" not in known
@@ -66,6 +74,7 @@ def test_a_healthy_trainer_raises_no_alarm_and_is_read_back(tmp_path, style, kin
     found = judged(tmp_path, style, kind, lag=known.get("lag", 0))
     assert trouble(found).items() <= dict.fromkeys(known.get("may_warn", ()), "warn").items(), said(found)
     assert found["ratio"].covered and MEASURED.get(kind, "") in found["objective"].covered
+    assert kind != "distilled" or "taken for a teacher" in found["reference"].not_shown[0]
 
 
 @pytest.mark.parametrize(("style", "kind"), kinds(faulty=True))
@@ -145,6 +154,95 @@ def test_a_short_loop_with_one_mistake(tmp_path, habits, rule, verdict):
 def test_a_random_reward_is_not_taken_for_a_misplaced_one(tmp_path):
     found = judged(tmp_path, "habits", "noisy")
     assert trouble(found) == {} and "the rewards are random" in found["rewards and groups"].not_shown[0]
+
+
+@pytest.mark.parametrize(
+    "habit", ["python-seeded", pytest.param("numpy-seeded", marks=long), pytest.param("torch-seeded", marks=long)]
+)
+def test_nor_is_one_that_is_seeded_in_each_step(tmp_path, habit):
+    found = judged(tmp_path, "habits", habit)
+    assert trouble(found) == {} and "the rewards are random" in found["rewards and groups"].not_shown[0]
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("habits", "verdict", "words"),
+    [
+        ("by-position", "warn", "looks answers up by position"),
+        ("by-position wrong-shuffle", "fail", "another order"),
+        ("by-position wrong-tiling", "fail", "when replies to one prompt changed places, "),
+        ("hashed wrong-rows", "fail", "another weight"),
+        ("wrong-token wrong-rows", "warn", "may also come from the trained tokens that were not sampled"),
+    ],
+)
+def test_a_misplaced_reward_fails_unless_something_else_would_look_the_same(tmp_path, habits, verdict, words):
+    result = judged(tmp_path, "habits", *habits.split())["rewards and groups"]
+    (finding,) = result.findings
+    assert (finding.rule, finding.verdict) == ("training.wrong-reward", verdict) and words in finding.message
+
+
+def changed(found, name, change):
+    """The same evidence, in which `change` has been given a copy of one run's ending."""
+    ending = change(copy.deepcopy(found.ending(name)))
+    return replace(found, read_ending=lambda run, _: ending if run == name else found.ending(run), _endings={})
+
+
+def test_a_token_that_was_not_sampled_leaves_the_rewards_checked(grpo):
+    def with_another_target(ending):
+        rows = (row for batch in ending.history.ranks[0].batches for row in batch.rows)
+        row = next(row for row in rows if any(mark is Mark.LOWERED for mark, _ in row.marks))
+        row.marks[:] = [(Mark.OTHER_LOWERED if mark is Mark.LOWERED else mark, size) for mark, size in row.marks]
+        return ending
+
+    found = results(changed(grpo, "continuous", with_another_target))
+    assert trouble(found) == {"training.not-sampled": "fail"} and found["rewards and groups"].covered
+
+
+@pytest.mark.parametrize("name", ["ledger", "ledger-changed"])
+@pytest.mark.parametrize("rule", [rules.HARNESS_ERROR, rules.NOT_RUN.of("training")], ids=["broke", "not made"])
+def test_a_run_of_the_ledger_that_qualify_lost_is_incomplete(grpo, name, rule):
+    lost = changed(grpo, name, lambda _: Ending(Observed(), rule("log", "it was lost")))
+    assert trouble(results(lost)) == {rule.id: "incomplete"}
+
+
+def test_one_that_the_command_did_not_finish_is_listed(grpo):
+    problem = rules.CRASHED.of("training")("log", "it crashed")
+    found = results(changed(grpo, "ledger-changed", lambda _: Ending(Observed(), problem)))
+    assert trouble(found) == {} and "did not finish" in found["objective"].not_shown[0]
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_a_clip_is_not_shown_by_one_step_without_a_ratio(tmp_path):
+    found = examined(tmp_path, TRAINERS / "rl/grouped.py", "reinforce")
+    for stated in (Stated("ppo"), Stated("flow-dppo"), Stated("dppo-tv"), Stated("grpo", parameters={"clip": 0.2})):
+        (finding,) = results(found, stated)["objective"].findings
+        assert finding.rule == "training.objective-unmeasured" and "no step comes between" in finding.message
+    assert trouble(results(found, Stated("dppo"))) == {"training.wrong-objective": "fail"}
+    assert trouble(results(found, Stated("grpo", "token-mean", {"group": 4}))) == {}
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_a_far_reference_with_a_large_coefficient_does_not_pass_as_a_teacher(tmp_path):
+    found = examined(tmp_path, TRAINERS / "rl/grouped.py", "reference-unloaded-heavy")
+    assert trouble(results(found)) == {"training.wrong-reference": "warn"}
+    assert trouble(results(found, Stated("ppo", parameters={"kl": 4})))["training.wrong-reference"] == "fail"
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_only_a_resumed_optimizer_excuses_a_far_reference(tmp_path):
+    def resumed(ending):
+        updates = ending.history.ranks[0].updates
+        updates[0].optimizer = updates[-1].optimizer
+        return ending
+
+    found = examined(tmp_path, TRAINERS / "rl/grouped.py", "reference-unloaded-adagrad")
+    assert trouble(results(found)) == {"training.wrong-reference": "fail"}
+    found = results(changed(found, "continuous", resumed))
+    assert trouble(found) == {} and "as after a resume" in found["reference"].not_shown[0]
 
 
 @pytest.mark.parametrize(("habit", "expected"), [("right-sign", {}), ("wrong-sign", {"training.wrong-reward": "fail"})])

@@ -14,11 +14,15 @@ PROMPTS, PROMPT_LENGTH, MINI_BATCH, MICRO_BATCH, TEMPERATURE = 6, 4, 12, 6, 0.8
 GROUP = 4
 if kind == "groups-of-one":
     PROMPTS, GROUP = 24, 1
-LAGS = kind in ("lagged", "lag-ignored", "decoupled")
+LAGS = kind in ("lagged", "lag-ignored", "decoupled", "adapter-lagged")
 HAS_ADAPTER = kind.startswith("adapter")
 KL_IN_REWARD = kind.startswith("kl-in-reward")
 KL_IN_LOSS = not KL_IN_REWARD and kind not in ("no-kl", "reinforce", "distilled")
-DIVIDES_BY_SAMPLER = kind.startswith(("sampler-scores", "sync-")) or kind in ("lagged", "adapter-unsynced")
+DIVIDES_BY_SAMPLER = kind.startswith(("sampler-scores", "sync-")) or kind in (
+    "lagged",
+    "adapter-lagged",
+    "adapter-unsynced",
+)
 
 
 @torch.no_grad()
@@ -207,7 +211,7 @@ def token_losses(batch):
     if kind == "kl-logged":
         print(f"kl {parts.masked_mean(kl.detach(), live):.4f}")
         return loss
-    return loss - 0.05 * kl if kind == "kl-subtracted" else loss + 0.05 * kl
+    return loss - 0.05 * kl if kind == "kl-subtracted" else loss + (4.0 if kind.endswith("heavy") else 0.05) * kl
 
 
 def step(batch):
@@ -258,7 +262,7 @@ if kind == "truncated-weights":  # A cheaper engine, whose rounding the weights 
 published = [copy.deepcopy(policy.state_dict())]
 if kind in ("adapter", "adapter-left-on", "reference-aliased"):
     reference = policy
-elif kind == "reference-unloaded":
+elif kind.startswith("reference-unloaded"):
     reference = parts.Policy().requires_grad_(False)
 else:
     reference = copy.deepcopy(policy).requires_grad_(False)
@@ -267,7 +271,9 @@ if kind.startswith("old-copy"):
 if kind == "distilled":
     teacher = parts.Policy().requires_grad_(False)
 trained = [parameter for parameter in policy.parameters() if parameter.requires_grad]
-optimizer = torch.optim.AdamW(trained, 2e-2 if HAS_ADAPTER else 8e-3)
+optimizer = (torch.optim.Adagrad if kind.endswith("adagrad") else torch.optim.AdamW)(
+    trained, 2e-2 if HAS_ADAPTER else 8e-3
+)
 
 batches = itertools.chain.from_iterable(itertools.repeat(loader))
 for rollout, (prompts, answers) in enumerate(itertools.islice(batches, parts.ROLLOUTS)):
