@@ -104,10 +104,16 @@ class Result:
     """Each with what would enable it. These may be published, so they hold no text of the subject's."""
     grids: Sequence[Grid] = ()
     figures: Figures | None = None
+    applies: bool = True
+    """If not, there is nothing to enable, and only the report says what is not shown."""
 
 
 def skipped(reason: str) -> Result:
     return Result(not_shown=[reason])
+
+
+def inapplicable(reason: str) -> Result:
+    return Result(not_shown=[reason], applies=False)
 
 
 def no_runs(_: Evidence) -> Iterable[Run]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from qualification.checks import resumed_runs, splits, stack_resumes
 from qualification.checks.check import STAGE, Evidence, Result, skipped
 from qualification.checks.layout import DERIVED, UNBROKEN, phase_name
-from qualification.checks.resumed_runs import Resume
+from qualification.checks.resumed_runs import Course, Resume
 from qualification.core import rules as common
 from qualification.core.catalogue import Rule
 from qualification.core.chains import Chain
@@ -21,8 +21,9 @@ from qualification.runs.run import Run
 RESUME_CRASHED = Rule(
     "training.resume-crashed",
     (WARN,),
-    "The framework saved a checkpoint at qualify's request, and then crashed when it was asked to resume from it.",
+    "A checkpoint was saved at qualify's request, and the command crashed when qualify asked it to resume from that.",
     "Read the log. Give `resume` if your command resumes in a way of its own.",
+    why="A checkpoint that cannot be loaded is found out only after the first interruption, when the work is already lost.",
 )
 
 _STATE = ("weights", "buffers", "optimizer")
@@ -35,6 +36,13 @@ def _unbroken(evidence: Evidence) -> tuple[Observed, Loop | None]:
     return ending.history, None if ending.problem else ending.history.loop
 
 
+def _course(evidence: Evidence, unbroken: Observed, loop: Loop) -> Course:
+    command, derived, chains = evidence.request.command, evidence.setup.derived, splits.derived(unbroken)
+    return Course(
+        command, (), derived.updates, chains, DERIVED, DERIVED + UNBROKEN, vary=derived.unbroken, replays=loop.replays
+    )
+
+
 def runs(evidence: Evidence) -> Iterator[Run]:
     command, derived = evidence.request.command, evidence.setup.derived
     if not derived.unbroken:
@@ -42,8 +50,9 @@ def runs(evidence: Evidence) -> Iterator[Run]:
     yield Run(DERIVED + UNBROKEN, command, derived.updates, vary=derived.unbroken)
     unbroken, loop = _unbroken(evidence)
     if loop:
-        for stops in splits.derived(unbroken):
-            yield from resumed_runs.runs(evidence, stops, derived.updates, command, derived.unbroken, loop.replays)
+        course = _course(evidence, unbroken, loop)
+        for stops in course.chains:
+            yield from resumed_runs.runs(evidence, course, stops)
 
 
 def _weighed(finding: Finding, compared: list[Compared], stops: Chain, unbroken: Observed, loop: Loop) -> Finding | str:
@@ -96,8 +105,9 @@ def judge(evidence: Evidence) -> Result:
     if derived.unbroken and derived.unbroken.rows:
         how += f", on the first {derived.unbroken.rows:,} rows"
     resumes, limits = dict[Chain, Resume](), []
-    for stops in splits.derived(unbroken):
-        compared, finding = resumed_runs.compare(evidence, unbroken, stops, derived.updates, DERIVED)
+    course = _course(evidence, unbroken, loop)
+    for stops in course.chains:
+        compared, finding, _ = resumed_runs.compare(evidence, course, stops)
         if finding is None:
             resumes[stops] = Resume(compared, _lost_shuffle(evidence, unbroken, stops, loop))
         elif isinstance(outcome := _blamed(evidence, finding, compared, stops, loop), str):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from qualification.checks.check import Check, Evidence, Result, skipped
+from qualification.checks.check import Check, Evidence, Result, inapplicable, skipped
 from qualification.checks.shared_data import NO_LOADER, TELLING_ROWS
 from qualification.core.catalogue import Rule
 from qualification.core.findings import WARN
@@ -75,10 +75,9 @@ def judge(evidence: Evidence) -> Result:
         return Result(f"{count(compared, 'epoch')}, each against the one before", findings[:1])
     epochs = [epoch for rank in run.readers for epoch in rank.training_epochs]
     if any(epoch.shuffles for epoch in epochs):
-        reason = "that takes `updates` that reach into a second epoch"
-    else:
-        reason = "the loader was not seen to shuffle" if epochs else NO_LOADER
-    return skipped(f"The order of epochs was not compared: {reason}.")
+        return skipped("The order of epochs was not compared: that takes `updates` that reach into a second epoch.")
+    reason = "the loader was not seen to shuffle" if epochs else NO_LOADER
+    return inapplicable(f"The order of epochs was not compared: {reason}.")
 
 
 CHECK = Check("order reshuffled", (SAME_ORDER,), judge)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from qualification.checks import peers
-from qualification.checks.check import Check, Evidence, Result, skipped
+from qualification.checks.check import Check, Evidence, Result, inapplicable, skipped
 from qualification.checks.shared_data import NO_LOADER
 from qualification.core.catalogue import Rule
 from qualification.core.findings import WARN
@@ -70,8 +70,9 @@ def judge(evidence: Evidence) -> Result:
             findings["extra"] = ROWS_REPEATED(kind, f"an epoch of {kind} repeats {extra:,} of {size:,} rows")
     if whole:
         return Result(f"every row's turns in {count(len(whole), 'whole epoch')}", list(findings.values()), list(limits))
-    reason = "that takes `updates` that cover a whole epoch of a sampler over all rows"
-    return skipped(f"Rows were not counted: {reason if run.readers[0].training_epochs else NO_LOADER}.")
+    if not run.readers[0].training_epochs:
+        return inapplicable(f"Rows were not counted: {NO_LOADER}.")
+    return skipped("Rows were not counted: that takes `updates` that cover a whole epoch of a sampler over all rows.")
 
 
 CHECK = Check("rows per epoch", (ROWS_LOST, ROWS_REPEATED), judge)

@@ -11,6 +11,9 @@ OTHER_FILLED_SEEDS = "other-filled-seeds"
 TWIN_BASE, NUDGED, REDRAWN = "twin-base", "twin-base-nudged", "twin-base-redrawn"
 DERIVED = "derived-"
 """Before the name of each arm whose settings were changed in its processes."""
+FOUND = "found-"
+"""Before the name of each arm that has arguments which qualify guessed."""
+PRINCIPLES, SCHEDULE = "principles", "schedule"
 UNBROKEN = "unbroken"
 RESUME = "resume"
 """Beside the twins, this can be derived."""
@@ -36,6 +39,29 @@ class Derivation(msgspec.Struct, frozen=True):
     """If twins do fewer than `updates`."""
 
 
+class Saving(msgspec.Struct, frozen=True):
+    """A guess at what makes the command save within a run."""
+
+    arguments: tuple[str, ...]
+    updates: int
+    may_count_micro_batches: bool = False
+    counts_micro_batches: bool = False
+    """It is tried only if the guess before it has shown that the command's interval does."""
+
+
+class Resuming(msgspec.Struct, frozen=True):
+    """A guess at what makes the command resume. With no arguments, it does so by itself."""
+
+    arguments: tuple[str, ...]
+    is_named_so: bool = False
+    """The option's name speaks of resuming, and not just of loading."""
+
+
+class Search(msgspec.Struct, frozen=True):
+    savings: list[Saving]
+    resumings: list[Resuming]
+
+
 class Setup(msgspec.Struct, frozen=True):
     layered: bool
     hidden: list[str] = []
@@ -54,6 +80,12 @@ class Setup(msgspec.Struct, frozen=True):
     """Warm starts were given up, since a warm control differed."""
     has_ledger: bool = False
     """An RL run's objective was measured. An older release made no runs for that."""
+    has_principles: bool = False
+    """The same for the run of first principles."""
+    affordable: int = 0
+    """The most updates that a run may be given, going by how long the first run's took."""
+    search: Search | None = None
+    """What is tried, where the command's own resume is to be found."""
 
 
 def phase_name(chain: Chain, start: int, prefix: str = "") -> str:

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator
 
 from qualification.checks import layout
-from qualification.checks.check import Check, Evidence, Result, skipped
+from qualification.checks.check import Check, Evidence, Result, inapplicable, skipped
 from qualification.core.catalogue import Rule
 from qualification.core.findings import FAIL
 from qualification.history.records import Observed
@@ -35,12 +35,13 @@ def _first_padded_update(run: Observed) -> int | None:
 
 def runs(evidence: Evidence) -> Iterator[Run]:
     if updates := _first_padded_update(evidence.history):
-        yield Run(layout.PADDING, evidence.request.command, updates, experiments=(settings.TWIN, settings.PADDING))
+        experiments = (settings.TWIN, settings.PADDING)  # Its ranks may wait for one another in vain.
+        yield Run(layout.PADDING, evidence.request.command, updates, experiments=experiments, may_hang=True)
 
 
 def judge(evidence: Evidence) -> Result:
     if not _first_padded_update(evidence.history):
-        return skipped("Padding was not checked: no padded or packed rows of tokens were seen to reach a model.")
+        return inapplicable("Padding was not checked: no padded or packed rows of tokens were seen to reach a model.")
     probes = [probe for rank in evidence.ending(layout.PADDING).history.ranks for probe in rank.padding]
     if not probes:
         return skipped(

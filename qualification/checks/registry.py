@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from qualification.checks import (
+    clipping,
     derived_twins,
     dropout,
     early_end,
@@ -10,6 +11,7 @@ from qualification.checks import (
     epoch_rows,
     finite,
     learning,
+    modes,
     padding,
     processes,
     repeatable,
@@ -27,6 +29,7 @@ from qualification.checks import (
 from qualification.checks.check import Check, Evidence, Result
 from qualification.checks.layout import CONTINUOUS
 from qualification.checks.objective import critics, objective, old_scores, references, rewards
+from qualification.checks.principles import accumulation, causality, descent, targets
 from qualification.checks.rollouts import apart, contexts, joined, scores, stops, tokens, weights
 from qualification.core import rules as common
 from qualification.core.catalogue import Rule
@@ -42,6 +45,12 @@ CHECKS: list[Check] = [
     stalls.CHECK,
     schedules.CHECK,
     stale_gradients.CHECK,
+    clipping.CHECK,
+    modes.CHECK,
+    descent.CHECK,
+    targets.CHECK,
+    causality.CHECK,
+    accumulation.CHECK,
     replicas.CHECK,
     shared_data.CHECK,
     epoch_order.CHECK,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from qualification.checks import peers
-from qualification.checks.check import STAGE, Check, Evidence, Result, skipped
+from qualification.checks.check import STAGE, Check, Evidence, Result, inapplicable, skipped
 from qualification.checks.layout import CONTINUOUS
 from qualification.core import rules as common
 from qualification.core.catalogue import Rule
@@ -108,7 +108,7 @@ def _compare(run: Observed) -> Result:
 def judge(evidence: Evidence) -> Result:
     run = evidence.history
     if len(run.ranks) < 2:
-        return skipped(
+        return inapplicable(
             "Replicas were not compared. That takes a command on two ranks, as with `torchrun --nproc-per-node 2`."
         )
     if not _may_reunite(evidence):

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from qualification.checks import continuation, grids, noise, repeatable, splits, stack_resumes
+from qualification.checks import continuation, grids, kept_state, noise, repeatable, splits, stack_resumes
 from qualification.checks.check import STAGE, Evidence, Result
-from qualification.checks.layout import DERIVED, phase_name
+from qualification.checks.layout import CONTINUOUS, phase_name
 from qualification.checks.noise import Noise
 from qualification.core import lost_state
 from qualification.core import rules as common
@@ -18,6 +18,7 @@ from qualification.core.findings import FAIL, WARN, Finding
 from qualification.history import chain
 from qualification.history.chain import NEW_WEIGHTS, Compared
 from qualification.history.records import Observed
+from qualification.io import placeholders
 from qualification.io.messages import count, some
 from qualification.probes.observer.settings import NEXT_STEP, Variation
 from qualification.runs.run import FIRST_HASHES, Run
@@ -28,18 +29,21 @@ RESUME_DIVERGED = Rule(
     "A resumed run does not continue as the unbroken one did. `where` starts with the first link that differs. A derived "
     "resume only warns of a link that its framework is not meant to save.",
     "Save that state with the checkpoint, and restore it last.",
+    why="Every long run is resumed, and each resume then trains another model than the one that was planned and tested.",
 )
 RESUME_ROUNDED = Rule(
     "training.resume-rounded",
     (WARN,),
     "On more than two ranks, a resumed run's gradient differs by rounding alone, with all of its state equal.",
     "A new process may sum over the ranks in another order. Check the resume on two ranks to compare it bit for bit.",
+    why="It does no harm by itself, but a resumed run cannot be repeated exactly, and a small real fault could hide in it.",
 )
 OLDER_CHECKPOINT = Rule(
     "training.older-checkpoint",
     (WARN,),
     "The resume continued exactly, but from an earlier update than the last one that was saved.",
     "Check how the latest checkpoint is chosen. As text, 9 sorts after 10.",
+    why="Each resume throws away the updates since that checkpoint, and a run that is often interrupted may never advance.",
 )
 RULES = (RESUME_DIVERGED, RESUME_ROUNDED, OLDER_CHECKPOINT)
 
@@ -59,29 +63,42 @@ _ADVICE = {
 class Resume(NamedTuple):
     compared: list[Compared]
     finding: Finding | None
+    has_kept_state: bool = False
+    """State beside the model was compared too."""
 
 
-def runs(
-    evidence: Evidence,
-    stops: Chain,
-    updates: int,
-    resume: tuple[str, ...],
-    vary: Variation | None = None,
-    replays: bool = False,
-) -> Iterator[Run]:
-    """One up to each stop, and one from the last stop to the end. With `vary`, the framework saves and loads."""
+@dataclasses.dataclass(frozen=True)
+class Course:
+    """A command, and how it is ended and resumed."""
+
+    command: tuple[str, ...]
+    added: tuple[str, ...]
+    """The arguments that make it resume. `{step}` in them is the update that it was ended after."""
+    updates: int
+    chains: Sequence[Chain]
+    prefix: str = ""
+    """Before the names of its runs."""
+    unbroken: str = CONTINUOUS
+    resume: tuple[str, ...] = ()
+    """The command that resumes, if that is another."""
+    vary: Variation | None = None
+    """With this, the framework saves and loads."""
+    replays: bool = False
+
+
+def runs(evidence: Evidence, course: Course, stops: Chain) -> Iterator[Run]:
+    """One up to each stop, and one from the last stop to the end."""
     parent, experiments = None, () if repeatable.repeats(evidence) else (NEXT_STEP,)
-    for start, stop in zip((0, *stops), (*stops, updates), strict=True):
-        name, varied = phase_name(stops, start, DERIVED if vary else ""), None
-        if vary:
-            varied = dataclasses.replace(vary, resume_after=start, save_after=stop if stop in stops else 0)
+    for start, stop in zip((0, *stops), (*stops, course.updates), strict=True):
+        name, varied = phase_name(stops, start, course.prefix), None
+        if course.vary:
+            varied = dataclasses.replace(course.vary, resume_after=start, save_after=stop if stop in stops else 0)
         if parent is None:
-            run = Run(
-                name, evidence.request.command, stop, experiments=experiments, vary=varied, hash_seed=FIRST_HASHES
-            )
+            run = Run(name, course.command, stop, experiments=experiments, vary=varied, hash_seed=FIRST_HASHES)
         else:
+            resume = (*(course.resume or course.command), *placeholders.fill_all(course.added, {"step": start}))
             run = Run(name, resume, stop - start, parent, experiments, varied)
-            if not replays:  # State that was not saved must show, so the new process has other seeds.
+            if not course.replays:  # State that was not saved must show, so the new process has other seeds.
                 run = dataclasses.replace(run, seed=f"after {start}")
         yield run
         parent = run
@@ -182,12 +199,24 @@ def _unfit_saver(found: Noise, unbroken: Observed, saver: Observed, stops: Chain
     return None
 
 
-def compare(evidence: Evidence, unbroken: Observed, stops: Chain, updates: int, prefix: str = "") -> Resume:
+def _lost_beside(context: str, update: int, keys: Sequence[str], repeat: str) -> Finding:
+    return RESUME_DIVERGED(
+        f"weights: {keys[0]}",
+        f"{context}, every update is exact. But the checkpoint after update {update} holds other values in "
+        f"{some(keys, 3)}, which the program keeps beside the model.",
+        hint="Load that state too when you resume. It was in the checkpoint.",
+        repeat=(repeat,),
+        matters="Much, if that is the average which you evaluate or ship. The training itself goes on as it should.",
+    )
+
+
+def compare(evidence: Evidence, course: Course, stops: Chain) -> Resume:
+    unbroken, updates, prefix = evidence.ending(course.unbroken).history, course.updates, course.prefix
     saving, found = evidence.ending(phase_name(stops, 0, prefix)), evidence.noise
     if saving.problem:
         return Resume([], saving.problem)
     compared: list[Compared] = []
-    saver, rounded = saving.history, None
+    saver, rounded, has_kept_state = saving.history, None, False
     for start, stop in zip(stops, (*stops[1:], updates), strict=True):
         resumed = evidence.ending(phase_name(stops, start, prefix), may_idle=True)
         if problem := _unfit_saver(found, unbroken, saver, stops, start) or resumed.problem:
@@ -217,11 +246,15 @@ def compare(evidence: Evidence, unbroken: Observed, stops: Chain, updates: int, 
         due = min(stop, unbroken.done) - start
         if (run.done != due and (found.same_length or not run.done)) or len(run.ranks) != len(unbroken.ranks):
             return Resume(compared, _other_length(context, run, due, unbroken))
+        if found.is_none and not (rounded or course.replays) and (beside := kept_state.lost(unbroken, run, start)):
+            has_kept_state, (update, keys) = True, beside
+            if keys:
+                return Resume(compared, _lost_beside(context, update, keys, resumed.command_line), True)
         saver = run
     if not any(update.moves for rank in unbroken.ranks for update in rank.updates[stops[-1] :]):
         message = f"no update after {stops[-1]} moved a weight, so a lost state would not have shown"
         return Resume(compared, common.EXAMINED_NOTHING.of(STAGE)(arm_name(stops), message, hint="Raise `updates`."))
-    return Resume(compared, rounded)
+    return Resume(compared, rounded, has_kept_state)
 
 
 def untried(unbroken: Observed, resumes: Mapping[Chain, Resume]) -> list[str]:
@@ -236,7 +269,7 @@ def summary(evidence: Evidence, unbroken: Observed, resumes: Mapping[Chain, Resu
     findings: dict[tuple[str, str], Finding] = {}
     drawn: list[grids.Grid] = []
     places, last = [], 0
-    for stops, (compared, finding) in resumes.items():
+    for stops, (compared, finding, _) in resumes.items():
         drawn += grids.draw(f"resumed after {' and '.join(map(str, stops))}", compared, stops)
         if compared:
             reached = max(step.update for step in compared)
@@ -252,4 +285,6 @@ def summary(evidence: Evidence, unbroken: Observed, resumes: Mapping[Chain, Resu
     else:
         how, limits = continuation.coverage([step for resume in resumes.values() for step in resume.compared])
         covered += f", and {how}"
+    if any(resume.has_kept_state for resume in resumes.values()):
+        covered += ", with all else of the model's shapes that it saves"
     return Result(covered, list(findings.values()), limits, drawn)

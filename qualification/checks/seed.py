@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from qualification.checks import repeatable
-from qualification.checks.check import Check, Evidence, Result, skipped
+from qualification.checks.check import Check, Evidence, Result, inapplicable, skipped
 from qualification.checks.layout import OTHER_SEED
 from qualification.core.catalogue import Rule
 from qualification.core.findings import WARN
@@ -28,7 +28,7 @@ def runs(evidence: Evidence) -> Iterator[Run]:
 
 def judge(evidence: Evidence) -> Result:
     if not evidence.setup.other_seed:
-        return skipped("No other seed was tried. That takes a `--seed N` in the command, and no `derive = false`.")
+        return inapplicable("No other seed was tried. That takes a `--seed N` in the command, and no `derive = false`.")
     if not repeatable.repeats(evidence):
         return skipped("No other seed was tried, since the command does not repeat itself with this one.")
     reseeded = evidence.ending(OTHER_SEED)

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from qualification.checks import peers
-from qualification.checks.check import Check, Evidence, Result, skipped
+from qualification.checks.check import Check, Evidence, Result, inapplicable
 from qualification.core.catalogue import Rule
 from qualification.core.findings import FAIL, WARN, Finding
 from qualification.history.records import Epoch, Process
@@ -103,7 +103,9 @@ def judge(evidence: Evidence) -> Result:
         what = "batches and draws" if any(rank.workers for rank in run.ranks) else "batches"
         covered.append(f"the {what} of {workers} loader workers")
     if not covered:
-        return skipped("Shared data was not looked for. That takes two data-parallel ranks, or two loader workers.")
+        return inapplicable(
+            "Shared data was not looked for. That takes two data-parallel ranks, or two loader workers."
+        )
     worst: dict[str, Finding] = {}
     for finding in sorted(findings, key=lambda finding: finding.verdict is not FAIL):
         worst.setdefault(finding.where, finding)

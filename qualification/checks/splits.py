@@ -51,9 +51,9 @@ def is_inside_rollout(run: Observed, update: int) -> bool:
     return bool(run.loop and update % run.loop.period)
 
 
-def choose(run: Observed, asked: Sequence[Chain]) -> list[Chain]:
-    """A split that was asked for moves to the next save, or else to the last."""
-    return _among(saves(run, run.done - 1), run, asked)
+def choose(run: Observed, asked: Sequence[Chain], updates: int) -> list[Chain]:
+    """Within the first `updates`. A split that was asked for moves to the next save, or else to the last."""
+    return _among(saves(run, min(run.done, updates) - 1), run, asked)
 
 
 def derived(run: Observed) -> list[Chain]:

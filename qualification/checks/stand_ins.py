@@ -27,7 +27,8 @@ def judge(evidence: Evidence) -> Result:
     run = evidence.history
     if run.stand_ins is None:
         return Result()
-    return Result(f"{', '.join(run.stand_ins) or 'none was used'}; nothing ran on a GPU", not_shown=list(hidden(run)))
+    covered = f"{', '.join(run.stand_ins) or 'none was used'}; nothing ran on a GPU"
+    return Result(covered, not_shown=list(hidden(run)), applies=False)
 
 
 CHECK = Check("stand-ins", (), judge)

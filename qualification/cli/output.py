@@ -114,5 +114,11 @@ def print_manifest(manifest: Manifest) -> None:
     subject = manifest.subject
     say(coloured(manifest.verdict.upper()), f": {one_line(subject.name)}")
     say(f"  python:    {one_line(subject.python)}\n  commit:    {view.revision(subject)}")
-    for limit in manifest.scope.not_shown:
+
+
+def print_ending(manifest: Manifest) -> None:
+    """What a pass means, and the few things that are most worth enabling."""
+    if manifest.verdict is Verdict.PASS:
+        say("\n", "\n".join(wrapped(view.of_a_pass(manifest), 0)))
+    for limit in view.worth_enabling(manifest):
         say(Text("  not shown: " + "\n           | ".join(wrapped(limit, 13)), "dim"))

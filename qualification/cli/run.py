@@ -74,4 +74,5 @@ def run_and_tell(prepared: runner.Prepared, as_json: bool) -> int:
         output.say(f"  evidence:  {result.folder} (open {HTML_FILE})\n  id:        {result.id}")
         if result.work:
             output.say(f"  kept:      {result.work} (checkpoints and caches)")
+        output.print_ending(manifest)
     return options.EXIT_CODES[manifest.verdict]

@@ -79,4 +79,6 @@ def report(result: Verification, as_json: bool) -> int:
         output.say(f"  seal:      intact{judged}" + (f"; signed by {result.signer}" if result.signer else ""))
         notes = ["\n             ".join(wrapped(note, 13)) for note in result.notes]
         output.say("\n  note:      ".join([f"  id:        {result.id}", *notes]))
+        if result.manifest:
+            output.print_ending(result.manifest)
     return options.UNVERIFIED if result.problems else options.EXIT_CODES[result.verdict]

@@ -64,6 +64,8 @@ class Check(msgspec.Struct, frozen=True):
 CHECKS = Fact("checks", list[Check])
 RESUMED = Fact("resumed", bool)
 NOT_SHOWN = Fact("not_shown", list[str])
+WORTH_ENABLING = Fact("worth_enabling", list[str], by_rules=True)
+"""Of what is not shown, that which applies to this subject, the most useful first."""
 REHEARSAL = Fact("rehearsal", bool)
 STAND_INS = Fact("stand_ins", list[str])
 """Those that answered for a GPU, in a run that had any."""

@@ -1,7 +1,10 @@
 """Reads the files of events that observed processes are writing, as they grow, and makes one history of them."""
 
 import bisect
+import itertools
 import json
+import math
+import statistics
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +13,7 @@ from typing import Any
 import msgspec
 
 from qualification.history import roles, weighed_rows, weighing_events
+from qualification.history.options import Options
 from qualification.history.records import (
     Batch,
     Epoch,
@@ -46,6 +50,7 @@ class _Journal:
     step_times: list[float] = field(default_factory=list)
     batch_times: dict[int, list[float]] = field(default_factory=lambda: defaultdict(list))
     """By the number of an epoch, when it gave each batch, and then when it ended."""
+    options: Options = field(default_factory=Options)
     parked: bool = False
     exited: bool = False
     written_at: int = 0
@@ -208,6 +213,8 @@ class Journals:
         self.last_update_at = 0.0
         self.restores = False
         """It loaded an optimizer's state."""
+        self.opened: set[tuple[int, int]] = set()
+        """The size and the time of each file that it read, in a run that notes them."""
 
     def read(self) -> bool:
         """Whether there was anything new."""
@@ -273,6 +280,12 @@ class Journals:
                 self.imported[event["program"]] |= dict.fromkeys(event["modules"])
             case "cold":
                 self.cold_for.update(event["variables"])
+            case "options":
+                told = msgspec.convert(event, Options)
+                by_flag = {option.flag: option for option in (*journal.options.options, *told.options)}
+                journal.options = Options(list(by_flag.values()), told.loads)
+            case "opened":
+                self.opened.add((event["size"], event["changed"]))
             case "restores":
                 self.restores = True
             case "exited":
@@ -300,6 +313,24 @@ class Journals:
     @property
     def done(self) -> int:
         return max((len(journal.process.updates) for journal in self._journals.values()), default=0)
+
+    @property
+    def seconds_per_update(self) -> float:
+        """The median, since one update may wait for a compiler or an evaluation."""
+        times = max((journal.step_times for journal in self._journals.values()), key=len, default=[])
+        return statistics.median([later - earlier for earlier, later in itertools.pairwise(times)] or [math.inf])
+
+    @property
+    def options(self) -> Options:
+        """Those of a process that trains, and those of its parent if that started it as a function."""
+        by_pid = {journal.pid: journal for journal in self._journals.values()}
+        for journal in (journal for journal in by_pid.values() if journal.step_times):
+            parent = by_pid.get(journal.parent_pid or 0)
+            is_bare = all(option.kind == "word" for option in journal.options.options)
+            inherited = parent.options.options if parent and is_bare else []
+            by_flag = {option.flag: option for option in (*journal.options.options, *inherited)}
+            return Options(list(by_flag.values()), journal.options.loads)
+        return Options()
 
     def observed(self) -> Observed:
         self.read()

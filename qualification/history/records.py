@@ -126,6 +126,8 @@ class Write(msgspec.Struct, frozen=True):
     asked: list[str]
     text: int
     binary: int
+    within: bool = False
+    """Some of it was saved while the next update's gradient was being added up."""
 
 
 class Worker(msgspec.Struct, frozen=True):
@@ -332,6 +334,9 @@ class Observed(msgspec.Struct, kw_only=True):
     """The top-level modules of known frameworks that its trainers had imported."""
     witnesses: list[dict[str, Any]] = []
     """In a campaign, where each process that trained was."""
+    read_checkpoint: bool = False
+    restored_optimizer: bool = False
+    """These two are measured in a run that tries a guess at how the command resumes."""
 
     @property
     def ranks(self) -> list[Process]:
@@ -365,6 +370,11 @@ class Observed(msgspec.Struct, kw_only=True):
         """For a run whose draws no check reads."""
         for process in self.processes:
             process.rollouts, process.sampler_weights, process.batches = [], [], []
+
+    def keep_rates(self) -> None:
+        """For a long run that is only there to show its schedule."""
+        for rank in self.ranks:
+            rank.updates, rank.epochs = [Update(schedule=update.schedule) for update in rank.updates], []
 
     def keep_last_update(self) -> None:
         """For a run that is only there to save."""

@@ -19,7 +19,7 @@ from qualification.history.weighing_events import Texts
 from qualification.io import placeholders
 from qualification.io.messages import some
 from qualification.probes.observer.settings import END_FILE, NEXT_STEP, Settings, Variation
-from qualification.runs import bootstrap, kill_guards, reporters, shield
+from qualification.runs import bootstrap, kill_guards, reporters, saved, shield
 from qualification.runs.run import Run
 from qualification.runs.stopping import Stopper
 from qualification.runs.warm import WarmInterpreters
@@ -50,11 +50,14 @@ class Executor:
     reward: str = ""
     """The function that pays a reply, if the plan names it."""
     texts: Texts = field(default_factory=Texts)
+    _saves: dict[str, saved.Save] = field(default_factory=dict)
+    """By the name of each run that another continues."""
 
     def in_sandbox(self, run: Run, workspace: Workspace, continued: bool = False) -> tuple[Observed, Journals]:
         """Observes it, and ends all its processes once it has done its updates. A child follows if it is `continued`."""
         session, events = self.session, workspace.folder / "records" / run.name
-        argv, env = self._filled(run, workspace.out)
+        save = self._saves.get(run.parent.name if run.parent else "", saved.Save())
+        argv, env = self._filled(run, workspace.out, **save.places)
         # Threads that spin while they wait make two runs at a time ten times slower. No result depends on this.
         env.setdefault("OMP_WAIT_POLICY", session.subject.env.get("OMP_WAIT_POLICY", "PASSIVE"))
         if self.stand_in:
@@ -89,6 +92,9 @@ class Executor:
             (events / END_FILE).touch()
 
         history = _history(run, journals, continued)
+        if continued:
+            self._saves[run.name] = saved.last(journals, workspace)
+        save.note_reading(history, journals)
         if run.trial:
             history.weighings = journals.weighings(self.texts, ended_by_itself=not journals.parked)
         history.lacks_gpu, history.stand_ins = self.lacks_gpu, sorted(journals.stand_ins) if self.stand_in else None
@@ -128,10 +134,10 @@ class Executor:
         """The plan's choice comes first."""
         return self.session.subject.own_env.get("PYTHONHASHSEED", wanted)
 
-    def _filled(self, run: Run, out: Path) -> tuple[list[str], dict[str, str]]:
+    def _filled(self, run: Run, out: Path, **places: str) -> tuple[list[str], dict[str, str]]:
         """Its arguments, and the variables that it adds to the subject's."""
         subject = self.session.subject
-        values = {"python": run.python or subject.python, "out": str(out)}
+        values = {"python": run.python or subject.python, "out": str(out), **places}
         env = {"PYTHONHASHSEED": self.hash_seed(run.hash_seed)}
         if run.python:
             env["PATH"] = os.pathsep.join([os.path.dirname(run.python), subject.env.get("PATH", os.defpath)])
@@ -176,4 +182,6 @@ def _history(run: Run, journals: Journals, continued: bool) -> Observed:
         history.drop_samples()
     if continued and not run.parent and NEXT_STEP not in run.experiments:
         history.keep_last_update()
+    if run.only_rates:
+        history.keep_rates()
     return history

@@ -39,6 +39,10 @@ class Run:
     """It must do its own imports."""
     is_first: bool = False
     """Its history is kept whole, and it tells what it has imported, for the warm starts of the others."""
+    only_rates: bool = False
+    """Its history keeps nothing but the optimizer's settings."""
+    may_hang: bool = False
+    """qualify's changes may keep it from ending, so it gets a few times as long as the first run took."""
     timeout: float | None = None
     """If it has less time than its entry gives."""
 

@@ -16,9 +16,10 @@ from qualification.core.folder import Recorder
 from qualification.core.session import EXIT_FILE, Session
 from qualification.core.subject import Subject, find_python
 from qualification.history.journals import Journals
+from qualification.history.options import Options
 from qualification.history.records import Observed
 from qualification.io import placeholders
-from qualification.probes.observer.settings import DETERMINISTIC, MINIATURE, PADDING, PLANTED
+from qualification.probes.observer.settings import DETERMINISTIC, MINIATURE, PLANTED
 from qualification.probes.sandbox.policy import WRITE
 from qualification.runs import schedule, shield, warm
 from qualification.runs.executor import Executor
@@ -36,6 +37,8 @@ MAX_RESTARTS = 3
 LEAST_FOR_WARM = 3
 # Runs go side by side only if each is one process, on the CPU, with a model smaller than this.
 SMALL_MODEL_BYTES = 200 << 20
+# A run that has to go past `updates` may take so many seconds, updates, and records of one parameter in one update.
+LONG_SECONDS, LONG_UPDATES, LONG_RECORDS = 15, 500, 40_000
 
 
 def describe(config: Config, subject: Subject) -> list[str]:
@@ -89,7 +92,9 @@ class _Collector:
         self.executor.reward = _as_module(config.reward or "")
         self.plants = bool(config.reward)
         """Every run adds planted rewards to the real ones."""
-        # These two come from the first run.
+        # These four come from the first run.
+        self.options = Options()
+        self.affordable = 0
         self.program = ""
         """That of the processes which train."""
         self.patience: float | None = None
@@ -109,6 +114,7 @@ class _Collector:
             self.session.say("all replies were paid alike; starting again with planted rewards")
             self.plants = True
             journals = self._run_first()
+        self.options, self.affordable = journals.options, _affordable(journals)
         setup = self._record_setup()
         evidence = self._evidence()
         history = evidence.history
@@ -182,7 +188,7 @@ class _Collector:
             setup = Setup(
                 setup.layered,
                 setup.hidden,
-                chains=splits.choose(evidence.history, config.chains) if config.resumes else [],
+                chains=splits.choose(evidence.history, config.chains, config.updates) if config.resumes else [],
                 other_seed=bool(config.derive and with_another_seed(self.command)),
                 derived=deriving.plan(config, evidence.history),
                 allows_noise=True,
@@ -191,6 +197,9 @@ class _Collector:
                 control_has_other_seeds=control_has_other_seeds,
                 started_cold=started_cold,
                 has_ledger=True,
+                has_principles=True,
+                affordable=self.affordable,
+                search=deriving.search(config, evidence.history, self.options, self.affordable),
             )
         self.out.record(SETUP_FILE, setup)
         return setup
@@ -232,9 +241,7 @@ class _Collector:
             run = replace(run, experiments=(*run.experiments, DETERMINISTIC))
         if run.vary:
             run = replace(run, vary=replace(run.vary, program=self.program), timeout=self.patience)
-        if PADDING in run.experiments:  # Its ranks may wait for one another in vain.
-            run = replace(run, timeout=self.patience)
-        if run.trial and self.patience:
+        if (run.trial or run.may_hang) and self.patience:
             run = replace(run, timeout=self.patience * max(run.updates / self.config.updates, 1))
         if run.python:
             python = find_python(run.python, self.session.base)
@@ -262,6 +269,11 @@ def _as_module(function: str) -> str:
     """A plan may name the module by its file."""
     place, colon, name = function.partition(":")
     return place.removesuffix(".py").removeprefix("./").replace("/", ".") + colon + name
+
+
+def _affordable(first: Journals) -> int:
+    parameters = sum(len(rank.parameters) for rank in first.observed().ranks)
+    return min(int(LONG_SECONDS / max(first.seconds_per_update, 1e-3)), LONG_UPDATES, LONG_RECORDS // (parameters or 1))
 
 
 def _is_small(history: Observed) -> bool:

@@ -6,10 +6,12 @@ from typing import Any
 
 from msgspec import structs
 
-from qualification.checks.layout import RESUME, Derivation, DerivedTwin
+from qualification.checks.layout import RESUME, Derivation, DerivedTwin, Search
+from qualification.history.options import Options
 from qualification.history.records import Loop, Observed
 from qualification.io.messages import count
 from qualification.probes.observer.settings import ACCUMULATION, CHECKPOINTING, EVALUATION, RANKS, Variation
+from qualification.training import guessing
 from qualification.training.config import Config
 
 # In updates. An epoch above the longest is cut to the short one, and a derived run goes on for some past its end.
@@ -101,8 +103,21 @@ def _epoch(loop: Loop, world: int) -> _Epoch:
     return _Epoch(whole, bool(rest), math.ceil((whole * rows_per_update + rest) / loop.repeats))
 
 
+def _leaves_resume_open(config: Config) -> bool:
+    """Otherwise the plan has its way to resume, or wants none."""
+    return not (config.resume or config.reference or config.splits is not None)
+
+
+def search(config: Config, history: Observed, options: Options, affordable: int) -> Search | None:
+    """A framework that runs the loop has its own resume. Where the program does, only the program knows its place."""
+    loop = history.loop
+    if not (config.derive and _leaves_resume_open(config)) or (loop and not loop.replays):
+        return None
+    return guessing.search(options, history, config.updates, affordable)
+
+
 def _with_resume(config: Config, loop: Loop, derived: Derivation, usual: Variation) -> Derivation:
-    if config.resume or config.reference or config.splits is not None:  # The plan has its way to resume, or wants none.
+    if not _leaves_resume_open(config):
         return derived
     if RESUME in loop.fixed:
         return structs.replace(derived, left_out=derived.left_out | {RESUME: loop.fixed[RESUME]})

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from qualification import frameworks
-from qualification.checks import finite, processes, registry, resume, stand_ins
+from qualification.checks import finite, processes, registry, resume, stand_ins, twins
 from qualification.checks.check import Result
 from qualification.checks.layout import CONTINUOUS
 from qualification.checks.objective import objective
+from qualification.checks.principles import descent
 from qualification.core.facts import (
     CHECKS,
     MEASURED_OBJECTIVE,
@@ -16,6 +17,7 @@ from qualification.core.facts import (
     STAND_INS,
     UNUSED,
     UPDATES,
+    WORTH_ENABLING,
     Check,
 )
 from qualification.core.findings import FAIL, INCOMPLETE, PASS, WARN, Finding, Outcome
@@ -49,6 +51,15 @@ def _blind_spots(run: Observed) -> Iterator[str]:
         yield "The real model's weights, size and memory: a small random model stood in for it."
     if run.resized:
         yield f"The recipe at its real size. The miniature has {', '.join(run.resized)}."
+
+
+def _worth_enabling(results: dict[str, Result], run: Observed) -> list[str]:
+    """One from each check. A check that did not run at all comes before one that ran in part."""
+    first = (descent.CHECK.name, resume.CHECK.name, twins.CHECK.name)
+    open_ones = {name: result for name, result in results.items() if result.not_shown and result.applies}
+    names = sorted(open_ones, key=lambda name: (bool(results[name].covered) and name != first[0], name not in first))
+    unseen = [f"The observer could not see {what}." for process in run.processes for what in process.unseen]
+    return list(dict.fromkeys([*(results[name].not_shown[0] for name in names), *unseen]))
 
 
 def _extent(config: Config, run: Observed, problem: Finding | None) -> str:
@@ -103,6 +114,7 @@ def judge(config: Config, folder: Folder) -> Outcome:
     known |= (
         CHECKS(rows) | NOT_SHOWN([*not_shown, *_blind_spots(run)]) | UPDATES(run.done) | facts.RANKS(len(run.ranks))
     )
+    known |= WORTH_ENABLING(_worth_enabling(results, run))
     if run.frameworks is not None:
         known |= UNUSED(frameworks.unused(run.frameworks))
     return Outcome(findings, f"{_extent(config, run, problem)}; {len(rows)} of {len(results)} checks ran", known)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from qualification.checks.check import Check, Evidence, Result, skipped
+from qualification.checks.check import Check, Evidence, Result, inapplicable, skipped
 from qualification.checks.rollouts.terms import Stated, firsts, reinforces
 from qualification.core.catalogue import Rule
 from qualification.core.findings import FAIL, WARN, Finding, Verdict
@@ -92,7 +92,7 @@ def _gaps(entry: Entry, is_reinforced: bool) -> Iterator[Finding]:
 
 def judge(evidence: Evidence) -> Result:
     if not evidence.history.has_samples:
-        return skipped(
+        return inapplicable(
             "No sampler of tokens was checked. That takes one that draws from the scores of a module, "
             "with `torch.multinomial` or the Gumbel trick."
         )

@@ -3,13 +3,25 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from qualification.core.facts import CHECKS, OBJECTIVE, REHEARSAL, UNUSED, UPDATES, Check, EntryResult
-from qualification.core.findings import FAIL, INCOMPLETE, PASS, Finding, Verdict
+from qualification.core.facts import (
+    CHECKS,
+    NOT_SHOWN,
+    OBJECTIVE,
+    REHEARSAL,
+    STAND_INS,
+    UNUSED,
+    UPDATES,
+    WORTH_ENABLING,
+    Check,
+    EntryResult,
+)
+from qualification.core.findings import FAIL, INCOMPLETE, PASS, WARN, Finding, Verdict
 from qualification.core.sections import Column
 from qualification.evidence.manifest import Manifest, SubjectRecord
 from qualification.evidence.summary import Summary
+from qualification.io.messages import count
 
-MAX_FINDINGS = 200
+MAX_FINDINGS, MOST_WORTH_ENABLING = 200, 3
 MEANINGS = {
     PASS: "Every check that ran passed.",
     FAIL: "At least one check found a fault. Do not train on this.",
@@ -50,6 +62,27 @@ def scope(run: Manifest) -> str:
     if run.verdict is not PASS or any(UPDATES.of(facts) and not OBJECTIVE.of(facts) for facts in entries):
         return ""
     return "No trainer of yours ran: this verdict is on the environment alone, and on what else is listed."
+
+
+def of_a_pass(run: Manifest) -> str:
+    """What it means, in one sentence."""
+    entries = [entry.facts for stage in run.stages.values() for entry in stage.entries.values()]
+    watched = [facts for facts in entries if CHECKS.of(facts) and not OBJECTIVE.of(facts)]
+    apart = ", apart from the warnings above" if any(finding.verdict is WARN for finding in attention(run)) else ""
+    if not watched:
+        rehearsal = ", and the campaign was a CPU rehearsal" if any(map(REHEARSAL.of, entries)) else ""
+        return f"Every check that ran passed{apart}{rehearsal}."
+    updates = count(min(UPDATES.of(facts) or 0 for facts in watched), "update")
+    where = " on stand-ins for a GPU" if any(STAND_INS.name in facts for facts in watched) else ""
+    return f"The checks above found no fault in your first {updates}{where}{apart}."
+
+
+def worth_enabling(run: Manifest) -> list[str]:
+    """The few limits that a terminal has room for. The reports list them all."""
+    limits = [f"In the plan but not run: {', '.join(run.scope.not_run)}."] if run.scope.not_run else []
+    for entry in (entry for stage in run.stages.values() for entry in stage.entries.values()):
+        limits += (WORTH_ENABLING if WORTH_ENABLING.name in entry.facts else NOT_SHOWN).of(entry.facts) or ()
+    return list(dict.fromkeys(limits))[:MOST_WORTH_ENABLING]
 
 
 def columns_of(run: Manifest, columns: Sequence[Column]) -> list[Column]:

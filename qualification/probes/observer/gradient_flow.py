@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 # Their results take only a type, a shape or a device from their argument.
 _COPYING_FORM = ("new_", "zeros_like", "ones_like", "empty_like", "full_like")
+ASSIGNING = ("__iadd__", "__isub__", "__imul__", "__itruediv__", "__setitem__")
 
 
 def place_of(tensor: Any) -> int:
@@ -49,6 +50,13 @@ class Call(NamedTuple):
     @property
     def is_in_place(self) -> bool:
         return self.name.endswith("_") and not self.name.endswith("__")
+
+    @property
+    def writes_gradient(self) -> bool:
+        if not (self.is_in_place or self.name in ASSIGNING):
+            return False
+        gradients = {place_of(parameter.grad) for parameter in self.parameters}
+        return any(place_of(tensor) in gradients for tensor in tensors.within(self.operands[:1]))
 
     @property
     def operation(self) -> str:

@@ -30,6 +30,11 @@ def _counts_up(ids: Tensor) -> bool:
     return ids.shape[1] > 2 and bool((ids == torch.arange(ids.shape[1], device=ids.device)).all())
 
 
+def are_words(table: Any, ids: Tensor) -> bool:
+    """As against positions, or a few types."""
+    return table_size(table)[0] > _MOST_TYPES and not _counts_up(ids)
+
+
 def _looked_up(module: Any, inputs: Any, output: Any) -> Any:
     """The ids, if this module is a table that gives a row of its weight for each. Megatron's is no `nn.Embedding`."""
     ids = inputs[0][0] if inputs[0] else None
@@ -83,8 +88,7 @@ class Pass:
         """After each module. An output that needs a gradient is kept only with `keep_trained`."""
         ids = _looked_up(module, inputs, output)
         if type(ids) is Tensor and ids.dim() == 2 and ids.numel() and tensors.local(ids) is not None:
-            # The table of words is the first that is not one of positions or of a few types.
-            if self.ids is None and table_size(module)[0] > _MOST_TYPES and not _counts_up(ids):
+            if self.ids is None and are_words(module, ids):
                 self.ids, self.embedding, self._inside = ids, module, depth
             elif self.ids is not None and module.weight is self.embedding.weight and ids.shape == self.ids.shape:
                 self.two_sided = True

@@ -7,13 +7,15 @@ of tokens or ranks, or by a loss scale, is no clipping.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
 from ..gradient_flow import Call, GradientFlow
 from ..listener import Listener
+from ..recorders.clips import Clips
 from ..recorders.gradients import Gradients
-from ..settings import TWIN
+from ..settings import PRINCIPLES, TWIN
 from ..updates import Step
 
 _SCALING = {"mul", "imul", "rmul", "multiply", "div", "idiv", "divide", "true_divide", "truediv", "itruediv"}
@@ -50,13 +52,21 @@ class AnyClipping(Listener):
     def prepare_step(self, step: Step) -> None:
         self._flow.stop()
 
-    def _on_call(self, call: Call) -> None:
+    def window_closed(self) -> None:
+        """Clipping that comes after the step is to be seen too."""
+        if PRINCIPLES in self.observer.settings.experiments and self.observer.models.has_optimizer:
+            self._flow.start(self.observer.models.optimised())
+
+    def _on_call(self, call: Call) -> Callable[[], None] | None:
         if call.derived and call.name in _READING and call.derived[0].is_floating_point():
             self._has_read_number = True
         if not call.parameters:
-            return
+            return None
         if call.operation in _CLAMPING or (call.operation in _SCALING and self._has_clipping_factor(call)):
             self.observer.find(Gradients).keep_unclipped(call.parameters)
+            if call.writes_gradient:
+                return self.observer.find(Clips).by_hand(call.parameters)
+        return None
 
     def _has_clipping_factor(self, call: Call) -> bool:
         # One as large as the gradient is a mask, or the gradient itself on its way to a norm.

@@ -11,11 +11,9 @@ from typing import Any
 import torch
 
 from .. import tensors
-from ..gradient_flow import Call, GradientFlow, place_of
+from ..gradient_flow import ASSIGNING, Call, GradientFlow, place_of
 from ..listener import Listener
 from ..updates import Stepper
-
-_ASSIGNING = ("__iadd__", "__isub__", "__imul__", "__itruediv__", "__setitem__")
 
 
 def _leaves(losses: Any) -> Iterator[Any]:
@@ -35,7 +33,7 @@ def _leaves(losses: Any) -> Iterator[Any]:
 def _targets(call: Call) -> list[Any]:
     """The tensors that it writes to."""
     sets_data = call.name == "__set__" and call.function.__self__ is torch._C.TensorBase.data
-    if call.is_in_place or sets_data or call.name in _ASSIGNING:
+    if call.is_in_place or sets_data or call.name in ASSIGNING:
         return list(tensors.within(call.operands[:1]))
     return []
 

@@ -28,6 +28,8 @@ class Wrote(Event):
     files: list[str]
     text: int
     binary: int
+    within: bool
+    """It saved between two backward passes of one update, or before that update's step."""
 
 
 @dataclass
@@ -62,13 +64,18 @@ def _files_in(top: str) -> Iterator[tuple[str, os.stat_result]]:
 class Saves(Listener):
     def attach(self) -> None:
         self._asked: set[str] = set()
+        self._within = False
         self._stamps: dict[str, tuple[int, int]] = {}
 
     def hooks(self) -> Iterator[Hook]:
         yield Hook("torch:load", before(self._note_load), aliases=("torch.serialization",))
+        yield Hook("torch:save", before(self._note_save), aliases=("torch.serialization",))
         yield Hook("torch.optim:Optimizer.load_state_dict", before(self._note_restore))
         yield Hook("torch.nn:Module.state_dict", before(lambda *_, **__: self._asked.add("weights")))
         yield Hook("torch.optim:Optimizer.state_dict", before(lambda *_, **__: self._asked.add("optimizer")))
+
+    def _note_save(self, /, *_: Any, **__: Any) -> None:
+        self._within |= self.observer.passes.window.backwards > 0
 
     def _note_load(self, /, f: Any = None, *_: Any, **__: Any) -> None:
         path = f if isinstance(f, (str, os.PathLike)) else getattr(f, "name", None)
@@ -82,7 +89,7 @@ class Saves(Listener):
 
     def update_due(self) -> None:
         """Only the watched folders can have changed, and they hold nothing but what the run wrote."""
-        wrote = Wrote(self.observer.updates.done, sorted(self._asked), [], 0, 0)
+        wrote = Wrote(self.observer.updates.done, sorted(self._asked), [], 0, 0, self._within)
         for path, status in (found for top in self.observer.settings.watch for found in _files_in(top)):
             stamp = (status.st_mtime_ns, status.st_size)
             if self._stamps.get(path) == stamp:
@@ -98,4 +105,4 @@ class Saves(Listener):
                 wrote.text += status.st_size
         if wrote.update and (wrote.files or wrote.asked):
             self.observer.journal.write(wrote)
-        self._asked.clear()
+        self._asked, self._within = set(), False

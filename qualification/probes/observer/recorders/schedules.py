@@ -1,7 +1,8 @@
-"""When a schedule is going to reach a learning rate of zero, by asking its own formula."""
+"""When a schedule ticks, and when it is going to reach a learning rate of zero, by asking its own formula."""
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,8 @@ from ..listener import Listener, guarded
 from ..patching import Hook, before
 
 _MOST_TICKS = 20_000
+_ZERO, _DECAYED = 1e-12, 1e-6
+"""As shares of the peak. A schedule that multiplies never reaches zero itself."""
 
 
 @dataclass
@@ -19,28 +22,41 @@ class ScheduleEnds(Event):
     ticks: int
     """Those after which the rate is zero."""
     ticks_per_update: int
+    rebounds: bool
+    """Past its end, its formula rises again."""
 
 
-def _factors(scheduler: Any) -> Iterator[float]:
-    """Each of them is a function of the tick alone, so asking it changes nothing."""
-    formulas = getattr(scheduler, "lr_lambdas", ())
-    for tick in range(_MOST_TICKS if type(scheduler).__name__ == "LambdaLR" else 0):
-        yield max(formula(tick) for formula in formulas)
+@dataclass
+class _Fields:
+    ticks_within: int
+    """Those between two backward passes of this update."""
+
+
+def _rates(scheduler: Any) -> Iterator[float]:
+    asked = copy.copy(scheduler)
+    for asked.last_epoch in range(_MOST_TICKS):
+        if type(scheduler).__name__ == "LambdaLR":
+            yield max(formula(asked.last_epoch) for formula in scheduler.lr_lambdas)
+        else:
+            yield max(asked._get_closed_form_lr())
 
 
 def _end(scheduler: Any) -> int:
-    if type(scheduler).__name__ == "CosineAnnealingLR":
+    kind = type(scheduler).__name__
+    if kind == "CosineAnnealingLR":
         return 0 if scheduler.eta_min else int(scheduler.T_max)
-    if type(scheduler).__name__ in ("LinearLR", "PolynomialLR"):
+    if kind in ("LinearLR", "PolynomialLR"):
         return 0 if getattr(scheduler, "end_factor", 0) else int(scheduler.total_iters)
-    peak = 0.0
+    if kind not in ("LambdaLR", "StepLR", "ExponentialLR"):
+        return 0
+    peak, least = 0.0, _ZERO if kind == "LambdaLR" else _DECAYED
     try:
-        for tick, factor in enumerate(_factors(scheduler)):
-            if peak and factor <= 1e-12 * peak:
+        for tick, rate in enumerate(_rates(scheduler)):
+            if peak and rate <= least * peak:
                 return tick
-            peak = max(peak, factor)
-    except (ArithmeticError, AssertionError, LookupError, ValueError):  # It is not defined past the run's own end.
-        pass
+            peak = max(peak, rate)
+    except (ArithmeticError, AssertionError, LookupError, StopIteration, RuntimeError, ValueError):
+        pass  # It is not defined past the run's own end.
     return 0
 
 
@@ -48,6 +64,7 @@ class Schedules(Listener):
     def attach(self) -> None:
         self._ticks: dict[int, tuple[Any, int]] = {}
         """By its id, each scheduler that ticked between the first update and the second, and how often."""
+        self._since_backward = self._within = 0
 
     def is_wanted(self) -> bool:
         return self.observer.settings.learn
@@ -56,13 +73,23 @@ class Schedules(Listener):
         yield Hook("torch.optim.lr_scheduler:LRScheduler.step", before(self._tick), optional=True)
 
     @guarded
-    def _tick(self, scheduler: Any, /, *_: Any, **__: Any) -> None:
+    def _tick(self, scheduler: Any, /, epoch: Any = None) -> None:
         if self.observer.updates.done == 1:
             self._ticks[id(scheduler)] = (scheduler, self._ticks.get(id(scheduler), (None, 0))[1] + 1)
+        if self.observer.passes.window.backwards and epoch is None:
+            self._since_backward += 1
+
+    def before_backward(self) -> None:
+        self._within += self._since_backward
+        self._since_backward = 0
+
+    def describe_window(self) -> _Fields:
+        return _Fields(self._within)
 
     def window_closed(self) -> None:
-        if len(self._ticks) == 1:  # Several may take turns, or be parts of one.
+        self._since_backward = self._within = 0
+        # A formula may keep state, so it is asked only once nothing more is recorded. Several schedulers may take turns.
+        if self.observer.updates.done == self.observer.settings.updates and len(self._ticks) == 1:
             ((scheduler, ticks),) = self._ticks.values()
             if end := _end(scheduler):
-                self.observer.journal.write(ScheduleEnds(end, ticks))
-        self._ticks = {}
+                self.observer.journal.write(ScheduleEnds(end, ticks, type(scheduler).__name__ == "CosineAnnealingLR"))
