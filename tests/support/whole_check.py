@@ -52,6 +52,7 @@ class Runner:
 
     def _run(self, argv, disk, events, **settings):
         threads = torch.get_num_threads()
+        torch.set_num_threads(1)
         with (
             contextlib.chdir(disk),
             observing(events, **settings),
@@ -78,8 +79,8 @@ class Runner:
         return self.endings.get(name) or Ending(Observed(), rules.NOT_RUN.of("training")(name, "it was not made"))
 
 
-def checked(folder, script, *arguments, env=None, updates=12):
-    """The results of the checks, by name."""
+def checked(folder, script, *arguments, env=None, updates=12, only=()):
+    """The results of the checks, by name. With `only`, no others ask for runs or are judged."""
     runner, command = Runner(folder, env or {}), (str(script), *arguments)
     first = runner.make(Run(CONTINUOUS, command, updates, is_first=True))
     history, problem, *_ = runner.endings[CONTINUOUS]
@@ -90,7 +91,16 @@ def checked(folder, script, *arguments, env=None, updates=12):
     def evidence():
         return Evidence(Request(command, updates), lambda: setup, runner.ending)
 
-    while wanted := [run for run in registry.runs(evidence()) if run.name not in runner.endings]:
-        for run in wanted:
-            runner.make(run)
-    return registry.results(evidence())
+    with mock.patch.object(registry, "CHECKS", [check for check in registry.CHECKS if check.name in only or not only]):
+        while wanted := [run for run in registry.runs(evidence()) if run.name not in runner.endings]:
+            for run in wanted:
+                runner.make(run)
+        return registry.results(evidence())
+
+
+def found(results):
+    return {
+        (finding.rule.removeprefix("training."), finding.where): finding.verdict
+        for result in results.values()
+        for finding in result.findings
+    }

@@ -83,7 +83,8 @@ def judge(evidence: Evidence) -> Result:
     passes = [found.targets for found in predictions if found.targets]
     if (read := _total(passes, "read")) < FEWEST_TARGETS:
         return inapplicable("Targets were not checked: no cross entropy over embedded tokens was seen.")
-    covered = f"{count(read, 'target')} read from the gradient, of which {_total(passes, 'next'):,} are the next token"
+    share = _total(passes, "next") / (_total(passes, "followed") or 1)
+    covered = f"{count(read, 'target')} read from the gradient, {share:.0%} of them the next token"
     return Result(covered, list(_findings(predictions, passes)))
 
 

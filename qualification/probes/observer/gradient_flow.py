@@ -79,6 +79,8 @@ class GradientFlow(TorchFunctionMode):
         self._parameters = {}
         for parameter in parameters:
             self._note_gradient(parameter, parameter.grad)
+        for gradient in tensors.within(self.observer.passes.returned):
+            self._derived[gradient] = True
         # A default device is a mode too, and torch requires it to lie below all others.
         has_default_device = torch.utils._device.CURRENT_DEVICE is not None
         if not self._is_on and not has_default_device:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import itertools
 import re
 import weakref
 from collections.abc import Iterable, Iterator
@@ -15,7 +16,7 @@ from . import tensors
 from .events import Event
 from .integrations.base import Shard
 from .listener import Listener
-from .patching import Hook, before
+from .patching import Hook, before, subclasses
 
 if TYPE_CHECKING:
     from .observer import Observer
@@ -74,7 +75,10 @@ def is_layer(module: Any) -> bool:
 
 def _outermost_modules() -> list[Any]:
     """By a search of the heap, since a model may be made, copied or unpickled, and then never called as a whole."""
-    found = [item for item in gc.get_objects() if issubclass(type(item), torch.nn.Module) and "_modules" in vars(item)]
+    # The heap has up to a million objects, so no line of Python runs for each.
+    kinds, everything = set(map(id, (torch.nn.Module, *subclasses(torch.nn.Module)))), gc.get_objects()
+    modules = itertools.compress(everything, map(kinds.__contains__, map(id, map(type, everything))))
+    found = [module for module in modules if "_modules" in vars(module)]
     inner = {id(child) for module in found for child in module._modules.values()}
     return [module for module in found if id(module) not in inner]
 

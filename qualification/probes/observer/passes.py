@@ -73,6 +73,8 @@ class Passes(Listener):
         self.window = Window()
         self.keeps_trained_outputs = False
         """Whether a pass over tokens also keeps outputs that need a gradient. That costs memory, so it has to be asked for."""
+        self.returned: dict[int, Any] = {}
+        """By the id of each weight, the gradient that the last backward pass gave to the program and not to the weight."""
         self._thread = _Thread()
         self._of_replicas: dict[int, list[tokens.Pass]] = {}
         """By thread, for each outermost call that is under way, the passes over tokens that its replicas have made."""
@@ -222,8 +224,10 @@ class Passes(Listener):
 
     def _run_engine(self, run: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
         accumulates = named.get("accumulate_grad", len(arguments) > 6 and arguments[6])
-        if self.in_backward or not accumulates:  # `torch.autograd.grad` adds to no parameter's gradient.
+        if self.in_backward:
             return run(*arguments, **named)
+        if not accumulates:
+            return self._run_for_gradients(run, *arguments, **named)
         if self.observer.capture:
             self.observer.capture.backwards += 1
         self._start_backward(self._thread.losses)
@@ -232,10 +236,31 @@ class Passes(Listener):
         finally:
             self._end_backward()
 
+    def _run_for_gradients(self, run: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+        """`torch.autograd.grad` adds to no parameter's gradient. It counts only where a step by hand may use its result."""
+        if len(arguments) < 5 or self.observer.models.has_optimizer or self.observer.capture:
+            return run(*arguments, **named)
+        losses, _, _, is_differentiable, wanted = arguments[:5]
+        are_leaves = all(isinstance(tensor, torch.Tensor) and tensor.is_leaf for tensor in wanted)
+        are_weights = len(wanted) > 1 or any(isinstance(tensor, torch.nn.Parameter) for tensor in wanted)
+        if is_differentiable or not (are_leaves and are_weights) or torch._C._are_functorch_transforms_active():
+            return run(*arguments, **named)
+        self._start_backward(losses)
+        try:
+            gradients = run(*arguments, **named)
+            self.returned = {id(weight): gradient for weight, gradient in zip(wanted, gradients)}
+            return gradients
+        finally:
+            self._end_backward()
+
+    def gradient_of(self, weight: Any) -> Any:
+        return self.returned.get(id(weight), weight.grad)
+
     @quietly
     def _start_backward(self, losses: Any) -> None:
         for listener in self.observer.hearing(Listener.before_backward):
             listener.before_backward()
+        self.returned = {}
         self.window.backwards += 1
         for listener in self.observer.hearing(Listener.backward_started):
             listener.backward_started(losses)

@@ -95,8 +95,9 @@ class HandSteps(Listener):
         """Returns the ids of the weights that the step has to write."""
         weights = self._stepped_with(first)
         self.observer.cannot_see("the state and the learning rate of steps that are written by hand")
-        self.observer.updates.begin(Stepper(id(first), weights, []))
-        return {id(weight) for weight in weights if weight.grad is not None}
+        gradient_of = self.observer.passes.gradient_of
+        self.observer.updates.begin(Stepper(id(first), weights, [], gradient_of))
+        return {id(weight) for weight in weights if gradient_of(weight) is not None}
 
     def _stepped_with(self, first: Any) -> list[Any]:
         """Another model may have gradients that nothing uses, and so may an input."""

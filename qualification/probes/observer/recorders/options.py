@@ -116,16 +116,16 @@ def _compared_with(script: list[ast.AST], name: str) -> list[str]:
 
 def _without_parser(script: list[ast.AST]) -> Iterator[Option]:
     """Such a script looks for words in `sys.argv`, or lets its arguments overwrite its global variables."""
-    for flag in dict.fromkeys(filter(_FLAG.fullmatch, _texts(script))):
-        yield Option(flag.rstrip("="), "text" if flag.endswith("=") else "word")
     variables = vars(sys.modules["__main__"])
     given = {word.partition("=")[0][2:] for word in sys.argv[1:] if word.startswith("--") and "=" in word}
-    if not (given & variables.keys() or any(getattr(node, "id", "") in ("exec", "globals") for node in script)):
-        return
-    assignments = (node for node in getattr(script[0], "body", ()) if isinstance(node, ast.Assign))
-    for node in (node for node in assignments if isinstance(node.value, ast.Constant)):
-        if name := getattr(node.targets[0], "id", ""):
-            yield _option(f"--{name}", variables.get(name))
+    if given & variables.keys() or any(getattr(node, "id", "") in ("exec", "globals") for node in script):
+        assignments = (node for node in getattr(script[0], "body", ()) if isinstance(node, ast.Assign))
+        for node in (node for node in assignments if isinstance(node.value, ast.Constant)):
+            if name := getattr(node.targets[0], "id", ""):
+                yield _option(f"--{name}", variables.get(name))
+    else:
+        for flag in dict.fromkeys(filter(_FLAG.fullmatch, _texts(script))):
+            yield Option(flag.rstrip("="), "text" if flag.endswith("=") else "word")
 
 
 class Parsers(Listener):

@@ -82,7 +82,8 @@ class MicroBatches(Listener):
         self._summed = self._sketch()
 
     def describe_step(self, step: Step) -> _Before:
-        samples = [(weight, _sample(weight), _sample(weight.grad)) for weight in step.stepper.parameters]
+        gradient_of = self.observer.passes.gradient_of
+        samples = [(weight, _sample(weight), _sample(gradient_of(weight))) for weight in step.stepper.parameters]
         self._before = [sample for sample in samples if sample[1] is not None and sample[2] is not None]
         witness = step.numbers.get(id(self._witness))
         model = self.observer.find(Predictions).last_model

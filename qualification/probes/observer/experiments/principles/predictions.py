@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from ... import tensors
 from ...listener import Listener, guarded
+from ...patching import Hook, before
 from ...settings import PRINCIPLES
 from . import cross_entropy, targets
 from .cross_entropy import Fit
@@ -98,6 +100,11 @@ def _is_hard(fit: Fit) -> bool:
     return bool(fit.fits.float().mean() > 0.8)
 
 
+def _is_another(unplaced: Prediction, placed: Prediction) -> bool:
+    """As a classifier's head is, beside the scores of tokens."""
+    return not unplaced.are_tokens and unplaced.chance != placed.chance
+
+
 class Predictions(Listener):
     def attach(self) -> None:
         self.found: list[Prediction] = []
@@ -112,6 +119,22 @@ class Predictions(Listener):
 
     def is_wanted(self) -> bool:
         return PRINCIPLES in self.observer.settings.experiments
+
+    def check_hooks(self) -> Iterator[Hook]:
+        yield Hook("torch.nn.functional:cross_entropy", before(self._note_scores))
+
+    @guarded
+    def _note_scores(self, /, input: Any, *_: Any, **__: Any) -> None:
+        """For those that no module gave, such as a product with the table of words."""
+        if type(input) is not Tensor or input.grad_fn is None or input.dim() not in (2, 3):
+            return
+        if self.observer.passes.in_backward:
+            return
+        model = self.last_model if self.observer.passes.outermost is None else self.observer.passes.outermost
+        if model is None:
+            return
+        if not any(input.shape[1] in known.tensor.shape[1:] for known in (*self._outputs, *self._of_call)):
+            self._outputs.append(_Output(input, model, tuple(self.observer.find(Sources).latest)))
 
     def module_left(self, module: Any, inputs: Any, output: Any, depth: int) -> None:
         passes = self.observer.passes
@@ -185,7 +208,7 @@ class Predictions(Listener):
         if not is_hard and not (match and match.counts.are_next):
             return False
         trained, origin = wanted[wanted != UNTRAINED], output.sources[-1:] or output.model
-        if any(known == origin and trained.equal(before) for known, before in self._read) and not self._adds(match):
+        if any(known == origin and trained.equal(earlier) for known, earlier in self._read) and not self._adds(match):
             return True
         self._read.append((origin, trained))
         fitted = fit.fits if is_hard else torch.ones_like(fit.fits)
@@ -203,7 +226,7 @@ class Predictions(Listener):
             self._matched |= {match.source, output.sources[-1]}
             prediction.targets, prediction.reaches = match.counts, self._reaches(output, gradient, match, wanted)
             # Scores that were cut or chunked have told their weights already, but could not be placed.
-            self.found = [earlier for earlier in self.found if earlier.targets or not earlier.are_tokens]
+            self.found = [earlier for earlier in self.found if earlier.targets or _is_another(earlier, prediction)]
         self.found.append(prediction)
         return True
 
@@ -223,7 +246,8 @@ class Predictions(Listener):
         # A position of padding may be hidden from every token, and then attends to all of them.
         is_text = ~targets.filler(ids) if mask is None else mask
         fitting = wanted[positions][:, :-1].eq(ids[:, :-1] if are_own else ids[:, 1:]) & is_text[:, :-1]
-        row = int(fitting.sum(1).argmax())
+        fullest = fitting.sum(1).eq(fitting.sum(1).max()).nonzero()[:, 0]
+        row = int(fullest[len(fullest) // 2])  # If the rows turn out to be positions, the first would have no context.
         places = fitting[row].nonzero()[:, 0].tolist()
         found = []
         for place in sorted({*places[:1], *places[len(places) // 2 :][:1], *places[-1:]}):

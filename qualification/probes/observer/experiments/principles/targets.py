@@ -37,9 +37,10 @@ class Targets:
         return 2 * self.next > self.followed
 
     @property
-    def rank(self) -> tuple[bool, int, int]:
+    def rank(self) -> tuple[bool, int]:
         """The higher it is, the likelier these are the ids and the axis that the targets belong to."""
-        return self.are_next, max(self.own, self.next, self.second, self.crossed), self.other_rows
+        of_other_rows = self.read * self.other_rows // (self.rows or 1)
+        return self.are_next, max(self.own, self.next, self.second, self.crossed, of_other_rows)
 
 
 def _shifted(ids: Tensor, targets: Tensor, shift: int) -> tuple[int, int]:
