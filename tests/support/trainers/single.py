@@ -41,7 +41,7 @@ def odd():
 
     def update(x, y):
         for half in zip(x.chunk(2), y.chunk(2), strict=True):
-            mse(model(x=half[0]), half[1]).backward()
+            (mse(model(x=half[0]), half[1]) / 2).backward()
         nn.utils.clip_grad_norm_(model.parameters(), 0.1)
         for own in (*optimizers, *schedules):
             own.step()
