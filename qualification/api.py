@@ -95,6 +95,7 @@ def check(
     allow: str | Sequence[str] = (),
     require: str | Sequence[str] = (),
     must_repeat: bool = True,
+    deadline: int | None = None,
     python: Place | None = None,
     out: Place | None = None,
     strict: bool = False,
@@ -105,6 +106,7 @@ def check(
     resuming = None if resume is None else _words(resume, "resume")
     twins = [_words(twin, "same") for twin in _listed(same)]
     keys = {"updates": updates, "miniature": miniature, "allow": _listed(allow), "require": _listed(require)}
+    keys["deadline"] = deadline
     plan = plan_of(words, _text(python), resuming, twins, _text(against), must_repeat, stand_in, **keys)
     subject = _text(python) or interpreter_of(words)
     return _run(runner.Options(["training"], None, subject, _path(out), None, default_jobs(), cold, strict, None, plan))

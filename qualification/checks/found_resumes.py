@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from qualification.checks import resumed_runs, splits
 from qualification.checks.check import STAGE, Evidence
@@ -12,7 +12,6 @@ from qualification.core import rules as common
 from qualification.core.findings import Finding
 from qualification.history import chain
 from qualification.history.records import Observed
-from qualification.probes.observer.settings import SEEKS_RESUME
 from qualification.runs.run import Run
 
 # Of a long run, so many saves are enough to resume twice and to see a save after that.
@@ -52,7 +51,9 @@ def _find_saving(evidence: Evidence, savings: list[Saving], progress: Progress) 
     for number, saving in enumerate(savings, 1):
         if saving.counts_micro_batches and not counts_micro_batches:
             continue
-        run = Run(f"{FOUND}saving-{number}", (*evidence.request.command, *saving.arguments), saving.updates)
+        run = Run(
+            f"{FOUND}saving-{number}", (*evidence.request.command, *saving.arguments), saving.updates, may_hang=True
+        )
         progress.runs.append(run)
         if not _is_made(evidence, run):
             return None
@@ -92,11 +93,13 @@ def _shown(arguments: tuple[str, ...]) -> str:
     return shlex.join(arguments).replace("'", "")
 
 
-def _course(evidence: Evidence, name: str, saving: Saving, resuming: Resuming) -> Course:
+def _course(evidence: Evidence, name: str, saving: Saving, resuming: Resuming, prefix: str) -> Course:
     unbroken = evidence.ending(name).history
     updates = min(saving.updates, max(evidence.request.updates, _saves(unbroken)[:SAVES_USED][-1] + 2))
     command = (*evidence.request.command, *saving.arguments)
-    return Course(command, resuming.arguments, updates, splits.choose(unbroken, (), updates), FOUND, name)
+    return Course(
+        command, resuming.arguments, updates, splits.choose(unbroken, (), updates), prefix, name, is_guessed=True
+    )
 
 
 def _search(evidence: Evidence) -> Progress:
@@ -108,14 +111,13 @@ def _search(evidence: Evidence) -> Progress:
     name, saving = found
     unbroken = evidence.ending(name).history
     for number, resuming in enumerate(search.resumings, 1):
-        course, first = _course(evidence, name, saving, resuming), _saves(unbroken)[0]
-        trial = replace(course, updates=first + 1, prefix=f"{FOUND}try-{number}-")
-        saver, resumed = resumed_runs.runs(evidence, trial, (first,))
-        progress.runs += [saver, replace(resumed, experiments=(SEEKS_RESUME,))]
+        course = _course(evidence, name, saving, resuming, f"{FOUND}{number}-")
+        saver, resumed, *later = resumed_runs.runs(evidence, course, course.chains[0])
+        progress.runs += [saver, resumed, *later]
         if not _is_made(evidence, saver):
             return progress
         ending = evidence.ending(resumed.name, may_idle=True)
-        if not _counts(resuming, unbroken, ending.history, first):
+        if not _counts(resuming, unbroken, ending.history, saver.updates):
             continue
         if not ending.problem:
             return Progress(progress.runs, True, course, _how(saving, resuming))
@@ -135,5 +137,4 @@ def progress(evidence: Evidence) -> Progress:
 
 
 def runs(evidence: Evidence) -> Iterator[Run]:
-    """Arguments that were guessed may make a program wait for ever."""
-    yield from (replace(run, may_hang=True) for run in progress(evidence).runs)
+    yield from progress(evidence).runs

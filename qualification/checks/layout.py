@@ -6,6 +6,8 @@ from qualification.core.chains import Chain, arm_name
 from qualification.probes.observer.settings import Variation
 
 SETUP_FILE = "setup.json"
+DEADLINE_FILE = "deadline.json"
+"""It is there if the entry ran out of time."""
 CONTINUOUS, CONTROL, OTHER_SEED, PADDING = "continuous", "control", "other-seed", "padding"
 OTHER_FILLED_SEEDS = "other-filled-seeds"
 TWIN_BASE, NUDGED, REDRAWN = "twin-base", "twin-base-nudged", "twin-base-redrawn"

@@ -20,7 +20,7 @@ from qualification.history.chain import NEW_WEIGHTS, Compared
 from qualification.history.records import Observed
 from qualification.io import placeholders
 from qualification.io.messages import count, some
-from qualification.probes.observer.settings import NEXT_STEP, Variation
+from qualification.probes.observer.settings import NEXT_STEP, SEEKS_RESUME, Variation
 from qualification.runs.run import FIRST_HASHES, Run
 
 RESUME_DIVERGED = Rule(
@@ -84,6 +84,8 @@ class Course:
     vary: Variation | None = None
     """With this, the framework saves and loads."""
     replays: bool = False
+    is_guessed: bool = False
+    """Its arguments may do nothing, or make the program wait for ever."""
 
 
 def runs(evidence: Evidence, course: Course, stops: Chain) -> Iterator[Run]:
@@ -100,6 +102,10 @@ def runs(evidence: Evidence, course: Course, stops: Chain) -> Iterator[Run]:
             run = Run(name, resume, stop - start, parent, experiments, varied)
             if not course.replays:  # State that was not saved must show, so the new process has other seeds.
                 run = dataclasses.replace(run, seed=f"after {start}")
+        if course.is_guessed:
+            run = dataclasses.replace(
+                run, experiments=(*experiments, SEEKS_RESUME) if start else experiments, may_hang=True
+            )
         yield run
         parent = run
 

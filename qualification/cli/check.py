@@ -47,6 +47,7 @@ def _words(arguments: str, option: str) -> list[str]:
 @click.option("--need-not-repeat", is_flag=True, help="Accept that two runs of the command differ.")
 @click.option("--cold", is_flag=True, help="Start every run from nothing.")
 @click.option("--timeout", type=click.IntRange(1), metavar="SECONDS", help="For each run of the command. Default: 600.")
+@click.option("--deadline", type=click.IntRange(1), metavar="SECONDS", help="For all runs together. Default: none.")
 @click.option("--out", type=options.PATH, metavar="DIR", help="The bundle's folder. Default: evidence/<time>-training.")
 @click.option("--work", type=options.PATH, metavar="DIR", help="Where checkpoints and caches go. Default: $TMPDIR.")
 @options.jobs
@@ -67,6 +68,7 @@ def check(
     need_not_repeat: bool,
     cold: bool,
     timeout: int | None,
+    deadline: int | None,
     out: Path | None,
     work: Path | None,
     jobs: int | None,
@@ -83,6 +85,7 @@ def check(
     twins = [_words(arguments, "--same") for arguments in same]
     required = [name.strip() for names in require for name in names.split(",")]
     keys = {"updates": updates, "miniature": miniature, "timeout": timeout, "allow": allow, "require": required}
+    keys["deadline"] = deadline
     plan = plan_of(command, python, resuming, twins, against, not need_not_repeat, stand_in, **keys)
     python, jobs = python or interpreter_of(command), jobs or options.default_jobs()
     request = runner.Options(

@@ -12,14 +12,23 @@ from rich.console import Console
 from rich.markup import escape
 
 from qualification.cli.wrapping import inert, wrapped
+from qualification.core.session import Advance
 from qualification.engine.collect import Progress
 from qualification.io.text import printable
+
+
+def _how_far(advance: Advance) -> str:
+    text, left = f"{advance.done} of about {advance.total} runs", advance.seconds_left
+    if not left:
+        return text
+    return f"{text}, {f'{left / 60:.0f} min' if left >= 100 else f'{max(left, 1):.0f} s'} left"
 
 
 class Lines:
     def __init__(self) -> None:
         self._started: dict[str, float] = {}
         self._last = ""
+        self._told: dict[str, int] = {}
 
     def started(self, label: str) -> None:
         self._started[label] = time.monotonic()
@@ -30,6 +39,11 @@ class Lines:
         if lasting and detail != self._last:
             self._last = detail
             self.write(f"{label}: {detail}")
+
+    def advanced(self, label: str, advance: Advance) -> None:
+        if advance.seconds_left and self._told.get(label) != advance.done:
+            self._told[label] = advance.done
+            self.write(f"{label}: {_how_far(advance)}")
 
     def finished(self, label: str) -> None:
         self.write(f"{label}: collected in {time.monotonic() - self._started[label]:.1f} s")
@@ -46,15 +60,20 @@ class Live:
         self._tasks: dict[str, bars.TaskID] = {}
 
     def started(self, label: str) -> None:
-        self._tasks[label] = self._display.add_task(printable(label), total=1, detail="")
+        self._tasks[label] = self._display.add_task(printable(label), total=None, detail="", how_far="")
 
     def doing(self, label: str, detail: str, lasting: bool) -> None:
         self._display.update(self._tasks[label], detail=printable(detail))
         if lasting:
             self._display.console.print(printable(f"{label}: {detail}"), markup=False, highlight=False, emoji=False)
 
+    def advanced(self, label: str, advance: Advance) -> None:
+        # A task that has once been complete stays so, and more runs may yet be asked for.
+        completed = min(advance.done, advance.total - 0.01)
+        self._display.update(self._tasks[label], completed=completed, total=advance.total, how_far=_how_far(advance))
+
     def finished(self, label: str) -> None:
-        self._display.update(self._tasks[label], completed=1, detail="")
+        self._display.update(self._tasks[label], completed=1, total=1, detail="", how_far="")
 
 
 def _is_live() -> bool:
@@ -69,7 +88,9 @@ def progress() -> Iterator[Progress]:
     columns = (
         bars.SpinnerColumn(finished_text="·"),
         bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(bar_width=16),
         bars.TimeElapsedColumn(),
+        bars.TextColumn("{task.fields[how_far]}", markup=False),
         bars.TextColumn("{task.fields[detail]}", style="dim", markup=False),
     )
     with bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as display:

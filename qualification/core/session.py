@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from qualification.core.command import PROBES, Command, Exit, Launcher, NotWarm, WarmLauncher
 from qualification.core.findings import Finding
@@ -17,6 +17,14 @@ from qualification.io import placeholders
 EXIT_FILE = "exit.json"
 LOG_FILE = "output.log"
 ANNEX_PREFIX = "annex-"
+
+
+class Advance(NamedTuple):
+    """Of an entry's runs. The total may still change, since what they show decides what else is run."""
+
+    done: int
+    total: int
+    seconds_left: float | None
 
 
 @dataclass(frozen=True)
@@ -84,6 +92,7 @@ class Session(Shell):
     commands: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By name, the commands that the plan's entries lend to one another."""
     say: Callable[[str], None] = print
+    advance: Callable[[Advance], None] = lambda advance: None
     found: Callable[[Finding], None] = lambda finding: None
     """Takes a fault that is known before the entry ends, so that an interruption does not lose it."""
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import errno
+import functools
 import time
 import traceback
 from collections.abc import Iterable, Sequence
@@ -16,7 +17,7 @@ from qualification.core import exits
 from qualification.core.findings import PASS, Finding
 from qualification.core.folder import Recorder
 from qualification.core.plan import Plan
-from qualification.core.session import Session, Shell
+from qualification.core.session import Advance, Session, Shell
 from qualification.core.stage import Entry
 from qualification.core.subject import Interpreter
 from qualification.engine.judge import HARNESS_ERROR_FILE, WITHHELD_FILE, entry_folder, judge_stage
@@ -34,6 +35,8 @@ class Progress(Protocol):
 
     def doing(self, label: str, detail: str, lasting: bool) -> None: ...
 
+    def advanced(self, label: str, advance: Advance) -> None: ...
+
     def finished(self, label: str) -> None: ...
 
 
@@ -41,6 +44,8 @@ class Silent:
     def started(self, label: str) -> None: ...
 
     def doing(self, label: str, detail: str, lasting: bool) -> None: ...
+
+    def advanced(self, label: str, advance: Advance) -> None: ...
 
     def finished(self, label: str) -> None: ...
 
@@ -141,7 +146,8 @@ class Collection:
             self.early.append((stage, entry, finding))
 
         work = session.work / place.removeprefix(f"{STAGES_FOLDER}/")
-        entry_session = dataclasses.replace(session, work=work, say=say, found=found)
+        advance = functools.partial(self.progress.advanced, label)
+        entry_session = dataclasses.replace(session, work=work, say=say, advance=advance, found=found)
         self.launcher.check()
         self.progress.started(label)
         self._spans.setdefault(stage, []).append(time.monotonic())

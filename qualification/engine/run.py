@@ -11,7 +11,7 @@ from pathlib import Path
 
 from qualification import __version__
 from qualification.core import plan as plans
-from qualification.core.findings import FAIL, PASS, Finding
+from qualification.core.findings import FAIL, PASS, WARN, Finding
 from qualification.core.folder import Folder, Recorder, to_json
 from qualification.core.git import revision
 from qualification.core.plan import Plan
@@ -33,6 +33,8 @@ from qualification.stages import STAGES
 
 DEFAULT_PARENT = Path("evidence")
 RAW_FOLDER = "raw"
+
+FOUND_FILE = "found-so-far.json"
 
 
 @dataclass(frozen=True)
@@ -180,7 +182,7 @@ def _collect(prepared: Prepared, work: Path, progress: Progress) -> tuple[Path, 
 
 
 def _leave_unsealed(collection: Collection, folder: Path) -> list[Finding]:
-    """Keeps the logs so far, and returns the faults that have been found."""
+    """Keeps the logs so far, and the faults and warnings that have been found, which it returns too."""
     raw, plan = collection.out, collection.plan
     unfinished = (early for early in collection.early if early[:2] not in collection.finished)
     findings = [presented(finding, entry.name, plan, raw.redact.text) for _, entry, finding in unfinished]
@@ -191,7 +193,10 @@ def _leave_unsealed(collection: Collection, folder: Path) -> list[Finding]:
         for stage in stages:
             judged = judge_stage(bundle, sealed_plan(bundle), stage, False)
             findings += [finding for finding in judged.findings if (stage, finding.name) in ended]
-    return [finding for finding in findings if finding.verdict is FAIL]
+    found = [finding for finding in findings if finding.verdict in (FAIL, WARN)]
+    with contextlib.suppress(OSError):
+        atomic.write(folder / FOUND_FILE, to_json({"format": 1, "findings": found}))
+    return found
 
 
 def _claim(options: Options, created: datetime) -> Path:

@@ -61,9 +61,9 @@ class Program(msgspec.Struct, frozen=True):
 
     program: str
     python: str
-    modules: list[str]
     started: dict[str, str]
     imported: dict[str, str]
+    modules: list[str] = []
     tops: list[str] = []
     """Every top-level module, also of a checkout."""
 
@@ -202,6 +202,8 @@ class Journals:
         self.loaded: list[str] = []
         self.outputs: list[str] = []
         self.trainers: list[Program] = []
+        self.started: list[Program] = []
+        """Those that have imported torch, before it is known which of them trains."""
         self.importers: set[str] = set()
         """The programs that imported torch or Ray."""
         self.imported: dict[str, dict[str, None]] = defaultdict(dict)
@@ -274,6 +276,8 @@ class Journals:
                 run.witnesses.append(event["worker"])
             case "trains":
                 self.trainers.append(msgspec.convert(event, Program))
+            case "started":
+                self.started.append(msgspec.convert(event, Program))
             case "imports":
                 self.importers.add(event["program"])
             case "imported":

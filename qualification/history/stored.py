@@ -45,5 +45,21 @@ def read(folder: Folder) -> Observed:
         raise InputError(f"{place}: {error}") from None
 
 
+class Histories:
+    """A collector judges again after each run. This spares it parsing the earlier ones again."""
+
+    def __init__(self) -> None:
+        self._read: dict[Folder, tuple[tuple[int, int], Observed]] = {}
+
+    def read(self, folder: Folder) -> Observed:
+        if not exists(folder):
+            return Observed()
+        status = (folder.root / folder.place(OBSERVED_FILE)).stat()
+        stamp = (status.st_ino, status.st_mtime_ns)  # A run may be made again under the same name.
+        if folder not in self._read or self._read[folder][0] != stamp:
+            self._read[folder] = (stamp, read(folder))
+        return self._read[folder][1]
+
+
 def write(out: Recorder, history: Observed) -> None:
     out.record(OBSERVED_FILE, history, indent=None)

@@ -15,7 +15,7 @@ from qualification.core.command import PROBES, Cancelled, Command, Exit
 
 # How long a keeper may take to end its processes and answer, beyond the command's own deadline.
 KEEPER_SECONDS = 30.0
-POLL_SECONDS = 0.1
+POLL_SECONDS = 0.05
 
 
 class LocalLauncher:

@@ -30,6 +30,8 @@ class Recipe(msgspec.Struct, frozen=True):
     """The program's folder, if the modules may come from there."""
     started: dict[str, str] = {}
     """The variables that the program is expected to start with."""
+    listed: str = ""
+    """A file that names further modules, and may still be growing. An empty line ends it."""
 
 
 def _listen(listener: socket.socket, folder: Path | None) -> str:

@@ -9,7 +9,7 @@ import importlib
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
@@ -98,7 +98,7 @@ def _cuda_started() -> bool:
         return False
 
 
-def preload(modules: list[str], required: bool, variables: VariableUse) -> str:
+def preload(modules: Iterable[str], required: bool, variables: VariableUse) -> str:
     """Returns why this process must not be forked, or nothing."""
     with _without_garbage_collection(), _leaving_cuda_alone(), variables:
         for module in modules:

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import itertools
 import json
 import os
 import random
@@ -22,6 +23,8 @@ import socket
 import struct
 import sys
 import tempfile
+import time
+from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -40,6 +43,19 @@ def load(name: str) -> Any:
 keeper, preloading, program = map(load, ("keeper", "preloading", "program"))
 
 
+def listed_in(path: str) -> Iterator[str]:
+    """It waits for the harness to write more, and is ended with the check if that never does."""
+    with open(path, "rb") as file:
+        line = b""
+        while line != b"\n":
+            if line.endswith(b"\n"):
+                yield line.decode().strip()
+                line = b""
+            if not (more := file.readline()):
+                time.sleep(0.02)
+            line += more
+
+
 def prepare(recipe: dict[str, Any]) -> dict[str, Any]:
     """Does the imports, and returns the offer."""
     if not getattr(sys.flags, "safe_path", False):
@@ -47,7 +63,8 @@ def prepare(recipe: dict[str, Any]) -> dict[str, Any]:
         if recipe["first_on_path"] is not None:
             sys.path.insert(0, recipe["first_on_path"])
     path_before, variables = list(sys.path), preloading.VariableUse()
-    obstacle = preloading.preload(recipe["modules"], recipe["required"], variables)
+    modules = itertools.chain(recipe["modules"], listed_in(recipe["listed"]) if recipe["listed"] else ())
+    obstacle = preloading.preload(modules, recipe["required"], variables)
     sys.stdout.flush()
     return {
         "obstacle": " ".join(obstacle.split()),

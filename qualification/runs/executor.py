@@ -1,8 +1,10 @@
 """Carries out a `Run`, and records its exit, its log and its history in the evidence."""
 
+import math
 import os
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -29,6 +31,10 @@ VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 STAND_IN_VARIABLES = {"DS_ACCELERATOR": "cpu", "GLOO_SOCKET_IFNAME": "lo"}
 
 
+class OutOfTime(Exception):
+    """The entry has reached its deadline."""
+
+
 @dataclass
 class Executor:
     """For the runs of one entry. A command that is unchanged runs `in_sandbox`, and one written for qualify `in_place`."""
@@ -50,11 +56,22 @@ class Executor:
     reward: str = ""
     """The function that pays a reply, if the plan names it."""
     texts: Texts = field(default_factory=Texts)
+    deadline: float = math.inf
+    """By `time.monotonic`. A run in a sandbox that is not over by then raises OutOfTime."""
+    made: Callable[[str, float], None] = lambda run, seconds: None
     _saves: dict[str, saved.Save] = field(default_factory=dict)
     """By the name of each run that another continues."""
 
-    def in_sandbox(self, run: Run, workspace: Workspace, continued: bool = False) -> tuple[Observed, Journals]:
+    def in_sandbox(
+        self,
+        run: Run,
+        workspace: Workspace,
+        continued: bool = False,
+        meanwhile: Callable[[Journals], None] | None = None,
+    ) -> tuple[Observed, Journals]:
         """Observes it, and ends all its processes once it has done its updates. A child follows if it is `continued`."""
+        if time.monotonic() >= self.deadline:
+            raise OutOfTime
         session, events = self.session, workspace.folder / "records" / run.name
         save = self._saves.get(run.parent.name if run.parent else "", saved.Save())
         argv, env = self._filled(run, workspace.out, **save.places)
@@ -85,11 +102,21 @@ class Executor:
         journals = Journals(events)
         saves = [workspace.out, workspace.changes] if continued else []
         stopper = Stopper(run, journals, command.log, saves, session.say)
+
+        def is_over() -> bool:
+            if meanwhile:
+                meanwhile(journals)
+            return stopper.is_over() or time.monotonic() >= self.deadline
+
         session.say(f"{run.name}: started")
         try:
-            ended = session.launcher.run(command, alone=self.alone, until=stopper.is_over)
+            ended = session.launcher.run(command, alone=self.alone, until=is_over)
         finally:
             (events / END_FILE).touch()
+        # Half a run could look like a fault beside a whole one. The first is compared with none, and keeps what it saw.
+        is_cut_off = time.monotonic() >= self.deadline and stopper.log_size is None and ended.status is None
+        if is_cut_off and not run.is_first:
+            raise OutOfTime
 
         history = _history(run, journals, continued)
         if continued:
@@ -110,6 +137,9 @@ class Executor:
         (self.out / run.name).record(
             shield.SHIELD_FILE, shield.Shield(1, means.layered, means.supervised, allow, refusals)
         )
+        if is_cut_off:
+            raise OutOfTime
+        self.made(run.name, ended.seconds)
         return history, journals
 
     def in_place(self, run: Run, out: Path, observe: bool = False, watch: Watch | None = None) -> Exit:

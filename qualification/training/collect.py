@@ -1,14 +1,17 @@
 """Runs the command once, then its control, and then whatever the checks ask for, until they ask for nothing new."""
 
 import contextlib
+import functools
 import shlex
 import threading
+import time
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
 from qualification.checks import registry, splits, unseeded
 from qualification.checks.check import Evidence
-from qualification.checks.layout import CONTINUOUS, CONTROL, SETUP_FILE, Setup
+from qualification.checks.layout import CONTINUOUS, CONTROL, DEADLINE_FILE, DERIVED, SETUP_FILE, UNBROKEN, Setup
 from qualification.core import exits, reference
 from qualification.core.command import Exit
 from qualification.core.findings import FAIL, WARN
@@ -18,23 +21,26 @@ from qualification.core.subject import Subject, find_python
 from qualification.history.journals import Journals
 from qualification.history.options import Options
 from qualification.history.records import Observed
+from qualification.history.stored import Histories
 from qualification.io import placeholders
 from qualification.probes.observer.settings import DETERMINISTIC, MINIATURE, PLANTED
 from qualification.probes.sandbox.policy import WRITE
 from qualification.runs import schedule, shield, warm
-from qualification.runs.executor import Executor
-from qualification.runs.run import FIRST_HASHES, Run
+from qualification.runs.executor import Executor, OutOfTime
+from qualification.runs.run import FIRST_HASHES, OTHER_HASHES, Run
 from qualification.runs.sandbox import NoSandbox, Sandbox
 from qualification.training import deriving, gpu_needs, leftovers, rules, withheld
 from qualification.training.config import Config, on_interpreter, with_another_seed
 from qualification.training.control import Control, kernels_may_differ
 from qualification.training.evidence import evidence_of
 from qualification.training.judge import judge
+from qualification.training.pace import Pace
 
 # How often the first run is started again, each time with more of what it could not write to.
 MAX_RESTARTS = 3
 # With fewer runs than this after the first, importing once for all of them saves nothing.
 LEAST_FOR_WARM = 3
+USUAL_RESUME_RUNS = 7
 # Runs go side by side only if each is one process, on the CPU, with a model smaller than this.
 SMALL_MODEL_BYTES = 200 << 20
 # A run that has to go past `updates` may take so many seconds, updates, and records of one parameter in one update.
@@ -78,7 +84,14 @@ def collect(config: Config, session: Session, out: Recorder, in_campaign: bool =
     except NoSandbox as reason:
         return out.write(shield.NO_SANDBOX_FILE, str(reason).encode())
     with contextlib.closing(sandbox):
-        _Collector(config, session, sandbox, out, in_campaign).collect()
+        collector = _Collector(config, session, sandbox, out, in_campaign)
+        try:
+            with contextlib.closing(collector.head_start):
+                collector.collect()
+        except OutOfTime:
+            if not out.folder.has(SETUP_FILE):
+                out.record(SETUP_FILE, Setup(sandbox.terms.means.layered))
+            out.record(DEADLINE_FILE, config.deadline)
 
 
 class _Collector:
@@ -90,6 +103,14 @@ class _Collector:
         self.executor.stand_in = config.stand_in is True
         self.executor.lacks_gpu = not (in_campaign or gpu_needs.host_has_gpu())
         self.executor.reward = _as_module(config.reward or "")
+        if config.deadline:
+            self.executor.deadline = time.monotonic() + config.deadline
+        self.pace = Pace(session.advance)
+        self.executor.made = self.pace.made
+        self.head_start = warm.HeadStart(
+            session, sandbox, [*map(self.executor.hash_seed, (OTHER_HASHES, FIRST_HASHES))]
+        )
+        self.histories = Histories()
         self.plants = bool(config.reward)
         """Every run adds planted rewards to the real ones."""
         # These four come from the first run.
@@ -128,11 +149,14 @@ class _Collector:
         self.program = next((trainer.program for trainer in journals.trainers), "")
         seconds = (self.out.folder / CONTINUOUS).read(EXIT_FILE, Exit).seconds
         self.patience = 60 + 4 * seconds * max(setup.derived.updates / history.done, 1)
-        with warm.learnt_from(journals, self.session, self.sandbox, self.executor.stand_in) as interpreters:
+        stand_in = self.executor.stand_in
+        with warm.learnt_from(journals, self.session, self.sandbox, stand_in, self.head_start) as interpreters:
             expected = {run.name: run for run in registry.runs(evidence, assuming_control=True)}
+            self._expect(expected)
             if interpreters and len(expected) + setup.other_seed >= LEAST_FOR_WARM:
                 self.executor.warm = interpreters
-                if setup.chains or setup.derived.unbroken:  # Runs that save need it. It imports beside the other.
+                if any(run.hash_seed == FIRST_HASHES for run in expected.values()) or setup.derived.unbroken:
+                    # Runs that save need it. It imports beside the others.
                     interpreters.for_hash_seed(self.executor.hash_seed(FIRST_HASHES))
             self._run_control(expected[CONTROL], setup.tries_other_seeds)
             self._run_the_rest()
@@ -144,8 +168,10 @@ class _Collector:
     def _run_first(self) -> Journals:
         run = self._first
         for restarts in range(MAX_RESTARTS + 1):
+            self.head_start.close()
             with self.sandbox.workspace(keep_downloads=True) as workspace:
-                history, journals = self.executor.in_sandbox(self._completed(run), workspace)
+                follow = functools.partial(self.head_start.follow, stand_in=self.executor.stand_in)
+                history, journals = self.executor.in_sandbox(self._completed(run), workspace, meanwhile=follow)
                 earlier = leftovers.find(workspace, journals, history, self.command)
             if restarts == MAX_RESTARTS or not self._made_room():
                 break
@@ -221,8 +247,13 @@ class _Collector:
         """A check may ask for more once it has seen the runs that it asked for first."""
         done = {CONTINUOUS, CONTROL}
         while runs := [self._completed(run) for run in registry.runs(self._evidence()) if run.name not in done]:
+            self._expect([run.name for run in runs])
             schedule.run_all(self.executor, runs, self.sandbox.workspace, self._tell_findings)
             done.update(run.name for run in runs)
+
+    def _expect(self, runs: Collection[str]) -> None:
+        at_a_time = 1 if self.executor.alone else self.session.launcher.jobs
+        self.pace.expect(runs, USUAL_RESUME_RUNS if DERIVED + UNBROKEN in runs else 0, at_a_time)
 
     def _run_one(self, run: Run) -> Evidence:
         with self.sandbox.workspace() as workspace:
@@ -250,7 +281,7 @@ class _Collector:
 
     def _evidence(self) -> Evidence:
         """A new one each time, since it remembers what it has read."""
-        return evidence_of(self.config, self.out.folder, self.session.shared)
+        return evidence_of(self.config, self.out.folder, self.session.shared, self.histories)
 
     def _first_is_sound(self) -> bool:
         return not self._evidence().ending(CONTINUOUS).problem
@@ -258,7 +289,7 @@ class _Collector:
     def _tell_findings(self) -> None:
         """As soon as they are known, and each once."""
         with self._telling:
-            for finding in judge(self.config, self.out.folder).findings:
+            for finding in judge(self.config, self.out.folder, self.histories).findings:
                 if finding.verdict in (FAIL, WARN) and (finding.rule, finding.where) not in self._told:
                     self._told.add((finding.rule, finding.where))
                     self.session.found(finding)

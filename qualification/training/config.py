@@ -45,6 +45,8 @@ class Twin(msgspec.Struct, frozen=True):
 class Config(Entry, frozen=True, kw_only=True):
     command: tuple[str, ...] = ()
     updates: Annotated[int, msgspec.Meta(ge=1, le=MAX_UPDATES)] = 12
+    deadline: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    """Seconds for all of its runs together."""
     env: dict[str, str] = {}
     resume: tuple[str, ...] = ()
     splits: tuple[int | tuple[int, ...], ...] | None = None

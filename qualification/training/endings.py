@@ -15,10 +15,12 @@ from qualification.training import gpu_needs, rules, withheld
 STAGE = "training"
 
 
-def ending(entry: Folder, name: str, may_idle: bool = False) -> tuple[Observed, Finding | None]:
+def ending(
+    entry: Folder, name: str, may_idle: bool = False, histories: stored.Histories | None = None
+) -> tuple[Observed, Finding | None]:
     """The finding says why the run cannot be relied on."""
     folder, what = entry / name, f"the command ({name})"
-    run, log = stored.read(folder), folder.place(LOG_FILE)
+    run, log = (histories.read if histories else stored.read)(folder), folder.place(LOG_FILE)
     if not stored.exists(folder):
         return run, common.NOT_RUN.of(STAGE)(folder.name, f"there is no record of {what}")
     if run.broken:

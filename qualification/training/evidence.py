@@ -7,6 +7,7 @@ from qualification.checks.layout import SETUP_FILE, Setup
 from qualification.core.command import Exit
 from qualification.core.folder import Folder
 from qualification.core.session import EXIT_FILE, LOG_FILE
+from qualification.history.stored import Histories
 from qualification.training import endings
 from qualification.training.config import Config, with_another_seed
 
@@ -31,11 +32,13 @@ def _request(config: Config, shared: Path) -> Request:
     )
 
 
-def evidence_of(config: Config, folder: Folder, shared: Path = Path("<work>")) -> Evidence:
+def evidence_of(
+    config: Config, folder: Folder, shared: Path = Path("<work>"), histories: Histories | None = None
+) -> Evidence:
     """`shared` holds the reference trainer. It matters only to runs that are yet to be made."""
 
     def read_ending(name: str, may_idle: bool) -> Ending:
-        history, problem = endings.ending(folder, name, may_idle)
+        history, problem = endings.ending(folder, name, may_idle, histories)
         run = folder / name
         command_line = run.read(EXIT_FILE, Exit).shell_line if run.has(EXIT_FILE) else ""
         return Ending(history, problem, command_line, run.place(LOG_FILE))

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from qualification import frameworks
 from qualification.checks import finite, processes, registry, resume, stand_ins, twins
-from qualification.checks.check import Result
-from qualification.checks.layout import CONTINUOUS
+from qualification.checks.check import STAGE, Result
+from qualification.checks.layout import CONTINUOUS, DEADLINE_FILE
 from qualification.checks.objective import objective
 from qualification.checks.principles import descent
+from qualification.core import rules as common
 from qualification.core.facts import (
     CHECKS,
     MEASURED_OBJECTIVE,
@@ -24,6 +25,7 @@ from qualification.core.findings import FAIL, INCOMPLETE, PASS, WARN, Finding, O
 from qualification.core.folder import Folder
 from qualification.core.session import LOG_FILE
 from qualification.history.records import Observed
+from qualification.history.stored import Histories
 from qualification.io.messages import InputError, count, some
 from qualification.training import endings, facts, required, rules, shielding
 from qualification.training.config import Config
@@ -83,12 +85,24 @@ def _shield(folder: Folder) -> dict[str, Result]:
         return {"sandbox": registry.unreadable("sandbox", error)}
 
 
-def judge(config: Config, folder: Folder) -> Outcome:
+def judge(config: Config, folder: Folder, histories: Histories | None = None) -> Outcome:
+    outcome = _judge(config, folder, histories)
+    if not folder.has(DEADLINE_FILE):
+        return outcome
+    # One finding stands for all the runs that are missing.
+    missing = (common.NOT_RUN.of(STAGE).id, common.STOPPED.of(STAGE).id)
+    findings = [finding for finding in outcome.findings if finding.rule not in missing]
+    message = "the check reached its deadline before all of its runs were made"
+    late = common.TIMEOUT.of(STAGE)("deadline", message, hint="Raise `deadline`. What was found until then stands.")
+    return Outcome([*findings, late], outcome.coverage, outcome.facts)
+
+
+def _judge(config: Config, folder: Folder, histories: Histories | None) -> Outcome:
     if not (config.command or config.reference):
         return Outcome([rules.NO_COMMAND("", "the plan does not say yet how you train")])
     if no_sandbox := shielding.missing(folder):
         return Outcome([no_sandbox])
-    evidence = evidence_of(config, folder)
+    evidence = evidence_of(config, folder, histories=histories)
     run, problem = evidence.history, evidence.ending(CONTINUOUS).problem
     findings = []
     if problem:

@@ -99,6 +99,13 @@ def _list_members(root: Any) -> dict[str, str]:
     }
 
 
+def _innermost(path: str, members: dict[str, str]) -> str | None:
+    """The member of a list that is, or that holds, the module at this path."""
+    while path and path not in members:
+        path = path.rpartition(".")[0]
+    return path or None
+
+
 class Models(Listener):
     def __init__(self, observer: Observer) -> None:
         super().__init__(observer, "torch")
@@ -203,7 +210,7 @@ class Models(Listener):
         label = f"{kind}#{alike + 1}" if alike else kind
         prefix, members = f"{label}/" if self._roots else "", _list_members(root)
         for path, owner in root.named_modules():
-            member = max((outer for outer in members if f"{path}.".startswith(outer + ".")), key=len, default=None)
+            member = _innermost(path, members)
             for attribute, parameter in owner._parameters.items():
                 if parameter is not None and id(parameter) not in known:
                     known.add(id(parameter))

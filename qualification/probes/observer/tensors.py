@@ -20,8 +20,11 @@ ZERO = "0"
 SKETCH_SIZE = 8
 # An odd width, so that a change to every element of a row cannot cancel in its sum.
 _ROW = 1021
-_HASHED_WHOLE = 1 << 16
+_HASHED_WHOLE, _PROJECTED_AT_ONCE = 1 << 16, 1 << 12
 _BLOCK_ROWS = 1024
+_REAL = (torch.float32, torch.bfloat16, torch.float16, torch.float64, torch.int64)
+with torch.inference_mode(False):
+    _ORDINARY_KEYS = torch._C._dispatch_keys(torch.empty(0, device="cpu"))
 
 
 def gradient_of(parameter: Any) -> Any:
@@ -49,8 +52,21 @@ def is_opaque(tensor: Any) -> bool:
     return _is_opaque(_stored_values(tensor))
 
 
+def _is_ordinary(tensor: Any) -> bool:
+    """Its memory on the host holds just its values, in order. Nearly all tensors are so, and a model may have thousands."""
+    return (
+        type(tensor) in (Tensor, torch.nn.Parameter)
+        and tensor.dtype in _REAL
+        and torch._C._dispatch_keys(tensor) == _ORDINARY_KEYS
+        and tensor.is_contiguous()
+        and tensor.data_ptr() != 0
+    )
+
+
 def local(tensor: Any) -> Any:
     """The plain, flat tensor that this process holds of it, or None if its values cannot be read."""
+    if _is_ordinary(tensor):
+        return tensor.detach().view(-1)
     tensor = _stored_values(tensor)
     if _is_opaque(tensor):
         return None
@@ -65,8 +81,14 @@ def raw(flat: Tensor) -> bytes:
     return ctypes.string_at(flat.data_ptr(), flat.numel() * flat.element_size())
 
 
+def _digest_of(data: bytes, dtype: Any) -> str:
+    return text_digest(data + str(dtype).encode()) if data.lstrip(b"\0") else ZERO
+
+
 def digest(tensor: Any) -> str:
     """Of its bits. A large tensor is first folded by exact integer sums, which costs one pass over its memory."""
+    if _is_ordinary(tensor) and (size := tensor.numel() * tensor.element_size()) <= _HASHED_WHOLE:
+        return _digest_of(ctypes.string_at(tensor.data_ptr(), size), tensor.dtype)
     flat = local(tensor)
     if flat is None:
         return ""
@@ -76,16 +98,25 @@ def digest(tensor: Any) -> str:
         octets = (flat.clone() if flat.storage_offset() * flat.element_size() % 8 else flat).view(torch.uint8)
         whole = len(octets) - len(octets) % (8 * _ROW)
         data = raw(octets[:whole].view(torch.int64).view(-1, _ROW).sum(1)) + raw(octets[whole:])
-    return text_digest(data + str(flat.dtype).encode()) if data.strip(b"\0") else ZERO
+    return _digest_of(data, flat.dtype)
 
 
 @functools.cache
 def _signs(device: Any) -> tuple[Tensor, Tensor]:
     """Fixed signs for the columns, and for as many rows as there can be in a block and blocks in a tensor."""
     stream = hashlib.shake_256(b"qualify sketch 1").digest((_ROW * SKETCH_SIZE + 64 * _BLOCK_ROWS) // 8 + 1)
-    bits = [1.0 if byte >> shift & 1 else -1.0 for byte in stream for shift in range(8)]
-    signs = torch.tensor(bits, dtype=torch.float32, device=device)
+    octets = torch.frombuffer(bytearray(stream), dtype=torch.uint8)
+    bits = octets[:, None] >> torch.arange(8, dtype=torch.uint8, device="cpu") & 1
+    signs = (2 * bits.flatten().to(torch.float32) - 1).to(device)
     return signs[: _ROW * SKETCH_SIZE].view(_ROW, SKETCH_SIZE), signs[_ROW * SKETCH_SIZE :][: 64 * _BLOCK_ROWS]
+
+
+@functools.lru_cache(maxsize=256)
+def _small_projection(size: int) -> Tensor:
+    """The same signs as for any tensor, multiplied out."""
+    columns, rows = _signs(torch.device("cpu"))
+    places = torch.arange(size, device="cpu")
+    return (columns[places % _ROW] * rows[places // _ROW, None]).T.contiguous()
 
 
 def sketch(tensor: Any) -> str:
@@ -93,6 +124,9 @@ def sketch(tensor: Any) -> str:
     flat = local(tensor)
     if flat is None:
         return ""
+    if flat.is_cpu and flat.numel() <= _PROJECTED_AT_ONCE:
+        projected = (_small_projection(flat.numel()) * flat.float()).sum(1)
+        return base64.b64encode(ctypes.string_at(projected.data_ptr(), 4 * SKETCH_SIZE)).decode()
     columns, rows = _signs(flat.device)
     folded = torch.zeros(_ROW, dtype=torch.float32, device=flat.device)
     with torch.autocast(flat.device.type, enabled=False):

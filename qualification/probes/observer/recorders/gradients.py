@@ -56,7 +56,9 @@ class Gradients(Listener):
             return
         for parameter in parameters:
             if parameter.grad is not None and id(parameter) not in self._unclipped:
-                self._unclipped[id(parameter)] = self._measure(self._whole(parameter, parameter.grad))
+                gradient = self._whole(parameter, parameter.grad)
+                with torch._C.DisableTorchFunction():  # A twin's run follows all that is computed from gradients.
+                    self._unclipped[id(parameter)] = self._measure(gradient)
 
     @quietly
     def take_unclipped(self, gradients: dict[int, Any]) -> None:

@@ -29,8 +29,19 @@ class ImportsMuch(Event):
 
 
 @dataclass
+class Started(Event):
+    """In the first run, it has just imported torch. A warm interpreter can begin to follow it."""
+
+    event = "started"
+    program: str
+    python: str
+    started: dict[str, str]
+    imported: dict[str, str]
+
+
+@dataclass
 class Imported(Event):
-    """More installed modules. A worker that takes no step is killed, and so cannot tell of them all at its end."""
+    """More installed modules. They are told as they come, since a worker that takes no step is killed at its end."""
 
     event = "imported"
     program: str
@@ -83,17 +94,25 @@ class Imports(Listener):
     def _note_torch(self, torch: Any) -> None:
         self._at_torch = dict(os.environ)
         self.observer.journal.write(ImportsMuch(handover.program()))
-        if self.observer.settings.learn and "ray" in sys.modules:  # All of Ray's workers are one program.
+        if self.observer.settings.learn:
+            if "ray" not in sys.modules:  # All of Ray's workers are one program, and few of them train.
+                self.observer.journal.write(Started(handover.program(), sys.executable, self._at_start, self._at_torch))
+            self._tell_imports()
             sys.meta_path.insert(0, self)
             self.observer.patches.on_undo(lambda: sys.meta_path.remove(self))
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
         """It finds nothing, and only hears of each import."""
-        if len(sys.modules) >= len(self._seen) + _WORTH_TELLING:
-            new = {name: module for name, module in dict(sys.modules).items() if name not in self._seen}
-            self._seen.update(new)
-            installed = [name for name, module in new.items() if _is_installed(name, module)]
-            self.observer.journal.write(Imported(handover.program(), installed))
+        # Whatever a trainer imports after its first step, or a forked child does, may count on what it has set up.
+        is_early = "ray" in sys.modules or (self.observer.journal.is_announced and not self._has_told)
+        if is_early and len(sys.modules) >= len(self._seen) + _WORTH_TELLING:
+            self._tell_imports()
+
+    def _tell_imports(self) -> None:
+        new = {name: module for name, module in dict(sys.modules).items() if name not in self._seen}
+        self._seen.update(new)
+        installed = [name for name, module in new.items() if _is_installed(name, module)]
+        self.observer.journal.write(Imported(handover.program(), installed))
 
     def prepare_step(self, step: Step) -> None:
         if not self.observer.settings.learn or self._has_told:

@@ -52,7 +52,9 @@ class Inputs(Listener):
             return
         call = self._thread.call = _Call(arguments)
         if not self.observer.passes.window.backwards:
-            call.rng = generators.states()
+            # Where the layers are called one by one, only the first of them is asked for its generators.
+            if not (self._calls and any(given.grad_fn is not None for given in tensors.within(arguments))):
+                call.rng = generators.states()
             for part in module.modules():
                 for name, buffer in part._buffers.items():
                     if buffer is not None:
