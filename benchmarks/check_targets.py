@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import cases
-from benchmarks.timing import FRAMEWORKS, QUALIFY, ROOT, Row, against, run
+from benchmarks.timing import FRAMEWORKS, OURS, QUALIFY, ROOT, Command, Row, against, run
 
 _PREPARE = """
 import sys
@@ -25,8 +25,28 @@ def check(scratch: Path) -> Iterator[Row]:
     case = cases.load()[name]
     shutil.copytree(cases.FOLDER / name, scratch, dirs_exist_ok=True)
     script = [word.format(python=cases.python_of(case, "fixed"), out="out") for word in case.command]
-    plain, ours = run(script, scratch), run([QUALIFY, "check", "--", *script], scratch)
-    yield against(f"A bare `check` of `{name}`", ours, "one cold run of that script", plain, 3)
+    run(script, scratch)  # It leaves the libraries compiled, and in the page cache.
+    shutil.rmtree(scratch / "out")
+    command: Command = ["env", f"XDG_CACHE_HOME={scratch / 'cache'}", QUALIFY, "check", "--", *script]
+    first, second, plain = run(command, scratch), run(command, scratch), run(script, scratch)
+    yield against(f"A bare `check` of `{name}`", first, "one cold run of that script", plain, 2)
+    yield against("The same, a second time", second, "one cold run of that script", plain, 1.5)
+
+
+def _slowest_run(scratch: Path, tensors: int, updates: int) -> tuple[float, float, float]:
+    """The seconds of a plain run, of the check's slowest run, and of the whole check."""
+    script: Command = [OURS / "python", ROOT / "benchmarks/many_tensors.py", str(tensors), str(updates)]
+    (folder := scratch / f"{tensors}-{updates}").mkdir()
+    whole = run([QUALIFY, "check", "--updates", str(updates), "--out", "bundle", "--", *script], folder)
+    return run(script, folder), max(map(_seconds, folder.rglob("exit.json"))), whole
+
+
+def tensors(scratch: Path) -> Iterator[Row]:
+    *_, small = _slowest_run(scratch, 500, 12)
+    for name, sizes in (("5,000 tensors", (5000, 12)), ("120 updates of 500 tensors", (500, 120))):
+        plain, slowest, whole = _slowest_run(scratch, *sizes)
+        yield against(f"`check` of {name}, its slowest run", slowest, "a plain run", plain, 3)
+        yield against(f"`check` of {name}, in all", whole, "12 updates of 500 tensors", small, 10)
 
 
 def warm(scratch: Path) -> Iterator[Row]:

@@ -22,9 +22,10 @@ def observer(scratch: Path) -> Iterator[Row]:
     command, bundle = [FRAMEWORKS / "python", shutil.copy(LOOP, scratch)], scratch / "bundle"
     plain = subprocess.check_output(command, text=True, timeout=DEADLINE_SECONDS)
     run([QUALIFY, "check", "--out", bundle, "--", *command], scratch)
-    ours, our_peak = _figures(*(path.read_text() for path in bundle.glob("stages/training/*/*/output.log")))
+    logs = (bundle / "stages/training/training" / name / "output.log" for name in ("continuous", "control"))
+    ours, our_peak = _figures(*(log.read_text() for log in logs))
     theirs, their_peak = _figures(plain)
-    yield against("`check`, an observed update of SmolLM2-135M", ours, "a plain one", theirs, 1.25)
+    yield against("`check`, an observed update of SmolLM2-135M", ours, "a plain one", theirs, 1.05)
     weights = int(plain.partition("weights ")[2].split()[0])
     yield within("`check`, extra memory", max(our_peak - their_peak, 0) / 1e6, round(weights / 1e6), "MB")
     size = sum(path.stat().st_size for path in bundle.rglob("*") if path.is_file())

@@ -6,10 +6,11 @@ import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks.check_targets import check, ledger, warm
+from benchmarks.check_targets import check, ledger, tensors, warm
 from benchmarks.data_targets import grader, prep
 from benchmarks.observer_targets import observer
 from benchmarks.scale_targets import data, keys, trace
+from benchmarks.stack_targets import verl
 from benchmarks.timing import FRAMEWORKS, OURS, QUALIFY, Row, against, peak_megabytes, race, run, within
 
 MIB = 1 << 20
@@ -41,7 +42,7 @@ def start(scratch: Path) -> Iterator[Row]:
 
 def cpu(scratch: Path) -> Iterator[Row]:
     seconds = _run_into(scratch / "bundle", "--stage", "cpu")()
-    yield within("`run --stage cpu`, this repository's plan", seconds, 25)
+    yield within("`run --stage cpu`, this repository's plan", seconds, 20)
 
 
 def resume(scratch: Path) -> Iterator[Row]:
@@ -133,7 +134,7 @@ def files(scratch: Path) -> Iterator[Row]:
 TARGETS = {
     target.__name__: target
     for group in (
-        (start, cpu, check, warm, ledger, observer, resume, trace, keys, drill),
+        (start, cpu, check, tensors, verl, warm, ledger, observer, resume, trace, keys, drill),
         (diff, unequal, native, verify, files, data, prep, grader),
     )
     for target in group

@@ -30,11 +30,11 @@ class Row:
     met: bool
 
 
-def run(command: Command, cwd: Path = ROOT, status: int = 0) -> float:
+def run(command: Command, cwd: Path = ROOT, status: int = 0, deadline: float = DEADLINE_SECONDS) -> float:
     """Seconds. A command that ends in another way measured something else."""
     with tempfile.TemporaryFile() as log:
         started = time.perf_counter()
-        done = subprocess.run(command, cwd=cwd, stdout=log, stderr=log, timeout=DEADLINE_SECONDS)
+        done = subprocess.run(command, cwd=cwd, stdout=log, stderr=log, timeout=deadline)
         seconds = time.perf_counter() - started
         if done.returncode != status:
             log.seek(0)

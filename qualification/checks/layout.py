@@ -84,6 +84,8 @@ class Setup(msgspec.Struct, frozen=True):
     """An RL run's objective was measured. An older release made no runs for that."""
     has_principles: bool = False
     """The same for the run of first principles."""
+    first_was_warm: bool = False
+    """An earlier check of the same code and environment had shown that this changes nothing."""
     affordable: int = 0
     """The most updates that a run may be given, going by how long the first run's took."""
     search: Search | None = None

@@ -38,6 +38,8 @@ def not_repeatable(parting: chain.Compared, what: str, hint: str = "") -> Findin
 def _what_qualify_did(evidence: Evidence) -> Iterator[str]:
     if evidence.setup.deterministic:
         yield "qualify asked torch for deterministic algorithms, since two runs had differed"
+    if evidence.setup.first_was_warm:
+        yield "the first run started warm, on imports remembered from a check of the same code and environment"
     if seeded := sorted({name for rank in evidence.history.ranks for name in rank.seeded}):
         otherwise = ", and otherwise in each run" if evidence.setup.control_has_other_seeds else ""
         yield f"qualify seeded {some(seeded)}, which the program does not{otherwise}"

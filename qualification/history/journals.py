@@ -66,6 +66,7 @@ class Program(msgspec.Struct, frozen=True):
     modules: list[str] = []
     tops: list[str] = []
     """Every top-level module, also of a checkout."""
+    own_files: list[str] = []
 
 
 def _join(update: Update, more: Update) -> None:

@@ -1,6 +1,7 @@
 """Arrays of numbers as a history stores them, and the distance that two sketches of a tensor show."""
 
 import base64
+import functools
 import math
 import struct
 from collections.abc import Iterable
@@ -14,6 +15,7 @@ def pack(values: Iterable[float]) -> str:
     return base64.b64encode(struct.pack(f"<{len(numbers)}f", *numbers)).decode()
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def values_of(sketch: str) -> tuple[float, ...]:
     data = base64.b64decode(sketch)
     return struct.unpack(f"<{len(data) // 4}f", data)

@@ -197,6 +197,7 @@ class Executor:
             reward=self.reward,
             swapped_seats=run.swapped_seats,
             learn=run.is_first,
+            scouts=run.scouts,
             stand_in=self.stand_in,
             lacks_gpu=self.lacks_gpu or self.stand_in,
         )

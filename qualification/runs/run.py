@@ -39,6 +39,8 @@ class Run:
     """It must do its own imports."""
     is_first: bool = False
     """Its history is kept whole, and it tells what it has imported, for the warm starts of the others."""
+    scouts: str = ""
+    """It is ended as soon as this program starts."""
     only_rates: bool = False
     """Its history keeps nothing but the optimizer's settings."""
     may_hang: bool = False

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import os
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -123,21 +123,23 @@ class WarmInterpreters:
             return Warm(self.started[seed].address, self.programs), self.started[seed].place
 
 
-@contextlib.contextmanager
 def learnt_from(
-    first: Journals, session: Session, sandbox: Sandbox, stand_in: bool, head_start: HeadStart
-) -> Iterator[WarmInterpreters | None]:
+    first: Journals,
+    session: Session,
+    sandbox: Sandbox,
+    stand_in: bool,
+    head_start: HeadStart,
+    running: contextlib.ExitStack,
+) -> WarmInterpreters | None:
     """None if no later run could use one."""
     trainers = [trainer for trainer in first.trainers if trainer.program]
     trainer = min(trainers, key=lambda trainer: trainer.started.get("RANK", "0"), default=None)
     if not (session.warm and trainer and os.path.exists(trainer.python)):
         head_start.close()
-        yield None
-        return
+        return None
     modules = list(dict.fromkeys([*trainer.modules, *first.imported[trainer.program]]))
     trainer = msgspec.structs.replace(trainer, modules=modules)
     # A launcher that imports torch in the same environment, such as torchrun, gains as much as the trainer.
     prefix = trainer.program.rpartition(":")[0]
     programs = {name: False for name in first.importers if name.rpartition(":")[0] == prefix} | {trainer.program: True}
-    with contextlib.ExitStack() as running:
-        yield WarmInterpreters(session, sandbox, trainer, programs, stand_in, running, head_start.for_trainer(trainer))
+    return WarmInterpreters(session, sandbox, trainer, programs, stand_in, running, head_start.for_trainer(trainer))

@@ -1,7 +1,6 @@
 """Runs the command once, then its control, and then whatever the checks ask for, until they ask for nothing new."""
 
 import contextlib
-import functools
 import shlex
 import threading
 import time
@@ -9,11 +8,11 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from qualification.checks import registry, splits, unseeded
+from qualification.checks import registry, repeatable, splits, unseeded
 from qualification.checks.check import Evidence
 from qualification.checks.layout import CONTINUOUS, CONTROL, DEADLINE_FILE, DERIVED, SETUP_FILE, UNBROKEN, Setup
 from qualification.core import exits, reference
-from qualification.core.command import Exit
+from qualification.core.command import Cancelled, Exit
 from qualification.core.findings import FAIL, WARN
 from qualification.core.folder import Recorder
 from qualification.core.session import EXIT_FILE, Session
@@ -25,9 +24,9 @@ from qualification.history.stored import Histories
 from qualification.io import placeholders
 from qualification.probes.observer.settings import DETERMINISTIC, MINIATURE, PLANTED
 from qualification.probes.sandbox.policy import WRITE
-from qualification.runs import schedule, shield, warm
+from qualification.runs import schedule, shield
 from qualification.runs.executor import Executor, OutOfTime
-from qualification.runs.run import FIRST_HASHES, OTHER_HASHES, Run
+from qualification.runs.run import FIRST_HASHES, Run
 from qualification.runs.sandbox import NoSandbox, Sandbox
 from qualification.training import deriving, gpu_needs, leftovers, rules, withheld
 from qualification.training.config import Config, on_interpreter, with_another_seed
@@ -35,12 +34,14 @@ from qualification.training.control import Control, kernels_may_differ
 from qualification.training.evidence import evidence_of
 from qualification.training.judge import judge
 from qualification.training.pace import Pace
+from qualification.training.starts import Starts
 
 # How often the first run is started again, each time with more of what it could not write to.
 MAX_RESTARTS = 3
 # With fewer runs than this after the first, importing once for all of them saves nothing.
 LEAST_FOR_WARM = 3
 USUAL_RESUME_RUNS = 7
+JUDGING_SHARE = 0.05
 # Runs go side by side only if each is one process, on the CPU, with a model smaller than this.
 SMALL_MODEL_BYTES = 200 << 20
 # A run that has to go past `updates` may take so many seconds, updates, and records of one parameter in one update.
@@ -86,7 +87,7 @@ def collect(config: Config, session: Session, out: Recorder, in_campaign: bool =
     with contextlib.closing(sandbox):
         collector = _Collector(config, session, sandbox, out, in_campaign)
         try:
-            with contextlib.closing(collector.head_start):
+            with contextlib.closing(collector.starts):
                 collector.collect()
         except OutOfTime:
             if not out.folder.has(SETUP_FILE):
@@ -107,9 +108,7 @@ class _Collector:
             self.executor.deadline = time.monotonic() + config.deadline
         self.pace = Pace(session.advance)
         self.executor.made = self.pace.made
-        self.head_start = warm.HeadStart(
-            session, sandbox, [*map(self.executor.hash_seed, (OTHER_HASHES, FIRST_HASHES))]
-        )
+        self.starts = Starts(self.executor, sandbox)
         self.histories = Histories()
         self.plants = bool(config.reward)
         """Every run adds planted rewards to the real ones."""
@@ -124,6 +123,7 @@ class _Collector:
         """Every run asks torch for deterministic algorithms."""
         self._told: set[tuple[str, str]] = set()
         self._telling = threading.Lock()
+        self._telling_due = 0.0
 
     def collect(self) -> None:
         journals = self._run_first()
@@ -149,17 +149,13 @@ class _Collector:
         self.program = next((trainer.program for trainer in journals.trainers), "")
         seconds = (self.out.folder / CONTINUOUS).read(EXIT_FILE, Exit).seconds
         self.patience = 60 + 4 * seconds * max(setup.derived.updates / history.done, 1)
-        stand_in = self.executor.stand_in
-        with warm.learnt_from(journals, self.session, self.sandbox, stand_in, self.head_start) as interpreters:
-            expected = {run.name: run for run in registry.runs(evidence, assuming_control=True)}
-            self._expect(expected)
-            if interpreters and len(expected) + setup.other_seed >= LEAST_FOR_WARM:
-                self.executor.warm = interpreters
-                if any(run.hash_seed == FIRST_HASHES for run in expected.values()) or setup.derived.unbroken:
-                    # Runs that save need it. It imports beside the others.
-                    interpreters.for_hash_seed(self.executor.hash_seed(FIRST_HASHES))
-            self._run_control(expected[CONTROL], setup.tries_other_seeds)
-            self._run_the_rest()
+        expected = {run.name: run for run in registry.runs(evidence, assuming_control=True)}
+        self._expect(expected)
+        if len(expected) + setup.other_seed >= LEAST_FOR_WARM:
+            saves = setup.derived.unbroken or any(run.hash_seed == FIRST_HASHES for run in expected.values())
+            self.starts.go_warm(journals, for_saving=bool(saves))
+        self._run_control(expected[CONTROL], setup.tries_other_seeds)
+        self._run_the_rest()
 
     @property
     def _first(self) -> Run:
@@ -168,11 +164,9 @@ class _Collector:
     def _run_first(self) -> Journals:
         run = self._first
         for restarts in range(MAX_RESTARTS + 1):
-            self.head_start.close()
-            with self.sandbox.workspace(keep_downloads=True) as workspace:
-                follow = functools.partial(self.head_start.follow, stand_in=self.executor.stand_in)
-                history, journals = self.executor.in_sandbox(self._completed(run), workspace, meanwhile=follow)
-                earlier = leftovers.find(workspace, journals, history, self.command)
+            journals, earlier = self._try_first(may_recall=not restarts)
+            if self.starts.is_recalled and not self._first_is_sound():  # Only a cold start may be blamed.
+                journals, earlier = self._try_first(may_recall=False)
             if restarts == MAX_RESTARTS or not self._made_room():
                 break
             self.session.say("the command could not write where it wanted to; starting again with more copied")
@@ -184,6 +178,15 @@ class _Collector:
                 self.executor.hidden = []
                 self._run_one(run)
         return journals
+
+    def _try_first(self, may_recall: bool) -> tuple[Journals, list[Path]]:
+        """With the checkpoints that an earlier run has left."""
+        run = self._completed(self._first)
+        self.starts.begin(run, may_recall)
+        with self.sandbox.workspace(keep_downloads=True) as workspace:
+            history, journals = self.executor.in_sandbox(run, workspace, meanwhile=self.starts.follow)
+            self.starts.note_own_code(journals, workspace)
+            return journals, leftovers.find(workspace, journals, history, self.command)
 
     def _may_want_a_gpu(self) -> bool:
         if self.config.stand_in != "auto" or self.config.reference or not self.executor.lacks_gpu:
@@ -224,6 +227,7 @@ class _Collector:
                 started_cold=started_cold,
                 has_ledger=True,
                 has_principles=True,
+                first_was_warm=self.starts.is_recalled,
                 affordable=self.affordable,
                 search=deriving.search(config, evidence.history, self.options, self.affordable),
             )
@@ -232,7 +236,15 @@ class _Collector:
 
     def _run_control(self, run: Run, tries_other_seeds: bool) -> None:
         control, interpreters = Control(run, self.executor, self._run_one, self.patience), self.executor.warm
-        if kernels_may_differ(control.settle(tries_other_seeds, stops_at_rounding=True)):
+        evidence = control.settle(tries_other_seeds, stops_at_rounding=True)
+        if self.starts.is_recalled and not repeatable.repeats(evidence):
+            self.session.say("two runs differ; starting the first again cold")
+            self.starts.forget()
+            self._run_one(replace(self._first, cold=True))
+            evidence = control.settle(tries_other_seeds, stops_at_rounding=True)
+        if self.executor.warm and repeatable.repeats(evidence):
+            self.starts.remember()
+        if kernels_may_differ(evidence):
             self.session.say("two runs differ; starting again with torch's deterministic algorithms")
             self.deterministic, self.executor.warm = True, interpreters
             first = replace(self._first, cold=True)
@@ -248,8 +260,13 @@ class _Collector:
         done = {CONTINUOUS, CONTROL}
         while runs := [self._completed(run) for run in registry.runs(self._evidence()) if run.name not in done]:
             self._expect([run.name for run in runs])
-            schedule.run_all(self.executor, runs, self.sandbox.workspace, self._tell_findings)
+            try:
+                schedule.run_all(self.executor, runs, self.sandbox.workspace, self._tell_findings_if_due)
+            except Cancelled:  # What the finished runs show is not to be lost.
+                self._tell_findings()
+                raise
             done.update(run.name for run in runs)
+        self._tell_findings()
 
     def _expect(self, runs: Collection[str]) -> None:
         at_a_time = 1 if self.executor.alone else self.session.launcher.jobs
@@ -286,14 +303,20 @@ class _Collector:
     def _first_is_sound(self) -> bool:
         return not self._evidence().ending(CONTINUOUS).problem
 
+    def _tell_findings_if_due(self) -> None:
+        if time.monotonic() >= self._telling_due:
+            self._tell_findings()
+
     def _tell_findings(self) -> None:
-        """As soon as they are known, and each once."""
+        """Each once. Judging gets a small share of the time, which it would otherwise take from the runs."""
         with self._telling:
+            started = time.monotonic()
             for finding in judge(self.config, self.out.folder, self.histories).findings:
                 if finding.verdict in (FAIL, WARN) and (finding.rule, finding.where) not in self._told:
                     self._told.add((finding.rule, finding.where))
                     self.session.found(finding)
                     self.session.say(f"found {finding.rule}: {finding.message}")
+            self._telling_due = started + (time.monotonic() - started) / JUDGING_SHARE
 
 
 def _as_module(function: str) -> str:

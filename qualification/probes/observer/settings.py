@@ -152,6 +152,8 @@ class Settings:
     """Two seats, of which each gets the other's seeds."""
     learn: bool = False
     """A process that trains tells what it has imported."""
+    scouts: str = ""
+    """The run is over as soon as this program has started, and told its variables."""
     hub_allowed: bool = False
     """The plan lets the command reach the Hugging Face Hub, so its uploads are not skipped."""
     stand_in: bool = False

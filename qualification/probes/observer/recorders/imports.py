@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import runpy
 import sys
+import sysconfig
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -57,6 +58,7 @@ class Trains(Event):
     python: str
     modules: list[str]
     tops: list[str]
+    own_files: list[str]
     started: dict[str, str]
     imported: dict[str, str]
 
@@ -77,14 +79,29 @@ def _is_installed(name: str, module: Any) -> bool:
     return isinstance(file, str) and any(folder in file for folder in _INSTALLED)
 
 
+def _own_files(modules: dict[str, Any]) -> list[str]:
+    """Those that are neither installed, nor Python's own, nor qualify's."""
+    others = (sysconfig.get_paths()["stdlib"], os.path.dirname(os.path.dirname(handover.__file__)))
+    files = (getattr(module, "__dict__", {}).get("__file__") for module in modules.values())
+    paths = {os.path.abspath(file) for file in files if isinstance(file, str) and os.path.isfile(file)}
+    return sorted(path for path in paths if not path.startswith(others) and not any(top in path for top in _INSTALLED))
+
+
 class Imports(Listener):
     def attach(self) -> None:
         self._at_start = dict(os.environ)
         self._at_torch: dict[str, str] = {}
         self._has_told = False
         self._seen: set[str] = set()
+        if self.observer.settings.scouts and self.observer.settings.scouts == handover.program():
+            self._tell_start()
         self.observer.imports.after("torch", self._note_torch)
         self.observer.imports.after("ray", self._note_ray)
+
+    def _tell_start(self) -> None:
+        if os.environ.get("RANK", "0") == "0":
+            self.observer.journal.write(Started(handover.program(), sys.executable, self._at_start, self._at_start))
+            self.observer.journal.park()
 
     @guarded
     def _note_ray(self, ray: Any) -> None:
@@ -121,6 +138,10 @@ class Imports(Listener):
         journal, modules = self.observer.journal, dict(sys.modules)
         installed = [name for name, module in modules.items() if _is_installed(name, module)]
         tops = [name for name in modules if "." not in name]
-        journal.write(Trains(handover.program(), sys.executable, installed, tops, self._at_start, self._at_torch))
+        journal.write(
+            Trains(
+                handover.program(), sys.executable, installed, tops, _own_files(modules), self._at_start, self._at_torch
+            )
+        )
         if witness := os.environ.get("QUALIFY_WITNESS"):
             journal.write(Witness(runpy.run_path(witness)["describe"]("trainer")))
