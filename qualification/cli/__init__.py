@@ -22,7 +22,7 @@ COMMANDS = {
     "check": "Watch a training command that nobody changed.",
     "run": "Collect, judge and seal.",
     "verify": "Check a bundle's seal and judge it again.",
-    "explain": "Say what a rule means and what to do.",
+    "explain": "Say what a rule means, why it matters and what to do.",
     "diff": "Compare two checkpoints by value.",
     "init": "Write a commented plan from what is in this folder.",
     "waive": "Add today's findings to the plan as waivers.",

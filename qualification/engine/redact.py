@@ -6,6 +6,7 @@ other secret goes whatever it costs, and an entry whose findings it changes is m
 
 import re
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from qualification.core.findings import overall
 from qualification.core.folder import Folder, to_json
 from qualification.core.plan import Plan
 from qualification.core.redactor import Redactor, is_ordinary
+from qualification.core.stage import Entry
 from qualification.core.subject import SUBJECT_FILE
 from qualification.engine.judge import REDACTED_FILE, entry_folder, judge_entry, sealed_plan
 from qualification.evidence import seal
@@ -71,19 +73,34 @@ def learn(raw: Path, redact: Redactor) -> None:
             redact.add_after_name(words)
 
 
-def _results(folder: Path, plan: Plan, stages: list[str]) -> list[tuple[str, list[tuple[str, Any]]]]:
-    """Each entry's folder, and the rules, counts and verdicts that it gets."""
-    results = []
-    for stage, entry in ((name, planned) for name in stages for planned in plan.entries(name)):
-        whole = judge_entry(stage, entry, Folder(folder) / (place := entry_folder(stage, entry)))
-        outcomes = [whole, *whole.parts.values()]
-        found = [
-            (f"{finding.rule} {_COUNT.findall(finding.message)}", finding.verdict)
-            for outcome in outcomes
-            for finding in outcome.findings
-        ]
-        results.append((place, sorted(found) + [("", "pass") for outcome in outcomes if outcome.coverage]))
-    return results
+def _result(folder: Path, stage: str, entry: Entry) -> list[tuple[str, Any]]:
+    """The rules, counts and verdicts that it gets."""
+    whole = judge_entry(stage, entry, Folder(folder) / entry_folder(stage, entry))
+    outcomes = [whole, *whole.parts.values()]
+    found = [
+        (f"{finding.rule} {_COUNT.findall(finding.message)}", finding.verdict)
+        for outcome in outcomes
+        for finding in outcome.findings
+    ]
+    return sorted(found) + [("", "pass") for outcome in outcomes if outcome.coverage]
+
+
+def _has_same_bytes(one: Path, other: Path, names: Iterable[str]) -> bool:
+    return all((one / name).read_bytes() == (other / name).read_bytes() for name in names)
+
+
+def _changed(raw: Path, bundle: Path, plan: Plan, stages: list[str]) -> dict[str, list[tuple[str, Any]]]:
+    """By folder, the true results of the entries that get others from the bundle. Judging takes time, so few are."""
+    sealed, names, found = sealed_plan(Folder(bundle)), seal.contents(raw).sizes, {}
+    for stage in stages:
+        for entry, redacted in zip(plan.entries(stage), sealed.entries(stage), strict=True):
+            place = entry_folder(stage, entry)
+            read = [name for name in names if name.startswith(f"{place}/") or not name.startswith(STAGES_FOLDER)]
+            if entry == redacted and _has_same_bytes(raw, bundle, read):
+                continue
+            if (truth := _result(raw, stage, entry)) != _result(bundle, stage, redacted):
+                found[entry_folder(stage, redacted)] = truth
+    return found
 
 
 def faithfully(raw: Path, bundle: Path, plan: Plan, stages: list[str], known: Redactor) -> Redactor:
@@ -92,23 +109,18 @@ def faithfully(raw: Path, bundle: Path, plan: Plan, stages: list[str], known: Re
     copy(raw, bundle, plan, redact := for_plan(plan, known))
     if not redact.replaced and not redact.spared:
         return redact
-    truth = _results(raw, plan, stages)
-
-    def changed() -> dict[str, list[tuple[str, Any]]]:
-        found = _results(bundle, sealed_plan(Folder(bundle)), stages)
-        return {place: before for (_, before), (place, after) in zip(truth, found, strict=True) if before != after}
 
     def effect(*words: str) -> object:
         try:
             copy(raw, bundle, plan, Redactor(words))
         except (PlanError, InputError):
             return None
-        return (bundle / SUBJECT_FILE).read_bytes(), changed()
+        return (bundle / SUBJECT_FILE).read_bytes(), _changed(raw, bundle, plan, stages)
 
     if words := _ordinary(redact) | set(redact.spared):
         none = effect()
         copy(raw, bundle, plan, redact := known.sparing({word for word in words if effect(word) != none}))
-    for place, before in changed().items():
+    for place, before in _changed(raw, bundle, plan, stages).items():
         atomic.write(bundle / place / REDACTED_FILE, to_json(overall(verdict for _, verdict in before)))
     return redact
 

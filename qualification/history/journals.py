@@ -210,6 +210,8 @@ class Journals:
         self.imported: dict[str, dict[str, None]] = defaultdict(dict)
         """By program, the installed modules that any of its processes imported, in order."""
         self.warm = False
+        self.set_late = False
+        """A first run that started warm has set a variable too late for its imports."""
         self.cold_for: set[str] = set()
         """The variables for whose sake a process did its own imports."""
         self.stand_ins: list[str] = []
@@ -279,6 +281,8 @@ class Journals:
                 self.trainers.append(msgspec.convert(event, Program))
             case "started":
                 self.started.append(msgspec.convert(event, Program))
+            case "set_late":
+                self.set_late = True
             case "imports":
                 self.importers.add(event["program"])
             case "imported":

@@ -137,7 +137,7 @@ def main() -> None:
     if OBSERVER_VARIABLE in request["env"]:
         os.environ[OBSERVER_VARIABLE] = request["env"][OBSERVER_VARIABLE]
         if observer := sys.modules.get(preloading.OBSERVER):
-            observer.start_warm_run()
+            observer.start_warm_run(offer["read"], offer["native"])
     before = variables_read_at_load()
     status = program.run(request["argv"])
     set_late = sorted({name for name, _ in before ^ variables_read_at_load()})

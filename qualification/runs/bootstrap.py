@@ -4,6 +4,7 @@ import dataclasses
 import os
 import shutil
 import tempfile
+import threading
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,13 +22,19 @@ _COPIES = {
     "witness.py": WITNESS_FILE,
     "intercept.py": "_qualify_intercept.py",
 }
+_STAGING = threading.Lock()
 
 
 def stage(shared: Path) -> Path:
     """The folder for the path. It appears whole or not at all, since other threads and nodes may want it too."""
     site = shared / "bootstrap"
-    if site.exists():
-        return site
+    with _STAGING:  # One copy takes long enough for every entry's thread to have begun its own.
+        if not site.exists():
+            _copy_to(site, shared)
+    return site
+
+
+def _copy_to(site: Path, shared: Path) -> None:
     shared.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=shared) as temporary:
         draft = Path(temporary, site.name)
@@ -40,7 +47,6 @@ def stage(shared: Path) -> Path:
         except OSError:
             if not site.exists():
                 raise
-    return site
 
 
 def python_path(shared: Path, inherited: Mapping[str, str]) -> str:

@@ -39,7 +39,7 @@ from qualification.training.starts import Starts
 # How often the first run is started again, each time with more of what it could not write to.
 MAX_RESTARTS = 3
 # With fewer runs than this after the first, importing once for all of them saves nothing.
-LEAST_FOR_WARM = 3
+LEAST_FOR_WARM = 2
 USUAL_RESUME_RUNS = 7
 JUDGING_SHARE = 0.05
 # Runs go side by side only if each is one process, on the CPU, with a model smaller than this.
@@ -154,6 +154,8 @@ class _Collector:
         if len(expected) + setup.other_seed >= LEAST_FOR_WARM:
             saves = setup.derived.unbroken or any(run.hash_seed == FIRST_HASHES for run in expected.values())
             self.starts.go_warm(journals, for_saving=bool(saves))
+        elif not self.starts.is_recalled:
+            self.starts.close()
         self._run_control(expected[CONTROL], setup.tries_other_seeds)
         self._run_the_rest()
 
@@ -165,7 +167,8 @@ class _Collector:
         run = self._first
         for restarts in range(MAX_RESTARTS + 1):
             journals, earlier = self._try_first(may_recall=not restarts)
-            if self.starts.is_recalled and not self._first_is_sound():  # Only a cold start may be blamed.
+            if self.starts.is_recalled and (journals.set_late or not self._first_is_sound()):
+                self.session.say("the warm start may have changed the first run; starting it again cold")
                 journals, earlier = self._try_first(may_recall=False)
             if restarts == MAX_RESTARTS or not self._made_room():
                 break

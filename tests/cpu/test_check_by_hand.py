@@ -16,6 +16,8 @@ def parsers():
     return found[0]
 
 
+@pytest.mark.slow
+@pytest.mark.long
 def test_gross_mistakes_are_each_named(project):
     habits = ("negated", "unshifted", "evaluating", "accumulates", "undivided")
     ran = check(project, "by_hand/language.py", *habits, options=["--updates", "4"])

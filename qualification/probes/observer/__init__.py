@@ -49,7 +49,11 @@ def _start_observer(folder: str) -> None:
     _observer.start()
 
 
-def start_warm_run() -> None:
-    """In the child of a warm interpreter, once it has the environment of the run."""
+def start_warm_run(read: list[str], native: tuple[str, ...]) -> None:
+    """In the child of a warm interpreter, once it has the environment of the run.
+
+    Its imports have read those variables, and may have read any that begin with one of `native`.
+    """
     assert _observer, "the warm interpreter was started without the observer"
+    _observer.was_read_by_imports = lambda name: name in read or name.startswith(native)
     _observer.start_warm_run(os.environ[VARIABLE])

@@ -39,6 +39,8 @@ class Observer:
         self.unseen: set[str] = set()
         self.capture: Capture | None = None
         """While a CUDA graph is being captured. No listener hears anything meanwhile."""
+        self.was_read_by_imports: Callable[[str], bool] = lambda variable: False
+        """By those that a warm interpreter made ahead of the program."""
         self._registries = registries
         self.imports = patching.Imports()
         self._loaded: list[Listener] = []

@@ -10,8 +10,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, Dataset
 
-from qualification.history.sketches import gap
-from qualification.probes.observer import generators
+from qualification.history.sketches import gap, values_of
+from qualification.probes.observer import generators, tensors
 from qualification.probes.observer.integrations.base import Loop
 from qualification.probes.observer.recorders.loops import Loops
 from qualification.probes.observer.settings import TWIN
@@ -279,3 +279,12 @@ def test_a_lazy_layer_is_not_asked_for_its_shape(observe, monkeypatch):
         loss_of(model := network(nn.LazyLinear(8)), batch()).backward()
         torch.optim.SGD(model.parameters(), 0.1, foreach=False).step()
     assert len(watched.updates) == 1
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("size", [1, 1021, 3000])
+def test_a_small_tensor_is_measured_as_it_would_be_at_the_start_of_a_large_one(size, dtype):
+    small = torch.randn(size, generator=torch.Generator().manual_seed(size)).to(dtype)
+    large, strided = torch.cat([small, small.new_zeros(9000)]), small.repeat_interleave(2)[::2]
+    assert values_of(tensors.sketch(small)) == pytest.approx(values_of(tensors.sketch(large)), abs=1e-3)
+    assert tensors.digest(small) == tensors.digest(strided) != tensors.digest(-small)

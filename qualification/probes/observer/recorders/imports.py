@@ -64,6 +64,13 @@ class Trains(Event):
 
 
 @dataclass
+class SetLate(Event):
+    """It started warm, and has since changed a variable that its imports had read."""
+
+    event = "set_late"
+
+
+@dataclass
 class Witness(Event):
     """In a campaign. A process that is ended from outside could not say at its exit where it ran."""
 
@@ -97,6 +104,9 @@ class Imports(Listener):
             self._tell_start()
         self.observer.imports.after("torch", self._note_torch)
         self.observer.imports.after("ray", self._note_ray)
+
+    def warm_run_started(self) -> None:
+        self._at_start = dict(os.environ)
 
     def _tell_start(self) -> None:
         if os.environ.get("RANK", "0") == "0":
@@ -137,6 +147,9 @@ class Imports(Listener):
         self._has_told = True
         journal, modules = self.observer.journal, dict(sys.modules)
         installed = [name for name, module in modules.items() if _is_installed(name, module)]
+        changed = {name for name, _ in self._at_start.items() ^ os.environ.items()}
+        if any(map(self.observer.was_read_by_imports, changed)):
+            journal.write(SetLate())
         tops = [name for name in modules if "." not in name]
         journal.write(
             Trains(
