@@ -90,6 +90,11 @@ class Evidence:
     def ledger(self) -> Ledger:
         return of_observed(self.joined)
 
+    @property
+    def trains_on_draws(self) -> bool:
+        """As against a run that only prints a sample now and then."""
+        return self.history.has_samples and any(each.holds_draws for each in self.joined)
+
     @functools.cached_property
     def setup(self) -> Setup:
         return self.read_setup()

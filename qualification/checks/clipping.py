@@ -37,8 +37,9 @@ def _clips(run: Observed) -> list[list[Clip]]:
     found = defaultdict(list)
     for place, rank in enumerate(run.ranks):
         for update in rank.updates:
-            if update.backwards and (clip := update.more.get("clip")):
-                found[place, min(update.after, default=0)].append(msgspec.convert(clip, Clip))
+            for number, step in enumerate(update.steps if update.backwards else ()):
+                if clip := step.get("clip"):
+                    found[place, min(update.after, default=0), number].append(msgspec.convert(clip, Clip))
     return list(found.values())
 
 

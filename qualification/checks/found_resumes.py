@@ -12,10 +12,12 @@ from qualification.core import rules as common
 from qualification.core.findings import Finding
 from qualification.history import chain
 from qualification.history.records import Observed
+from qualification.io import placeholders
 from qualification.runs.run import Run
 
 # Of a long run, so many saves are enough to resume twice and to see a save after that.
 SAVES_USED = 3
+_NO_GUESSES = "qualify guesses no options for a command that can reach your hosts or files"
 
 
 @dataclass
@@ -105,7 +107,7 @@ def _course(evidence: Evidence, name: str, saving: Saving, resuming: Resuming, p
 def _search(evidence: Evidence) -> Progress:
     progress, search = Progress(), evidence.setup.search
     if not search:
-        return Progress(is_over=True)
+        return Progress(is_over=True, how=_NO_GUESSES if evidence.setup.is_exposed else "")
     if not (found := _find_saving(evidence, search.savings, progress)):
         return progress
     name, saving = found
@@ -121,7 +123,9 @@ def _search(evidence: Evidence) -> Progress:
             continue
         if not ending.problem:
             return Progress(progress.runs, True, course, _how(saving, resuming))
-        if ending.problem.rule == common.CRASHED.of(STAGE).id and not progress.crash:
+        # A path that qualify chose may be the wrong one of several, and then the crash is not the program's fault.
+        has_crashed = ending.problem.rule == common.CRASHED.of(STAGE).id and not placeholders.used(resuming.arguments)
+        if has_crashed and not progress.crash:
             progress.crash, progress.how = ending.problem, _how(saving, resuming)
     progress.is_over = True
     if not progress.crash:

@@ -88,6 +88,8 @@ class Setup(msgspec.Struct, frozen=True):
     """An earlier check of the same code and environment had shown that this changes nothing."""
     affordable: int = 0
     """The most updates that a run may be given, going by how long the first run's took."""
+    is_exposed: bool = False
+    """A host is open or nothing is shielded, so a save that qualify brought about could replace a real one."""
     search: Search | None = None
     """What is tried, where the command's own resume is to be found."""
 

@@ -17,11 +17,13 @@ EVALUATION_MODE = Rule(
 def judge(evidence: Evidence) -> Result:
     history = evidence.history
     # A policy is rightly trained without dropout, so that it scores its draws as it made them.
-    if history.has_samples or "switched_off" not in history.ranks[0].updates[0].more:
+    if "switched_off" not in history.ranks[0].updates[0].more or evidence.trains_on_draws:
         return Result()
     findings = []
     for rank in history.ranks:
-        layers = [update.more.get("switched_off") or [] for update in rank.updates]
+        layers = [
+            sorted({kind for step in update.steps for kind in step.get("switched_off", ())}) for update in rank.updates
+        ]
         if affected := [number for number, kinds in enumerate(layers, 1) if kinds]:
             message = (
                 f"{len(affected)} of {count(len(layers), 'update')}{rank.label} train the model in evaluation mode, from "

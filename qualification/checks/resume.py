@@ -43,7 +43,7 @@ def _longer_course(evidence: Evidence, course: Course) -> Course | None:
         return None
     # Some programs count from zero, and save one update later than their interval says.
     updates = 2 * saves[0] + 1
-    if not course.updates < updates <= max(evidence.setup.affordable, 2 * evidence.request.updates):
+    if not course.updates < updates <= evidence.setup.affordable:
         return None
     prefix = course.prefix + _LONGER
     return dataclasses.replace(course, updates=updates, chains=[(saves[0],)], prefix=prefix, unbroken=prefix + UNBROKEN)
@@ -84,14 +84,18 @@ def _judge_course(evidence: Evidence, course: Course) -> Result:
 
 def _judge_found(evidence: Evidence, course: Course, how: str) -> Result:
     result = _judge_course(evidence, course)
-    findings = []
+    findings, limits = [], []
     for finding in result.findings:
         if finding.rule == common.CRASHED.of(STAGE).id:
             finding = derived_resumes.RESUME_CRASHED("load", finding.message, actual=finding.actual)
         if finding.verdict is INCOMPLETE:  # Nobody asked for this resume.
-            return skipped(f"The resume that qualify found could not be compared ({finding.rule}). {_ADVICE}")
-        findings.append(replace(finding, message=f"{how}: {finding.message}"))
-    return dataclasses.replace(result, covered=result.covered and f"{result.covered}, {how}", findings=findings)
+            limits.append(f"The resume that qualify found could not be compared ({finding.rule}). {_ADVICE}")
+        else:
+            findings.append(replace(finding, message=f"{how}: {finding.message}"))
+    if limits and not findings:
+        return skipped(limits[0])
+    covered = result.covered and f"{result.covered}, {how}"
+    return dataclasses.replace(result, covered=covered, findings=findings, not_shown=[*limits, *result.not_shown])
 
 
 def judge(evidence: Evidence) -> Result:

@@ -184,6 +184,8 @@ def _collect(prepared: Prepared, work: Path, progress: Progress) -> tuple[Path, 
 def _leave_unsealed(collection: Collection, folder: Path) -> list[Finding]:
     """Keeps the logs so far, and the faults and warnings that have been found, which it returns too."""
     raw, plan = collection.out, collection.plan
+    with contextlib.suppress(OSError, InputError):
+        redact.learn(raw.path, raw.redact)  # A finding may quote a log in which a secret was printed.
     unfinished = (early for early in collection.early if early[:2] not in collection.finished)
     findings = [presented(finding, entry.name, plan, raw.redact.text) for _, entry, finding in unfinished]
     with contextlib.suppress(OSError, InputError, MemoryError):

@@ -78,6 +78,7 @@ def _join(update: Update, more: Update) -> None:
     update.rates |= more.rates
     update.schedule += more.schedule
     update.stale += more.stale
+    update.more.setdefault("joined", []).append({name: value for name, value in more.more.items() if value})
 
 
 def _read_ahead(process: Process) -> list[Epoch]:

@@ -79,6 +79,11 @@ class Update(msgspec.Struct, omit_defaults=True):
     """What further recorders add to a step."""
 
     @property
+    def steps(self) -> list[dict[str, Any]]:
+        """What those recorders added to each of its steps, where several optimizers took one."""
+        return [self.more, *self.more.get("joined", ())]
+
+    @property
     def moves(self) -> bool:
         return any(digest != self.weights.get(number) for number, (digest, _) in self.after.items())
 

@@ -113,9 +113,9 @@ class Executor:
             ended = session.launcher.run(command, alone=self.alone, until=is_over)
         finally:
             (events / END_FILE).touch()
-        # Half a run could look like a fault beside a whole one. The first is compared with none, and keeps what it saw.
+        # Half a run could look like a fault beside a whole one. The first keeps what it saw, unless it was whole once.
         is_cut_off = time.monotonic() >= self.deadline and stopper.log_size is None and ended.status is None
-        if is_cut_off and not run.is_first:
+        if is_cut_off and (not run.is_first or stored.exists(self.out.folder / run.name)):
             raise OutOfTime
 
         history = _history(run, journals, continued)

@@ -216,6 +216,7 @@ class _Collector:
     def _record_setup(self, control_has_other_seeds: bool = False, started_cold: bool = False) -> Setup:
         config, evidence = self.config, self._evidence()
         setup = Setup(self.sandbox.terms.means.layered, list(map(str, self.executor.hidden)))
+        is_exposed = bool(config.allow) or not self.sandbox.terms.means.enforce
         if not evidence.ending(CONTINUOUS).problem:
             setup = Setup(
                 setup.layered,
@@ -231,8 +232,9 @@ class _Collector:
                 has_ledger=True,
                 has_principles=True,
                 first_was_warm=self.starts.is_recalled,
-                affordable=self.affordable,
-                search=deriving.search(config, evidence.history, self.options, self.affordable),
+                affordable=0 if is_exposed else self.affordable,
+                is_exposed=is_exposed,
+                search=None if is_exposed else deriving.search(config, evidence.history, self.options, self.affordable),
             )
         self.out.record(SETUP_FILE, setup)
         return setup

@@ -27,8 +27,9 @@ _RESUMES = {"resume", "resuming", "continue", "restore", "restart"}
 _LOADS = {"load", "ckpt", "checkpoint", "snapshot", "init", "from"}
 _LATEST = {"latest", "last", "auto"}
 _OTHER_THINGS = {"no", "not", "skip", "disable", "only", "reset", "gradient", "grad", "activation", "wandb", "hub"}
+_OTHER_THINGS |= {"upload", "push", "sync", "remote", "delete", "remove", "clean", "overwrite"}
 _NOT_OF_SAVING = _RESUMES | _OTHER_THINGS | {"load", "keep", "max", "limit", "total", "start", "best", "from"}
-_PATHS = [f"{{{name}}}" for name in (saved.FILE, saved.FOLDER, saved.OUTER_FOLDER)]
+_PATHS = [f"{{{name}}}" for name in (saved.FILE, saved.FOLDER, saved.OUTER_FOLDER, saved.OTHER_FILE)]
 
 Words = tuple[str, ...]
 
@@ -58,11 +59,15 @@ def _intervals(options: Sequence[Option], subject: set[str]) -> list[Option]:
     return _by_name(counts, _OFTEN | _STEPS | _EPOCHS, set())
 
 
-def _every(intervals: Sequence[Option], steps: int, epoch: int = 0) -> Words:
+def _is_whole_epochs(interval: Option, epoch: int) -> bool:
     """A program whose own saves all fall on an epoch's end need not be able to resume anywhere else."""
+    return 0 < epoch <= interval.number and not interval.number % epoch
+
+
+def _every(intervals: Sequence[Option], steps: int, epoch: int = 0) -> Words:
     words: list[str] = []
     for option in intervals:
-        value = epoch if epoch and option.number >= epoch and not option.number % epoch else steps
+        value = epoch if _is_whole_epochs(option, epoch) else steps
         words += _set(option, 1 if _words(option.flag) & _EPOCHS else value)
     return tuple(words)
 
@@ -98,14 +103,16 @@ def _savings(found: Options, history: Observed, updates: int, affordable: int, m
         return
     # Many a program saves when it evaluates.
     for intervals in filter(None, [own, evaluations and own + evaluations]):
-        soon = _every(intervals, SOON, epoch if epoch < updates else 0)
-        yield Saving((*switches, *soon), updates, may_count_micro_batches=micro_batches > 1)
+        length = max(updates, epoch + SOON) if any(_is_whole_epochs(each, epoch) for each in intervals) else updates
+        if length > max(updates, affordable):
+            return
+        yield Saving((*switches, *_every(intervals, SOON, epoch)), length, may_count_micro_batches=micro_batches > 1)
         if micro_batches > 1:
             yield Saving((*switches, *_every(intervals, SOON * micro_batches)), updates, counts_micro_batches=True)
     if switches and not own + evaluations:
         yield Saving(switches, updates)
     if history.stopped and (longer := min(max(LONG_RUN, 3 * epoch + 2), affordable)) > updates:
-        yield Saving((*switches, *_every(own, 1)), longer)
+        yield Saving((*switches, *_every(own, 1, epoch)), longer)
 
 
 def _values(option: Option) -> list[object]:

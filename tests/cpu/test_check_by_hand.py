@@ -37,6 +37,15 @@ def test_a_pass_ends_with_one_sentence_and_what_is_worth_enabling(project):
     for limit in ("No GPU campaign ran", "Replicas were not compared", "Padding was not checked"):
         assert limit in report and limit not in ran.out
     assert project.qualify("verify", project.bundle).status == 0
+    records = "".join(path.read_text() for path in project.bundle.rglob("observed.json"))
+    assert "average/0.weight" in records and "secret text" not in records and '"word"' not in records
+
+
+@pytest.mark.slow
+def test_no_option_is_guessed_for_a_command_that_can_reach_a_host(project):
+    ran = check(project, "by_hand/resuming.py", options=["--allow", "127.0.0.1:9", "--updates", "3"])
+    assert ran.status == 0 and "guesses no options" in " ".join(ran.json["scope"]["not_shown"]), ran
+    assert not list(project.bundle.glob("stages/training/training/found-*"))
 
 
 @pytest.mark.slow
@@ -46,6 +55,16 @@ def test_the_resume_is_found_through_other_parsers(project, parsers, parser):
     project.env |= {"PARSER": parser, "LOSES": "optimizer", "PYTHONPATH": str(parsers)}
     ran = check(project, "by_hand/resuming.py")
     assert ran.trouble == {"training.resume-diverged": "fail"} and "made to save by" in checks(ran)["resume"]["covered"]
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.parametrize("habit", ["careful", "forgetful"])
+def test_with_accelerate_the_programs_own_resume_is_preferred_to_a_replay(project, frameworks, habit):
+    ran = check(project, "with_libraries.py", "resuming", habit, options=["--updates", "6"], python=frameworks)
+    assert ran.trouble == ({"training.resume-diverged": "fail"} if habit == "forgetful" else {}), ran
+    assert "with `--resume`" in checks(ran)["resume"]["covered"]
+    assert not list(project.bundle.glob("stages/training/training/derived-split*"))
 
 
 @pytest.mark.slow

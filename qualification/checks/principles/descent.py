@@ -61,11 +61,20 @@ def _direction(update: Weighed) -> int:
     return signs.pop() * _sign(update.climb or 0) * int(math.copysign(1, update.factor))
 
 
+def _draws_its_targets(evidence: Evidence) -> bool:
+    """A loop that draws its own actions lowers the probability of those that were paid badly."""
+    drawn = [math.log(width) for process in evidence.history.processes for width in process.stray_widths if width]
+    passes = [micro_batch for rank in run.by_rank(evidence) for update in rank for micro_batch in update.micro_batches]
+    chances = {found.chance for found in run.predictions(evidence)} | {
+        term.chance for each in passes for term in each.terms
+    }
+    return any(math.isclose(chance, width) for chance in chances for width in drawn)
+
+
 def judge(evidence: Evidence) -> Result:
     updates = [update for rank in run.by_rank(evidence) for update in rank if update.climb is not None]
     directions = list(map(_direction, updates))
-    # A loop that draws its own actions lowers the probability of those that were paid badly.
-    if not any(directions) or any(process.stray_widths for process in evidence.history.processes):
+    if not any(directions) or _draws_its_targets(evidence):
         return Result()
     measured = count(sum(map(bool, directions)), "update")
     # The two sides of an adversarial game take turns, and at least one of them descends.

@@ -15,8 +15,7 @@ FEWEST_UPDATES = 4
 
 def is_wanted(evidence: Evidence) -> bool:
     """A run that trains on its own draws has the ledger, and rightly lowers the probability of some."""
-    history = evidence.history
-    return evidence.setup.has_principles and not (history.has_samples or history.driver)
+    return evidence.setup.has_principles and not (evidence.trains_on_draws or evidence.history.driver)
 
 
 def runs(evidence: Evidence) -> Iterator[Run]:

@@ -16,7 +16,7 @@ from . import tensors
 from .events import Event
 from .integrations.base import Shard
 from .listener import Listener
-from .patching import Hook, before, subclasses
+from .patching import Hook, before
 
 if TYPE_CHECKING:
     from .observer import Observer
@@ -76,8 +76,8 @@ def is_layer(module: Any) -> bool:
 def _outermost_modules() -> list[Any]:
     """By a search of the heap, since a model may be made, copied or unpickled, and then never called as a whole."""
     # The heap has up to a million objects, so no line of Python runs for each.
-    kinds, everything = set(map(id, (torch.nn.Module, *subclasses(torch.nn.Module)))), gc.get_objects()
-    modules = itertools.compress(everything, map(kinds.__contains__, map(id, map(type, everything))))
+    everything = gc.get_objects()
+    modules = itertools.compress(everything, map(issubclass, map(type, everything), itertools.repeat(torch.nn.Module)))
     found = [module for module in modules if "_modules" in vars(module)]
     inner = {id(child) for module in found for child in module._modules.values()}
     return [module for module in found if id(module) not in inner]

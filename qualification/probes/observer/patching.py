@@ -92,8 +92,8 @@ def before(action: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
-def subclasses(kind: Any) -> set[type]:
-    return {found for child in type.__subclasses__(kind) for found in (child, *subclasses(child))}
+def _subclasses(kind: Any) -> set[type]:
+    return {found for child in kind.__subclasses__() for found in (child, *_subclasses(child))}
 
 
 def _unbound(owner: Any, name: str) -> Any:
@@ -118,7 +118,7 @@ class Patches:
             owner = getattr(owner, part, None)
         if owner is None:
             return False
-        owners = [kind for kind in subclasses(owner) if name in vars(kind)] if hook.subclasses else [owner]
+        owners = [kind for kind in _subclasses(owner) if name in vars(kind)] if hook.subclasses else [owner]
         owners = [found for found in owners if _unbound(found, name) is not None]
         for found in owners:
             self._wrap(found, name, hook)

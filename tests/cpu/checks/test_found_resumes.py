@@ -54,17 +54,19 @@ def test_an_option_that_starts_a_new_run_from_saved_weights_is_no_resume(tmp_pat
 
 def test_saves_that_all_fall_on_an_epochs_end_are_not_moved_into_an_epoch():
     rank = trainer()
-    rank.epochs = [epoch(list(range(20)), 20)]
+    rank.epochs = [epoch(list(range(80)), 80)]
 
-    def first_guess(interval):
+    def guesses(interval, affordable):
         options = Options([Option("--save_steps", "number", interval)])
-        return guessing.search(options, history(rank), 12, 100).savings[0].arguments
+        savings = guessing.search(options, history(rank), 12, affordable).savings
+        return [(*saving.arguments, saving.updates) for saving in savings]
 
-    assert first_guess(500) == ("--save_steps=5",) and first_guess(501) == ("--save_steps=2",)
+    assert guesses(500, 100) == [("--save_steps=20", 22), ("--save_steps=20", 100)] and guesses(500, 15) == []
+    assert guesses(501, 100)[0] == ("--save_steps=2", 12)
 
 
 def test_options_that_only_sound_like_saving_or_resuming_are_left_alone():
-    flags = ("--gradient-checkpointing", "--no-resume", "--wandb_resume", "--save_only_model")
+    flags = ("--gradient-checkpointing", "--no-resume", "--wandb_resume", "--save_only_model", "--push_checkpoint")
     options = [*(Option(flag, "switch") for flag in flags), Option("--keep_checkpoint_every", "number", 9)]
     search = guessing.search(Options(options), history(trainer()), 12, 100)
     assert not search.savings and [resuming.arguments for resuming in search.resumings] == [()]

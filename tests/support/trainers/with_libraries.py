@@ -1,6 +1,7 @@
 """Stock use of a library that has its own loop. Usage: with_libraries.py NAME OUT [--resume]"""
 
 import sys
+from pathlib import Path
 
 import torch
 from common import network, rows, tell
@@ -62,6 +63,25 @@ def accelerate():
             optimizer.step()
             (model if "erasing" in sys.argv else optimizer).zero_grad()
         tell(model)
+
+
+def resuming():
+    """Its own resume brings back all that Accelerate saves, and with `forgetful` not its place in the data."""
+    from accelerate import Accelerator
+
+    torch.manual_seed(0)
+    accelerator, model, done = Accelerator(cpu=True), network(), 0
+    model, optimizer = accelerator.prepare(model, torch.optim.AdamW(model.parameters(), 1e-2))
+    batches = list(DataLoader(rows(64), 4))
+    if "--resume" in sys.argv:
+        accelerator.load_state("saved")
+        done = 0 if "forgetful" in sys.argv else int(Path("saved/done").read_text())
+    for number, (x, y) in enumerate(batches[done:], done + 1):
+        accelerator.backward(mse(model(x), y))
+        optimizer.step()
+        optimizer.zero_grad()
+        accelerator.save_state("saved")
+        Path("saved/done").write_text(str(number))
 
 
 def ray():

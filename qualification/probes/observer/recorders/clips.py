@@ -17,8 +17,9 @@ from ..patching import Hook
 from ..settings import PRINCIPLES
 from ..updates import Step
 
-_ONLY_MEASURES = 1e3
-"""A program that wants the norm for its log clips at a limit that is never reached."""
+# A program that wants the norm for its log clips at a limit that is never reached. Before the step, a limit may rightly
+# be as large as a loss scale.
+_ONLY_MEASURES, _ONLY_MEASURES_LATE = 1e6, 1e3
 
 
 @dataclass
@@ -88,12 +89,12 @@ class Clips(Listener):
 
     @quietly
     def _note(self, parameters: list[Any], limit: Any, size_before: float = 0.0) -> None:
-        if self.observer.updates.step:
+        if self.observer.updates.step or (limit is not None and float(limit) >= _ONLY_MEASURES):
             return
         fresh = {
             id(weight): weight for weight in parameters if weight.grad is not None and id(weight) not in self._spent
         }
-        if fresh or limit is None or float(limit) < _ONLY_MEASURES:
+        if fresh or limit is None or float(limit) < _ONLY_MEASURES_LATE:
             self._in_time = dict.fromkeys(map(id, parameters), False) | self._in_time | dict.fromkeys(fresh, True)
         for parameter in sorted(fresh.values(), key=torch.numel)[: 1 if limit is None else 8]:
             if 0 < (size := size_of(parameter)) < math.inf:

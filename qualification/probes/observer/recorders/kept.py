@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +11,14 @@ import torch
 
 from ..events import Event
 from ..gradient_flow import place_of
+from ..journal import text_digest
 from ..listener import Listener
 from ..passes import quietly
 from ..patching import Hook, before
 
 _DEEPEST, _MOST_ITEMS = 6, 10_000
+_NAME = re.compile(r"[\w.]{1,200}", re.ASCII)
+"""Any other key may be training text."""
 
 
 @dataclass
@@ -31,7 +35,7 @@ def _saved(value: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
     elif len(keys) < _DEEPEST and isinstance(value, (Mapping, list, tuple)) and len(value) <= _MOST_ITEMS:
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
             if isinstance(key, (str, int)):
-                yield from _saved(item, (*keys, str(key)))
+                yield from _saved(item, (*keys, str(key) if _NAME.fullmatch(str(key)) else text_digest(key)))
     elif isinstance(value, torch.nn.Module):
         yield from _saved(dict(value.named_parameters()), keys)
 
@@ -49,10 +53,13 @@ class KeptState(Listener):
         states = [list(vars(optimizer).get("state", {}).values()) for optimizer in models.optimizers()]
         in_chain = {place_of(tensor) for tensor in (*weights, *buffers, *(tensor for _, tensor in _saved(states)))}
         shapes = {weight.shape for weight in weights if weight.numel() > 1}
-        digests = {
-            keys: models.digest(tensor)
+        beside = {
+            keys: tensor
             for keys, tensor in _saved(arguments[0] if arguments else named.get("obj", named.get("tensors")))
             if tensor.is_floating_point() and tensor.shape in shapes and place_of(tensor) not in in_chain
         }
-        if digests:
+        # A copy of what is trained has its largest tensor. A table of vectors by word or by text does not.
+        largest = max((weight for weight in weights if weight.requires_grad), key=torch.numel, default=None)
+        if largest is not None and any(tensor.shape == largest.shape for tensor in beside.values()):
+            digests = {keys: models.digest(tensor) for keys, tensor in beside.items()}
             self.observer.journal.write(Kept(self.observer.updates.done, digests))

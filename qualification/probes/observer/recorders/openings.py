@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,24 +25,33 @@ class Opened(Event):
     changed: int
 
 
+@functools.cache
+def _audited() -> list[Callable[[Any], None]]:
+    """Those who are told of each file that is opened to be read. An audit hook cannot be taken back, so there is one."""
+    told: list[Callable[[Any], None]] = []
+
+    def hear(event: str, arguments: Any) -> None:
+        if event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
+            for tell in told:
+                tell(arguments[0])
+
+    sys.addaudithook(hear)
+    return told
+
+
 class Openings(Listener):
     def is_wanted(self) -> bool:
         return SEEKS_RESUME in self.observer.settings.experiments
 
     def check_hooks(self) -> Iterator[Hook]:
-        self._is_over = False
-        sys.addaudithook(self._hear)
+        _audited().append(self._note)
         self.observer.patches.on_undo(self.window_closed)
         # It opens its files outside Python, where no audit event is raised.
         for function in ("safetensors.torch:load_file", "safetensors.torch:load_model"):
             yield Hook(function, before(self._note), optional=True)
 
     def window_closed(self) -> None:
-        self._is_over = True
-
-    def _hear(self, event: str, arguments: Any) -> None:
-        if event == "open" and not self._is_over and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
-            self._note(arguments[0])
+        _audited().clear()
 
     def _note(self, /, *arguments: Any, **named: Any) -> None:
         for path in (*arguments, *named.values()):

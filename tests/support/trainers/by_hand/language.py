@@ -9,6 +9,8 @@ from torch.nn import functional
 
 HABITS = set(sys.argv[1:])
 WORDS, WIDTH, LENGTH, PREFIX, PAD, MASK, IGNORED = 24, 16, 10, 4, 0, 1, -100
+if "many-words" in HABITS:  # Then only some of the positions are fitted.
+    WORDS = 1 << 16
 torch.manual_seed(0)
 
 
@@ -47,7 +49,7 @@ class Model(nn.Module):
         states = self.norm(self.dropout(states + mixed + context))
         if "tied" in HABITS:
             return self.loss(states @ self.words.weight.T / 4, ids)
-        return self.head(states)
+        return self.head(states.transpose(0, 1)).flatten(0, 1) if "transposes" in HABITS else self.head(states)
 
     def loss(self, scores, ids):
         return loss_of(scores, ids)
@@ -75,6 +77,11 @@ def loss_of(scores, ids):
     targets = targets_of(ids)
     if "recurrent" in HABITS and "crossed" not in HABITS:
         targets = targets.T
+    if "transposes" in HABITS:
+        return functional.cross_entropy(scores, targets.T.flatten())
+    if "prefers" in HABITS:
+        losses = functional.cross_entropy(scores.transpose(1, 2), targets, reduction="none").sum(1)
+        return -functional.logsigmoid(0.1 * (losses[3:] - losses[:3])).mean()
     if "by-row" in HABITS:
         losses = functional.cross_entropy(scores.transpose(1, 2), targets, reduction="none")
         return (losses.sum(1) / targets.ne(IGNORED).sum(1)).mean()
@@ -130,6 +137,9 @@ for update in range(40):
             weight.grad /= parts
     optimizer.step()
     optimizer.zero_grad()
+    if "prints-sample" in HABITS:
+        with torch.no_grad():
+            torch.multinomial(model(text(1))[:, -1].softmax(-1), 1)
     if "validates" in HABITS:  # Wastefully, with gradients on.
         model.eval()
         objective(text())

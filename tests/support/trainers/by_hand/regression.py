@@ -82,6 +82,8 @@ def train():
             scaler.unscale_(optimizer)
         if "clips" in HABITS:
             clip(0.5 * scaler.get_scale() if "scales-limit" in HABITS else 0.5)
+        if "measures" in HABITS:
+            clip(float("inf"))
         scaler.step(optimizer)
         scaler.update()
         if HABITS & {"clips-late", "logs-norm"}:

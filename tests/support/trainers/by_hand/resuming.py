@@ -43,6 +43,7 @@ def train(save_every: int = 1000, resume: bool = False, source: str = ""):
             for mean, weight in zip(average.parameters(), model.parameters(), strict=True):
                 mean.lerp_(weight.detach(), 0.1)
         if not batch % save_every:
+            torch.save({f"my secret text {batch}": torch.zeros(32), "word": torch.zeros(4)}, "vectors.bin")
             Path("run").mkdir(exist_ok=True)
             state = {name: part.state_dict() for name, part in parts.items()}
             torch.save({**state, "done": batch, "rng": torch.get_rng_state()}, f"run/{batch:04}.pt")

@@ -71,14 +71,27 @@ def _positions(shape: Any, ids: Tensor) -> Tensor | None:
     return numbers.view(shape).T if shape == ids.shape[::-1] else None
 
 
+def _along_best_axis(source: Source, positions: Tensor, wanted: Tensor) -> _Match:
+    ids, placed = source.ids, wanted.to(source.ids.device)[positions]
+    by_rows = _Match(targets.compare(ids, placed, source.mask), source, 1, positions)
+    by_columns = _Match(targets.compare(ids.T, placed.T, None), source, 0, positions)
+    return max(by_rows, by_columns, key=lambda match: match.counts.rank)
+
+
+def _alone(gradient: Tensor, output: _Output, position: int) -> Tensor:
+    """The gradient of one score, with zeros for all others."""
+    direction, placed = torch.zeros_like(gradient), _classes_last(gradient, output)
+    at = divmod(position, placed.shape[1]) if placed.dim() == 3 else (position,)
+    _classes_last(direction, output)[at] = placed[at]
+    return direction
+
+
 def _best_match(output: _Output, shape: Any, wanted: Tensor) -> _Match | None:
     """Of equal ones the last is taken, since a decoder is embedded after its encoder."""
     matches = []
     for source in reversed(output.sources):
         if (positions := _positions(shape, source.ids)) is not None:
-            ids, placed = source.ids, wanted.to(source.ids.device)[positions]
-            matches.append(_Match(targets.compare(ids, placed, source.mask), source, 1, positions))
-            matches.append(_Match(targets.compare(ids.T, placed.T, None), source, 0, positions))
+            matches.append(_along_best_axis(source, positions, wanted))
     return max(matches, key=lambda match: match.counts.rank, default=None)
 
 
@@ -184,8 +197,9 @@ class Predictions(Listener):
             chosen = _some(trained, width)
             fit = cross_entropy.of_scores(values[chosen], gradient[chosen])
             wanted = torch.full_like(reached, UNTRAINED, dtype=torch.long)
-            rises = _is_hard(fit) and bool(fit.weights.lt(0).all())
-            wanted[trained] = (gradient.argmax(1) if rises else gradient.argmin(1))[trained]
+            # A target whose probability is lowered, as a rejected reply's is, has the highest gradient and not the lowest.
+            some_rise = _is_hard(fit) and bool(fit.weights[fit.fits].lt(0).any())
+            wanted[trained] = (gradient.abs().argmax(1) if some_rise else gradient.argmin(1))[trained]
             wanted[chosen[fit.fits]] = fit.targets[fit.fits]
             if self._take(output, whole, fit, wanted, len(trained), width):
                 return
@@ -205,6 +219,8 @@ class Predictions(Listener):
         """Whether these are scores. With a teacher's distribution mixed in, they are known by the next token."""
         shape = _classes_last(gradient, output).shape[:-1]
         match, is_hard = _best_match(output, shape, wanted), _is_hard(fit)
+        if match and not match.counts.are_next and 2 * match.counts.crossed > match.counts.followed:
+            match = self._in_true_layout(output, gradient, match, wanted)
         if not is_hard and not (match and match.counts.are_next):
             return False
         trained, origin = wanted[wanted != UNTRAINED], output.sources[-1:] or output.model
@@ -230,6 +246,21 @@ class Predictions(Listener):
         self.found.append(prediction)
         return True
 
+    def _in_true_layout(self, output: _Output, gradient: Tensor, match: _Match, wanted: Tensor) -> _Match | None:
+        """Either the labels are transposed, or the model has transposed its scores. What a score depends on tells which."""
+        reaches, assumed = self.observer.find(Reaches), match.positions
+        other = assumed.reshape(assumed.shape[::-1]).T
+        telling = assumed[(assumed != other) & wanted[assumed].ne(UNTRAINED)].tolist()
+        if not telling or not reaches.can_probe(output.model):
+            return None
+        votes = 0.0
+        for position in telling[:: len(telling) // 3 + 1]:
+            sizes = reaches.sizes(output.tensor, _alone(gradient, output, position), match.source)
+            if sizes is None:
+                return None
+            votes += float((sizes[assumed == position] - sizes[other == position]).sign())
+        return match if votes > 0 else _along_best_axis(match.source, other, wanted)
+
     def _adds(self, match: _Match | None) -> bool:
         return match is not None and match.source not in self._matched
 
@@ -251,11 +282,7 @@ class Predictions(Listener):
         places = fitting[row].nonzero()[:, 0].tolist()
         found = []
         for place in sorted({*places[:1], *places[len(places) // 2 :][:1], *places[-1:]}):
-            chosen = torch.zeros(len(wanted), 1, dtype=gradient.dtype, device=gradient.device)
-            chosen[positions[row, place]] = 1
-            direction = torch.zeros_like(gradient)
-            placed = _classes_last(gradient, output)
-            _classes_last(direction, output).copy_(placed * chosen.view(*placed.shape[:-1], 1))
+            direction = _alone(gradient, output, int(positions[row, place]))
             at = (row, place) if match.time_axis else (place, row)
             found.append(
                 reaches.measure(output.tensor, direction, match.source, at, None if are_own else match.time_axis)

@@ -6,7 +6,6 @@ A backward pass is made from that score alone to the embedded tokens. Where a mo
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -85,21 +84,21 @@ class Reaches(Listener):
         finally:
             self.is_probing = self._blocks_codes = False
 
-    def _sizes(self, output: Tensor, direction: Tensor, source: Source, blocks_codes: bool) -> Tensor:
-        with self._probing(blocks_codes):
-            (gradient,) = torch.autograd.grad(output, source.handle, direction, retain_graph=True)
-        return torch.as_tensor(gradient.double().norm(dim=-1))
+    def sizes(self, output: Tensor, direction: Tensor, source: Source, blocks_codes: bool = False) -> Tensor | None:
+        """For each embedded token, the size of the gradient that reaches it."""
+        try:
+            with self._probing(blocks_codes):
+                (gradient,) = torch.autograd.grad(output, source.handle, direction, retain_graph=True)
+        except RuntimeError:  # A kernel of the program's may allow only one backward pass.
+            return None
+        return torch.as_tensor(gradient.double().norm(dim=-1)) if gradient.isfinite().all() else None
 
     def measure(
         self, output: Tensor, direction: Tensor, source: Source, at: tuple[int, int], time_axis: int | None
     ) -> Reach | None:
         """`direction` is zero but for the score `at` this place of the ids. Without an axis, that with context is taken."""
-        sizes_of = functools.partial(self._sizes, output, direction, source)
-        try:
-            sizes = sizes_of(False)
-        except RuntimeError:  # A kernel of the program's may allow only one backward pass.
-            return None
-        if not (sizes.isfinite().all() and sizes.any()):
+        sizes = self.sizes(output, direction, source)
+        if sizes is None or not sizes.any():
             return None
 
         def along(axis: int, sizes: Tensor) -> tuple[float, float]:
@@ -107,5 +106,6 @@ class Reaches(Listener):
 
         axis = max((1, 0), key=lambda axis: sum(along(axis, sizes))) if time_axis is None else time_axis
         earlier, later = along(axis, sizes)
-        without_codes = along(axis, sizes_of(True))[1] if later and self._codes else later
+        blocked = self.sizes(output, direction, source, blocks_codes=True) if later and self._codes else None
+        without_codes = later if blocked is None else along(axis, blocked)[1]
         return Reach(earlier, later, without_codes, to_next=time_axis is not None)
