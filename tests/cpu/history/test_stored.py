@@ -36,6 +36,17 @@ def test_a_frozen_ledger_is_read_back_as_it_was():
     assert [finding.rule for finding in result.findings] == ["training.wrong-objective"]
 
 
+def test_a_frozen_loop_keeps_its_found_resume_and_its_first_principles():
+    folder = ROOT / "tests/frozen/loop-2"
+    runs = {
+        str(path.parent.relative_to(folder)): stored.read(Folder(path.parent)) for path in folder.rglob("obs*.json")
+    }
+    results = registry.results(evidence(runs["continuous"], runs, Folder(folder).read("setup.json", Setup)))
+    (finding,) = [finding for result in results.values() for finding in result.findings]
+    assert finding.where == "weights: average/0.weight" and finding.message.startswith("with `--resume`")
+    assert results["descends"].covered == "4 of 4 updates lower a supervised loss"
+
+
 def test_format_1_loses_nothing(tmp_path):
     old = json.loads(FORMAT_1.read_text()) | {"processes": 3, "blocked": ["/data"], "withheld": ["an upload"]}
     run = read(tmp_path, old)
