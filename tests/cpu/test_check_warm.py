@@ -46,7 +46,7 @@ def test_later_runs_are_warm_through_a_shell_script_and_leave_nothing(project, i
     entry = {"command": ["sh", "launch.sh"], "resume": ["sh", "launch.sh", "--resume"], "splits": [2], "updates": 5}
     ran = project.run(table("[[training]]", **entry, isolation=isolation), "--strict")
     assert (ran.status, ran.trouble) == (0, {}) and "resume" in checks(ran), ran
-    assert starts(project) == {"continuous": False, "control": True, "from-0": True, "from-2": True}
+    assert starts(project) == {"continuous": False} | dict.fromkeys(["control", "principles", "from-0", "from-2"], True)
     assert updates(project, "control") == updates(project, "continuous") != []
     assert not (project.root / "runs").exists()
 

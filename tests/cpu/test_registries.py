@@ -20,6 +20,7 @@ from qualification.core.redactor import Redactor
 from qualification.core.sections import Section
 from qualification.core.stage import Entry, Stage
 from qualification.engine import explain, publish, run, verify
+from qualification.engine.collect import Silent
 from qualification.evidence import intoto
 from qualification.frameworks.framework import Framework
 from qualification.oracle import divergences
@@ -30,7 +31,6 @@ from qualification.stages.objectives.definition import Definition
 from support.history import History
 from support.project import ROOT
 
-QUIET = types.SimpleNamespace(started=lambda *_: None, doing=lambda *_: None, finished=lambda *_: None)
 LINES, TEXT = Fact("lines", int), Fact("text", str)
 RULES = types.SimpleNamespace(LONG=Rule("length.too-long", (FAIL,), "The file has too many lines.", "Split it."))
 
@@ -59,7 +59,7 @@ LENGTH = Stage(
 
 def run_here(project, plan):
     options = run.Options(plan=project.write("qualify.toml", plan), out=project.root / "bundle", work=project.tmp)
-    return run.run(run.prepare(options), QUIET)
+    return run.run(run.prepare(options), Silent())
 
 
 def test_a_new_stage_is_run_reported_verified_published_and_explained(project, monkeypatch):

@@ -32,7 +32,8 @@ class Machine:
         self.root, self.memory, self.isolation, self.user = root, memory, isolation, user
         self.project = Project(root)
         self.home = root / "home"
-        self.home.mkdir()
+        self.own_cache = self.home / ".cache/qualify"
+        self.own_cache.mkdir(parents=True)
         inherited = {name: value for name, value in self.project.env.items() if not name.startswith(("XDG_", "HF_"))}
         self.project.env = inherited | {"HOME": str(self.home)}
         if user != os.getuid():
@@ -50,7 +51,7 @@ class Machine:
         return path
 
     def _files(self):
-        ours = (self.project.tmp, self.root / "bundles")
+        ours = (self.project.tmp, self.root / "bundles", self.own_cache)
         for top in (self.root, self.memory):
             yield from (path for path in (top, *top.rglob("*")) if not any(map(path.is_relative_to, ours)))
 
@@ -69,7 +70,7 @@ class Machine:
         self.project.write("qualify.toml", entry + more)
         (self.root / "bundles").mkdir(exist_ok=True)
         self.project.bundle = Path(tempfile.mkdtemp(dir=self.root / "bundles"))
-        for path in (*self._files(), self.project.tmp, self.project.bundle, self.project.bundle.parent):
+        for path in (*self._files(), self.project.tmp, self.own_cache, self.project.bundle, self.project.bundle.parent):
             os.lchown(path, self.user, -1 if self.user == os.getuid() else self.user)
         before = self._state()
         ran = self.project.qualify("run", "--json", "--out", self.project.bundle, **(env or {}))

@@ -96,7 +96,7 @@ def test_a_trainer_that_needs_a_server_is_incomplete_and_the_advice_works(anywhe
         assert ran.trouble == {"training.would-connect": "incomplete"} and not asked, ran
         advised = ran.only("training.would-connect")["hint"].partition("--allow ")[2].partition("`")[0]
         ran = anywhere.train(program, allow=[advised])
-    assert ran.status == 0 and asked == ["GET /score"] * 2 and not told, ran
+    assert ran.status == 0 and asked == ["GET /score"] * 3 and not told, ran
     assert f"opened {advised}; withheld localhost:{chat.rpartition(':')[2]}" in rows(ran)["network closed"]
 
 
