@@ -41,7 +41,7 @@ def start(scratch: Path) -> Iterator[Row]:
 
 
 def cpu(scratch: Path) -> Iterator[Row]:
-    seconds = _run_into(scratch / "bundle", "--stage", "cpu")()
+    (seconds,) = race(_run_into(scratch / "bundle", "--stage", "cpu"), rounds=1)
     yield within("`run --stage cpu`, this repository's plan", seconds, 20)
 
 

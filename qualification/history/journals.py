@@ -67,6 +67,10 @@ class Program(msgspec.Struct, frozen=True):
     tops: list[str] = []
     """Every top-level module, also of a checkout."""
     own_files: list[str] = []
+    changed: dict[str, str] = {}
+    """A digest of each variable that it has set since its start."""
+    late: list[str] = []
+    """Those of them that a warm interpreter's imports had read before."""
 
 
 def _join(update: Update, more: Update) -> None:
@@ -211,8 +215,6 @@ class Journals:
         self.imported: dict[str, dict[str, None]] = defaultdict(dict)
         """By program, the installed modules that any of its processes imported, in order."""
         self.warm = False
-        self.set_late = False
-        """A first run that started warm has set a variable too late for its imports."""
         self.cold_for: set[str] = set()
         """The variables for whose sake a process did its own imports."""
         self.stand_ins: list[str] = []
@@ -282,8 +284,6 @@ class Journals:
                 self.trainers.append(msgspec.convert(event, Program))
             case "started":
                 self.started.append(msgspec.convert(event, Program))
-            case "set_late":
-                self.set_late = True
             case "imports":
                 self.importers.add(event["program"])
             case "imported":

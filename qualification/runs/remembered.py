@@ -30,6 +30,8 @@ class Imports(msgspec.Struct, frozen=True):
     modules: list[str]
     own_code: dict[str, str]
     """By its path, a digest of each module that is not installed, and that may therefore change with any commit."""
+    changed: dict[str, str]
+    """A digest of each variable that the program set as it ran, and that a warm start was shown to bear."""
 
 
 def _folder() -> Path:
@@ -68,7 +70,7 @@ def remember(name: str, trainer: Program, programs: dict[str, bool], own_files: 
     if any(not variable.startswith(_OF_LIBRARIES) for variable in changed) or "ray" in trainer.tops:
         return
     with contextlib.suppress(OSError, InputError, UnicodeError):
-        found = Imports(1, trainer.program, programs, trainer.modules, _digests(own_files))
+        found = Imports(1, trainer.program, programs, trainer.modules, _digests(own_files), trainer.changed)
         _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         atomic.write(_folder() / name, msgspec.json.encode(found))
         kept = (path for path in _folder().iterdir() if len(path.name) == len(name))

@@ -167,7 +167,7 @@ class _Collector:
         run = self._first
         for restarts in range(MAX_RESTARTS + 1):
             journals, earlier = self._try_first(may_recall=not restarts)
-            if self.starts.is_recalled and (journals.set_late or not self._first_is_sound()):
+            if self.starts.is_recalled and (self.starts.sets_other_variables(journals) or not self._first_is_sound()):
                 self.session.say("the warm start may have changed the first run; starting it again cold")
                 journals, earlier = self._try_first(may_recall=False)
             if restarts == MAX_RESTARTS or not self._made_room():

@@ -23,6 +23,7 @@ class Starts:
         self._running = contextlib.ExitStack()
         self._key = ""
         self._own_files: list[str] = []
+        self._changed: dict[str, str] = {}
         self.is_recalled = False
         """The first run was warm too."""
 
@@ -46,7 +47,12 @@ class Starts:
         )
         for seed in self._seeds:
             executor.warm.for_hash_seed(seed)
-        self.is_recalled = True
+        self.is_recalled, self._changed = True, imports.changed
+
+    def sets_other_variables(self, first: Journals) -> bool:
+        """Than in the check that was remembered. Its imports have not seen them, and might have done otherwise."""
+        late = ((name, trainer.changed[name]) for trainer in first.trainers for name in trainer.late)
+        return any(self._changed.get(name) != digest for name, digest in late)
 
     def _scout(self, first: Run, program: str) -> Program | None:
         """Variables may be secret and are not kept, so the command is started to learn those that its trainer gets."""

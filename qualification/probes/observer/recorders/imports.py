@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import handover
 from ..events import Event
+from ..journal import text_digest
 from ..listener import Listener, guarded
 
 if TYPE_CHECKING:
@@ -59,15 +60,10 @@ class Trains(Event):
     modules: list[str]
     tops: list[str]
     own_files: list[str]
+    changed: dict[str, str]
+    late: list[str]
     started: dict[str, str]
     imported: dict[str, str]
-
-
-@dataclass
-class SetLate(Event):
-    """It started warm, and has since changed a variable that its imports had read."""
-
-    event = "set_late"
 
 
 @dataclass
@@ -147,13 +143,21 @@ class Imports(Listener):
         self._has_told = True
         journal, modules = self.observer.journal, dict(sys.modules)
         installed = [name for name, module in modules.items() if _is_installed(name, module)]
-        changed = {name for name, _ in self._at_start.items() ^ os.environ.items()}
-        if any(map(self.observer.was_read_by_imports, changed)):
-            journal.write(SetLate())
+        names = {name for name, _ in self._at_start.items() ^ os.environ.items()}
+        changed = {name: text_digest(os.environ.get(name)) for name in names}
+        late = [name for name in changed if self.observer.was_read_by_imports(name)]
         tops = [name for name in modules if "." not in name]
         journal.write(
             Trains(
-                handover.program(), sys.executable, installed, tops, _own_files(modules), self._at_start, self._at_torch
+                handover.program(),
+                sys.executable,
+                installed,
+                tops,
+                _own_files(modules),
+                changed,
+                late,
+                self._at_start,
+                self._at_torch,
             )
         )
         if witness := os.environ.get("QUALIFY_WITNESS"):
