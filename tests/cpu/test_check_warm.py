@@ -34,9 +34,12 @@ def starts(project):
 
 
 def updates(project, run):
-    """Without the states of the generators, since the control gets other seeds for those that it does not use."""
+    """Without the states of the generators, since the control gets other seeds for those that it does not use.
+
+    The further recorders are left out too, since most listen to the first run alone.
+    """
     ranks = stored.read(Folder(project.bundle, f"stages/training/training/{run}")).ranks
-    return [replace(update, rng={}) for rank in ranks for update in rank.updates]
+    return [replace(update, rng={}, more={}) for rank in ranks for update in rank.updates]
 
 
 @pytest.mark.parametrize("isolation", ["auto", pytest.param("copy", marks=[pytest.mark.slow, pytest.mark.long])])

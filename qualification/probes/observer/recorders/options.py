@@ -123,9 +123,10 @@ def _without_parser(script: list[ast.AST]) -> Iterator[Option]:
         for node in (node for node in assignments if isinstance(node.value, ast.Constant)):
             if name := getattr(node.targets[0], "id", ""):
                 yield _option(f"--{name}", variables.get(name))
-    else:
-        for flag in dict.fromkeys(filter(_FLAG.fullmatch, _texts(script))):
-            yield Option(flag.rstrip("="), "text" if flag.endswith("=") else "word")
+        # Such a script would refuse any other flag that it does not look for itself.
+        script = [part for node in script if isinstance(node, ast.Compare) for part in ast.walk(node)]
+    for flag in dict.fromkeys(filter(_FLAG.fullmatch, _texts(script))):
+        yield Option(flag.rstrip("="), "text" if flag.endswith("=") else "word")
 
 
 class Parsers(Listener):
