@@ -23,13 +23,13 @@ from qualification.probes.observer.settings import (
     ACCUMULATION,
     CHECKPOINTING,
     DYNAMIC_BATCHING,
+    ENGINES,
     EVALUATION,
     NUDGE,
     OFFLOAD,
     PACKING,
     RANKS,
     TWIN,
-    VLLM,
 )
 from qualification.runs.run import Run
 
@@ -183,7 +183,7 @@ def judge(evidence: Evidence) -> Result:
     if not results:
         return Result(not_shown=limits)
     changes = ["dropout off", "one update for each rollout" if evidence.history.driver else "rows in order"]
-    if VLLM in (evidence.history.stand_ins or ()):
+    if set(ENGINES).intersection(evidence.history.stand_ins or ()):
         changes.append("replies drawn from the first weights")
     if derived.twin_base.steady:
         changes.append("a steady learning rate")

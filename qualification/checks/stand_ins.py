@@ -13,6 +13,11 @@ HIDES = {
     settings.FLASH_ATTENTION: "whether its kernels load, and how they round",
     settings.VLLM: "its own model code and kernels, its cache of prefixes, its memory, and its stream of random numbers, "
     "which no resume restores. Replies were drawn, and taken, in an order that timing cannot change",
+    settings.SGLANG: "its own model code and kernels, its cache of prefixes, its memory, requests that are aborted half way, "
+    "and its stream of random numbers, which no resume restores. Replies were drawn in an order that timing cannot change",
+    settings.TRANSFORMER_ENGINE: "whether its kernels and Apex's load, how they round, and races with communication",
+    settings.MEMORY_SAVER: "whether its library loads, and any use of memory that is paused and has a copy on the host",
+    settings.WORKER_ENVIRONMENTS: "whether they can be built. Those that were missing were replaced by the driver's",
     settings.RAY_GPUS: "whether the job fits your cluster",
     settings.DEEPSPEED_KERNELS: "whether they build",
 }

@@ -318,7 +318,12 @@ class Journals:
     @property
     def all_parked(self) -> bool:
         trainers = [journal.process for journal in self._journals.values() if journal.process.updates]
-        return self.parked >= max([1, len(trainers), *(process.world for process in trainers)])
+        ranks = max([1, *(process.world for process in trainers)])
+        is_driven = any(journal.process.loop and not journal.step_times for journal in self._journals.values())
+        # A driver that has its critic and its actor take turns waits for the first for ever. Both have saved by then.
+        if is_driven and len({len(process.updates) for process in trainers}) == 1:
+            return self.parked >= ranks
+        return self.parked >= max(ranks, len(trainers))
 
     @property
     def done(self) -> int:

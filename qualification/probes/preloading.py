@@ -49,7 +49,8 @@ class VariableUse:
             return
         if any(frame.f_globals.get("__name__", "").startswith(OBSERVER) for frame in callers):
             return
-        place = tuple((frame.f_code, frame.f_lasti) for frame in callers)
+        # By line, since Python moves to another instruction of it once a loop has gone round a few times.
+        place = tuple((frame.f_code, frame.f_lineno) for frame in callers)
         self._read_by_place.setdefault(place, set()).add(name)
         if callers[0].f_code.co_name == "setdefault":
             self._written.add(name)

@@ -63,12 +63,14 @@ def prepare(recipe: dict[str, Any]) -> dict[str, Any]:
         if recipe["first_on_path"] is not None:
             sys.path.insert(0, recipe["first_on_path"])
     path_before, variables = list(sys.path), preloading.VariableUse()
+    seen = dict(os.environ)
     modules = itertools.chain(recipe["modules"], listed_in(recipe["listed"]) if recipe["listed"] else ())
     obstacle = preloading.preload(modules, recipe["required"], variables)
     sys.stdout.flush()
     return {
         "obstacle": " ".join(obstacle.split()),
         "started": recipe["started"],
+        "seen": seen,
         "read": variables.read(),
         "native": READ_AT_LOAD,
         "set": variables.written(),

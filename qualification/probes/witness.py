@@ -58,6 +58,7 @@ def describe(role: str, device: str = "", **measures: Any) -> dict[str, Any]:
         "python": platform.python_version(),
     }
     line |= {"driver": driver(), "gpus": gpus_in_use(device), "packages": packages(), **measures}
+    line["own_python"] = os.environ.get("QUALIFY_OWN_PYTHON", "")
     line["peak_bytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     return line
 

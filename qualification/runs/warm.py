@@ -142,4 +142,6 @@ def learnt_from(
     # A launcher that imports torch in the same environment, such as torchrun, gains as much as the trainer.
     prefix = trainer.program.rpartition(":")[0]
     programs = {name: False for name in first.importers if name.rpartition(":")[0] == prefix} | {trainer.program: True}
+    # What a warm program has started is ended with it, and `ray start` is there to leave a cluster behind.
+    programs.pop(f"{prefix}:ray", None)
     return WarmInterpreters(session, sandbox, trainer, programs, stand_in, running, head_start.for_trainer(trainer))

@@ -12,7 +12,7 @@ from qualification.history.records import Observed
 from qualification.training import rules
 
 _PACKAGES = (
-    "vllm|flash_attn\\w*|sglang|triton|apex|transformer_engine\\w*|bitsandbytes|xformers|liger_kernel|cupy|pynvml|"
+    "vllm|flash_attn\\w*|sglang\\w*|triton|apex|transformer_engine\\w*|bitsandbytes|xformers|liger_kernel|cupy|pynvml|"
     "flashinfer|deep_ep|deep_gemm|tensorrt\\w*|mamba_ssm|causal_conv1d|ring_flash_attn|torch_memory_saver|unsloth\\w*"
 )
 # What torch, the driver and the libraries say, and what a program says or asserts when it finds no GPU.
@@ -22,7 +22,7 @@ _LACK = re.compile(
     r"|deserialize object on a CUDA device|module 'torch\._C' has no attribute '_cuda_|Total available GPUs"
     r"|not linked with support for cuda|Cannot access accelerator device"
     r"|FlashAttention\d? has been toggled on, but|StandInGpu|qualify's stand-in for|nvidia-smi: (?:command )?not found"
-    rf"|No module named '(?:{_PACKAGES})\b|cannot import name '\w+' from '(?:vllm|flash_attn)\b"
+    rf"|No module named '(?:{_PACKAGES})\b|cannot import name '\w+' from '(?:vllm|flash_attn|sglang\w*|transformer_engine)\b"
     r"|assert .*(?:cuda\.is_available|cuda\.device_count|\.is_cuda\b|== .cuda.)"
     r"|(?i:(?:requires?|needs?) (?:an? |at least \w+ )?(?:nvidia )?(?:gpu|cuda)|no (?:cuda|gpu)\w* (?:device|found|available)"
     r"|(?:gpu|cuda)s? (?:is |are )?(?:not available|required|unavailable)|support bf16/gpu|CUDA_HOME)"

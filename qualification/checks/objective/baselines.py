@@ -4,7 +4,7 @@ A weight is an advantage times a share. Only the right reduction leaves advantag
 """
 
 import statistics
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -23,6 +23,8 @@ SCOPES: dict[str, Callable[[Line], Hashable]] = {
     ROLLOUT: lambda line: line.row.round,
 }
 """The finest first."""
+# What trainers add to a group's deviation. It shows where a group's rewards are nearly equal.
+_EPSILONS = (1e-6, 5e-5)
 
 
 @dataclass(frozen=True)
@@ -68,23 +70,22 @@ def _advantages(lines: list[Line], share: Floats) -> Floats:
     return np.array([line.pull / share[line.number] for line in lines])
 
 
-def _expected(groups: list[list[Line]]) -> dict[tuple[str, bool, bool], Floats]:
+def _expected(groups: list[list[Line]]) -> Iterator[tuple[tuple[str, bool, bool], Floats]]:
     """By kind, whether it is normalised, and whether by the batch."""
     rewards = [np.array([[line.row.reward for line in group]]) for group in groups]
     by_round = grouped(zip(groups, rewards, strict=True), lambda pair: pair[0][0].row.round)
     spreads = {same[0][0][0].row.round: np.concatenate([paid[0] for _, paid in same]).std(ddof=1) for same in by_round}
     centred = [advantages.group({"rewards": paid}, normalise=False).value[0] for paid in rewards]
     scaled = (values / (spreads[group[0].row.round] + 5e-5) for group, values in zip(groups, centred, strict=True))
-    return {
-        (GROUP, True, False): np.concatenate(
-            [advantages.group({"rewards": paid}, eps=5e-5).value[0] for paid in rewards]
-        ),
-        (GROUP, False, False): np.concatenate(centred),
-        (GROUP, True, True): np.concatenate(list(scaled)),
-        (LEAVE_ONE_OUT, True, False): np.concatenate(
-            [advantages.leave_one_out({"rewards": paid}).value[0] for paid in rewards]
-        ),
-    }
+    for epsilon in _EPSILONS:
+        yield (GROUP, True, False), np.concatenate(
+            [advantages.group({"rewards": paid}, eps=epsilon).value[0] for paid in rewards]
+        )
+    yield (GROUP, False, False), np.concatenate(centred)
+    yield (GROUP, True, True), np.concatenate(list(scaled))
+    yield (LEAVE_ONE_OUT, True, False), np.concatenate(
+        [advantages.leave_one_out({"rewards": paid}).value[0] for paid in rewards]
+    )
 
 
 def _from_rewards(sheet: Sheet, shares: Shares) -> Baseline | None:
@@ -94,7 +95,7 @@ def _from_rewards(sheet: Sheet, shares: Shares) -> Baseline | None:
     if len(groups) < 2 or weighted.sum() < 4:
         return None
     fits = []
-    for estimator, expected in _expected(groups).items():
+    for estimator, expected in _expected(groups):
         for reduction, share in shares.items():
             found, wanted = _advantages(lines, share)[weighted], expected[weighted]
             scale = float(found @ wanted / max(wanted @ wanted, 1e-300))
@@ -108,7 +109,7 @@ def _from_rewards(sheet: Sheet, shares: Shares) -> Baseline | None:
     _, (kind, normalised, by_batch), best, scale = min(
         fits, key=lambda fit: (fit[0] > 2 * least + 1e-4, abs(np.log(fit[3])))
     )
-    reductions = [best, *(fit[2] for fit in fits if fit[1] == (kind, normalised, by_batch) and fit[2] != best)]
+    reductions = list(dict.fromkeys([best, *(fit[2] for fit in fits if fit[1] == (kind, normalised, by_batch))]))
     size = len(groups[0])
     if not normalised and abs(scale * (size - 1) / size - 1) < 0.01:
         kind, scale = LEAVE_ONE_OUT, 1.0

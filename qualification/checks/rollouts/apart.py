@@ -42,7 +42,7 @@ def _prompt(reply: Reply) -> tuple[int, int]:
 def _shared_streams(evidence: Evidence) -> Iterator[Finding]:
     """Only among replies that are trained on, since an evaluation may rightly start from one seed each time."""
     streams = defaultdict(list)
-    steps = sorted({row.batch.last_step for joined in evidence.joined for row in joined.rows})
+    steps = sorted({batch.last_step for joined in evidence.joined for batch in joined.trainer.batches})
     rollouts = {id(turn.rollout) for joined in evidence.joined for row in joined.rows for turn in row.turns}
     trained = {tuple(turn.reply.tokens) for joined in evidence.joined for row in joined.rows for turn in row.turns}
     for rollout in (rollout for process in evidence.history.processes for rollout in process.rollouts):

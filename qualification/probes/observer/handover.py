@@ -50,8 +50,9 @@ def _unexpected_variables(offer: dict[str, Any], trains: bool) -> list[str]:
     unexpected = set()
     for name in (*offer["read"], *native):
         at_start = offer["started"].get(name)
+        expected = (at_start, offer["set"].get(name, at_start), offer["seen"].get(name, at_start))
         # A launcher lacks what it will set for its trainer.
-        if (trains or name in os.environ) and os.environ.get(name) not in (at_start, offer["set"].get(name, at_start)):
+        if (trains or name in os.environ) and os.environ.get(name) not in expected:
             unexpected.add(name)
     return sorted(unexpected)
 

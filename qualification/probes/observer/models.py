@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .observer import Observer
 
 _WRAPPERS = re.compile(r"(?:^|(?<=\.))(?:module|_orig_mod|_forward_module|_\w+_wrapped_module)\.")
-_SHARD_MARKS = ("tensor_model_parallel", "_is_flat_param", "_fsdp_flattened")
+_SHARD_MARKS = ("_is_flat_param", "_fsdp_flattened")
 
 
 @dataclass
@@ -165,6 +165,8 @@ class Models(Listener):
     def is_sharded(self, tensor: Any) -> bool:
         if self.shard_of(tensor) or any(getattr(tensor, mark, False) for mark in _SHARD_MARKS):
             return True
+        if getattr(tensor, "tensor_model_parallel", False):
+            return not any(integration.is_whole(tensor) for integration in self.observer.integrations)
         return any(not placement.is_replicate() for placement in getattr(tensor, "placements", ()))
 
     def values(self, tensor: Any) -> Any:

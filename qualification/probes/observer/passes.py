@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, cast
@@ -13,6 +14,7 @@ from torch._compile import _disable_dynamo
 from torch.nn.modules import module as modules
 
 from . import tensors, tokens
+from .heads import Head
 from .listener import Listener, Method, guarded
 from .patching import Hook
 
@@ -75,6 +77,7 @@ class Passes(Listener):
         """Whether a pass over tokens also keeps outputs that need a gradient. That costs memory, so it has to be asked for."""
         self.returned: dict[int, Any] = {}
         """By the id of each weight, the gradient that the last backward pass gave to the program and not to the weight."""
+        self.heads: weakref.WeakKeyDictionary[Any, Head] = weakref.WeakKeyDictionary()
         self._thread = _Thread()
         self._of_replicas: dict[int, list[tokens.Pass]] = {}
         """By thread, for each outermost call that is under way, the passes over tokens that its replicas have made."""
@@ -132,6 +135,11 @@ class Passes(Listener):
         """Within the outermost call that is under way."""
         return self._thread.seen.ids is not None
 
+    @property
+    def is_echo(self) -> bool:
+        """Another rank sees the same rows and scores, and speaks for both."""
+        return any(head.is_echo for head in self.heads.values())
+
     @contextlib.contextmanager
     def hidden(self) -> Iterator[None]:
         """For passes that the observer itself makes."""
@@ -186,9 +194,12 @@ class Passes(Listener):
             for listener in hearing(Listener.layer_computed):
                 listener.layer_computed(module, output)
         if not self.in_backward:
-            thread.seen.note(module, inputs, output, thread.depth, self.keeps_trained_outputs)
+            head = self.heads.get(module) if self.heads else None
+            result = head.to_rows(output) if head else output
+            thread.seen.note(module, inputs, result, thread.depth, self.keeps_trained_outputs)
             for listener in hearing(Listener.change_result):
-                output = listener.change_result(module, output, thread.depth)
+                result = listener.change_result(module, result, thread.depth)
+            output = head.from_rows(result, output) if head else result
         if not thread.depth:
             self._end_call(trained)
         return None if output is given else output

@@ -13,11 +13,16 @@ RANKED_VARIABLE = "QUALIFY_RANKED"
 """Set in the processes whose ranks a derived run has changed."""
 GPUS_VARIABLE = "QUALIFY_STAND_IN_GPUS"
 """How many GPUs the workers of a Ray on stand-ins are told of."""
+OWN_PYTHON_VARIABLE = "QUALIFY_OWN_PYTHON"
+"""The interpreter that the program chose for an actor, if that is not its own. probes/witness.py reads it."""
 SETTINGS_FILE, END_FILE = "settings.json", "end"
 
 # The stand-ins, as results name them.
 CUDA, NCCL, FLASH_ATTENTION, VLLM = "CUDA", "NCCL", "flash-attn", "vLLM"
 RAY_GPUS, DEEPSPEED_KERNELS = "Ray's GPUs", "DeepSpeed's kernels"
+TRANSFORMER_ENGINE, SGLANG, MEMORY_SAVER = "Transformer Engine", "SGLang", "torch_memory_saver"
+WORKER_ENVIRONMENTS = "the workers' environments"
+ENGINES = (VLLM, SGLANG)
 
 TALLY_MODULUS, TALLY_MARK = 1 << 53, "tally "
 """A sampler's tally (tallies.py) stands among the digests of its weights, after the mark."""

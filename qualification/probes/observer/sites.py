@@ -14,6 +14,8 @@ from .journal import text_digest
 
 _STANDARD = sysconfig.get_paths()["stdlib"] + os.sep
 _OURS_OR_TORCHS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(torch.__file__) + os.sep)
+# They run an update's last micro-batch from another line than the others.
+_MEGATRONS_SCHEDULES = "megatron.core.pipeline_parallel.schedules"
 
 
 def _columns(frame: Any) -> Any:
@@ -29,7 +31,8 @@ def current(with_columns: bool = False) -> str:
     while frame:
         path = frame.f_code.co_filename
         is_standard = path.startswith("<") or (path.startswith(_STANDARD) and "-packages" not in path)
-        if not is_standard and not path.startswith(_OURS_OR_TORCHS):
+        is_schedule = frame.f_globals.get("__name__") == _MEGATRONS_SCHEDULES
+        if not (is_standard or is_schedule or path.startswith(_OURS_OR_TORCHS)):
             lines.append((os.path.basename(path), frame.f_lineno, with_columns and _columns(frame)))
         is_program = frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") == "__main__"
         frame = None if is_program else frame.f_back

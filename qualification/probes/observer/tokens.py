@@ -13,6 +13,7 @@ from torch import Tensor
 from . import tensors
 
 _LAST_OUTPUTS, _OUTER_CALLS, _MOST_TYPES = 12, 4, 3
+_MOST_PADDING = 4096
 
 
 def _is_one_run(mask: Tensor) -> bool:
@@ -44,7 +45,10 @@ def _looked_up(module: Any, inputs: Any, output: Any) -> Any:
         return None
     weight = module._parameters.get("weight")
     is_table = weight is not None and weight.dim() == 2 and isinstance(output, Tensor)
-    return ids if is_table and output.shape == (*ids.shape, weight.shape[1]) else None
+    if not is_table or output.shape[-1:] != weight.shape[1:]:
+        return None
+    # With sequence parallelism, Megatron's gives each rank only a part of the positions.
+    return ids if output.shape[:-1] == ids.shape or hasattr(module, "num_embeddings") else None
 
 
 def table_size(table: Any) -> tuple[int, int]:
@@ -52,6 +56,20 @@ def table_size(table: Any) -> tuple[int, int]:
     if isinstance(table, torch.nn.Embedding):
         return table.num_embeddings, table.embedding_dim
     return getattr(table, "num_embeddings", len(table.weight)), table.weight.shape[-1]
+
+
+def spans_vocabulary(width: int, table: Any, drawn_from: set[int]) -> bool:
+    """Whether so many scores are one for each word. A trainer may pad its table, and so have more than a sampler."""
+    if width in drawn_from:
+        return True
+    return width == table_size(table)[0] and any(0 < width - words < _MOST_PADDING for words in drawn_from)
+
+
+def _are_offsets(values: Tensor, tokens: int) -> bool:
+    """Of the sequences in a packed row: they rise from zero to the number of its tokens."""
+    if values.dim() != 1 or len(values) < 2 or values.dtype not in (torch.int32, torch.int64):
+        return False
+    return bool(values[0] == 0 and values[-1] == tokens and (values[1:] >= values[:-1]).all())
 
 
 @dataclass
@@ -105,7 +123,7 @@ class Pass:
         """Keeps only the ids, the mask, and the type and width of each output, so that the program can free the rest."""
         emptied = ((module, output.new_empty(0, *output.shape[-1:])) for module, output in self.outputs)
         self.outputs = collections.deque(emptied)
-        _ = self.given_mask, self._flags, self._positions  # They are cached while the inputs are still here.
+        _ = self.given_mask, self._flags, self._positions, self._offsets  # They are cached while the inputs are still here.
         self.calls = {depth: (module, ()) for depth, (module, _) in self.calls.items()}
 
     @property
@@ -127,7 +145,18 @@ class Pass:
         ]
 
     @functools.cached_property
+    def _offsets(self) -> list[int]:
+        """Where the sequences of a single row begin, if the model is told that and not their positions."""
+        if len(self.ids) > 1:
+            return []
+        given = (tensor for _, inputs in self.calls.values() for tensor in tensors.within(inputs))
+        offsets = next((each for each in given if type(each) is Tensor and _are_offsets(each, self.ids.shape[1])), None)
+        return [] if offsets is None else sorted(set(offsets.tolist()))[:-1]
+
+    @functools.cached_property
     def _flags(self) -> list[Tensor]:
+        if self._offsets:  # They take the place of a mask, so any such input is the loss's.
+            return []
         return [given.bool() for given in self._inputs() if bool(((given == 0) | (given == 1)).all())]
 
     @functools.cached_property
@@ -157,6 +186,8 @@ class Pass:
     @functools.cached_property
     def starts(self) -> list[list[int]]:
         """For each row, where its sequences begin."""
+        if self._offsets:
+            return [self._offsets]
         for positions in (given.long() for given in self._inputs() if not given.is_floating_point()):
             rises = positions[:, 1:] == positions[:, :-1] + 1
             if positions.max() > 1 and not positions[:, 0].any() and bool((rises | (positions[:, 1:] == 0)).all()):

@@ -105,7 +105,10 @@ def _observed(
     gpus = set().union(*map(workers.uuids, seen.values()))
     findings = [*findings, *check.findings, *workers.devices(config, seen, False)]
     where = label or f"on {count(len(gpus), 'GPU')}: "
-    return Outcome(findings, where + check.coverage, check.facts | facts | GPUS(len(gpus)))
+    facts = check.facts | facts | GPUS(len(gpus))
+    if limits := workers.unqualified(worker for of_step in seen.values() for worker in of_step):
+        facts |= NOT_SHOWN([*(NOT_SHOWN.of(facts) or ()), *limits])
+    return Outcome(findings, where + check.coverage, facts)
 
 
 def _objective(config: Config, folder: Folder, name: str, qualified: Interpreter, facts: Facts, label: str) -> Outcome:

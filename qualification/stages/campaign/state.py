@@ -116,6 +116,8 @@ class Worker(msgspec.Struct, frozen=True):
     peak_bytes: int
     seconds: dict[str, float] = {}
     offload: list[Pause] = []
+    own_python: str = ""
+    """The interpreter that the program itself chose for it, as by Ray's `py_executable`."""
 
 
 class Attempt(msgspec.Struct, frozen=True):

@@ -5,18 +5,28 @@ from typing import Any
 
 from qualification.core.findings import Finding
 from qualification.core.subject import Interpreter
-from qualification.io.messages import some
+from qualification.io.messages import count, some
 from qualification.stages.campaign import rules
 from qualification.stages.campaign.config import Config
 from qualification.stages.campaign.state import Node, Worker
 
 
+def _versions(seen: Node | Worker) -> dict[str, str]:
+    return {"python": seen.python, **seen.packages}
+
+
+def _own_python(seen: Node | Worker) -> str:
+    return seen.own_python if isinstance(seen, Worker) else ""
+
+
 def differences(qualified: Interpreter, seen: Node | Worker) -> list[str]:
+    packages = {name: distribution.version for name, distribution in qualified.installed().items()}
+    return _against({"python": qualified.markers["python_full_version"], **packages}, seen)
+
+
+def _against(wanted: Mapping[str, str], seen: Node | Worker) -> list[str]:
     """A trainer adds folders to its own path, so only a node is held to having nothing more."""
-    wanted = {"python": qualified.markers["python_full_version"]} | {
-        name: d.version for name, d in qualified.installed().items()
-    }
-    found = {"python": seen.python, **seen.packages}
+    found = _versions(seen)
     names = {**wanted, **found} if isinstance(seen, Node) else wanted
     return [
         f"{name} {found.get(name, 'absent')}, not {wanted.get(name, 'absent')}"
@@ -25,9 +35,29 @@ def differences(qualified: Interpreter, seen: Node | Worker) -> list[str]:
     ]
 
 
+def _own_environments(seen: Sequence[Node | Worker]) -> Iterator[Finding]:
+    """An interpreter that the program chose need not be the qualified one, but must be alike wherever it runs."""
+    firsts: dict[str, Node | Worker] = {}
+    for worker in filter(_own_python, seen):
+        first = firsts.setdefault(_own_python(worker), worker)
+        if found := _against(_versions(first), worker):
+            message = f"{_own_python(worker)} has another environment on {worker.host} than it had on {first.host}"
+            yield rules.OTHER_ENVIRONMENT(worker.host, message, actual=some(found, 8))
+            return
+
+
+def unqualified(seen: Iterable[Worker]) -> list[str]:
+    if not (own := {worker.own_python for worker in seen} - {""}):
+        return []
+    environments = count(len(own), "environment")
+    return [f"Workers ran in {environments} that the program chose for them, and that no other stage has checked."]
+
+
 def environment(qualified: Interpreter, seen: Iterable[Node | Worker]) -> Iterator[Finding]:
     present = [process for process in seen if process.python]
-    if odd := {process.host: found for process in present if (found := differences(qualified, process))}:
+    yield from _own_environments(present)
+    usual = [process for process in present if not _own_python(process)]
+    if odd := {process.host: found for process in usual if (found := differences(qualified, process))}:
         host = next(iter(odd))
         message = f"a worker on {host} has another environment than the one that was qualified"
         yield rules.OTHER_ENVIRONMENT(host, message, actual=some(odd[host], 8), also=tuple(odd)[1:])

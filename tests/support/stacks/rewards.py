@@ -13,3 +13,7 @@ def reward_func(queries, prompts, *_, **__):
     replies = [query.removeprefix(prompt) for query, prompt in zip(queries, prompts, strict=True)]
     scores = torch.tensor([compute_score(reply) for reply in replies])
     return {"rewards": scores, "scores": scores}
+
+
+async def for_slime(args, sample, **_):
+    return compute_score(sample.response)

@@ -17,4 +17,6 @@ REGISTRY = (
     Entry("ray:Ray", package="ray"),
     Entry("verl:Verl", package="verl"),
     Entry("openrlhf:OpenRlhf", package="openrlhf"),
+    Entry("nemo_rl:NemoRl", package="nemo_rl"),
+    Entry("slime:Slime", package="slime"),
 )

@@ -95,6 +95,14 @@ class Integration(Listener):
         """For a parameter whose values the library keeps outside it."""
         return None
 
+    def is_whole(self, parameter: Any) -> bool:
+        """For a parameter that the library has marked as divided among ranks, and that may not be."""
+        return False
+
+    def repeats_shards(self) -> bool:
+        """Whether a lower rank holds the same shards of the weights as this one."""
+        return False
+
     def model_part(self, modules: dict[str, Any]) -> str | None:
         """A text that is equal among data-parallel peers. `modules` has the trained modules by their classes' names."""
         return None

@@ -78,3 +78,35 @@ def of_openrlhf(options: Options) -> Intention:
     if not options["algo.kl.use_loss"] or options["algo.kl.estimator"] != "k1":
         found["kl"] = options["algo.kl.init_coef"]
     return _given(found)
+
+
+def of_slime(options: Options) -> Intention:
+    found: Intention = {}
+    estimator = options["advantage_estimator"]
+    if options["loss_type"] != "policy_loss" or options["custom_advantage_function_path"]:
+        return found
+    is_plain = options["rewards_normalization"] and not options["custom_reward_post_process_path"]
+    if estimator == "grpo" and is_plain and not options["normalize_advantages"] and options["n_samples_per_prompt"] > 1:
+        found |= {"group": options["n_samples_per_prompt"], "normalise": options["grpo_std_normalization"]}
+    if estimator in ("grpo", "ppo"):
+        found |= {"clip_low": options["eps_clip"], "clip_high": options["eps_clip_high"]}
+        if not options["custom_pg_loss_reducer_function_path"]:
+            found["reduction"] = "token-mean" if options["calculate_per_token_loss"] else "sample"
+    if options["use_kl_loss"] and options["kl_loss_type"] != "k1" and not options["kl_coef"]:
+        found["kl"] = options["kl_loss_coef"]
+    return _given(found)
+
+
+def of_nemo_rl(options: Options) -> Intention:
+    loss, estimator = Options(options["loss_fn"]), Options(options["grpo.adv_estimator"])
+    found: Intention = {"reduction": "token-mean" if loss["token_level_loss"] else "sample"}
+    if estimator["name"] == "grpo":
+        found["group"] = options["grpo.num_generations_per_prompt"]
+        if not (estimator["normalize_rewards"] and estimator["use_leave_one_out_baseline"]):  # Each has its own divisor.
+            found["normalise"] = estimator["normalize_rewards"]
+    others = ("use_cispo", "disable_ppo_ratio", "force_on_policy_ratio", "sequence_level_importance_ratios")
+    if not any(loss[name] for name in others):
+        found |= {"clip_low": loss["ratio_clip_min"], "clip_high": loss["ratio_clip_max"]}
+    if loss["reference_policy_kl_type"] != "k1" and not loss["use_kl_in_reward"]:
+        found["kl"] = loss["reference_policy_kl_penalty"]
+    return _given(found)

@@ -15,6 +15,7 @@ from .. import seats
 from ..events import Event, NeedsGpu
 from ..journal import text_digest
 from ..patching import Hook
+from ..settings import OWN_PYTHON_VARIABLE
 from .base import Integration
 
 
@@ -64,9 +65,13 @@ class Ray(Integration):
         seat = text_digest((seats.current(), name, self._actors[name]))
         runtime = copy.deepcopy(named.get("runtime_env")) or importlib.import_module("ray.runtime_env").RuntimeEnv()
         runtime["env_vars"] = {**(runtime.get("env_vars") or {}), seats.VARIABLE: seats.value_for(seat)}
+        if (python := runtime.get("py_executable")) and python != sys.executable:
+            runtime["env_vars"][OWN_PYTHON_VARIABLE] = python
         return original(kind, *arguments, **{**named, "runtime_env": runtime})
 
     def _initialise(self, original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+        if sys.is_finalizing():  # A destructor has called an actor. Before Python 3.12, Ray would then wait for ever.
+            raise RuntimeError("Ray cannot start while the interpreter is shutting down")
         self.observer.journal.write(Drives())
         if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:  # A submitted job has it already, and Ray refuses it twice.
             return original(*arguments, **named)

@@ -30,6 +30,10 @@ class Flip(NamedTuple):
     changes: Changes
 
 
+def _member(owner: Any, name: str) -> Any:
+    return owner.get(name) if type(owner) is dict else getattr(owner, name, None)
+
+
 class Options:
     """Nested settings, by dotted names. One that this release lacks reads as None, and is not set."""
 
@@ -40,21 +44,26 @@ class Options:
         *path, last = name.split(".")
         owner = self.root
         for part in path:
-            owner = getattr(owner, part, None)
+            owner = _member(owner, part)
         return owner, last
 
     def __getitem__(self, name: str) -> Any:
-        return getattr(*self._owner(name), None)
+        return _member(*self._owner(name))
 
     def update(self, changes: Changes) -> list[str]:
         """Returns those that made a difference."""
         made = []
         for name, value in changes.items():
             owner, last = self._owner(name)
-            if hasattr(owner, last):
-                if getattr(owner, last) != value:
-                    made.append(f"{name}={value}")
+            members = owner if type(owner) is dict else None
+            if not (hasattr(owner, last) if members is None else last in members):
+                continue
+            if _member(owner, last) != value:
+                made.append(f"{name}={value}")
+            if members is None:
                 setattr(owner, last, value)
+            else:
+                members[last] = value
         return made
 
 

@@ -7,7 +7,6 @@ import itertools
 import multiprocessing
 import os
 import re
-import time
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -20,6 +19,7 @@ from ..events import Event
 from ..journal import text_digest
 from ..listener import Listener, guarded
 from ..patching import Hook
+from .batch_events import Batch, Epoch, Loader
 from .inputs import Inputs
 
 MAX_ROWS = 20_000
@@ -27,42 +27,6 @@ MAX_ROWS = 20_000
 _ROW_SAMPLE = 1024
 _INNER = ("batch_sampler", "sampler", "base_sampler", "dataset", "_ex_iterable", "ex_iterable")
 _RANDOM = re.compile(r"shuffl|rand|permut|multinomial|choice", re.IGNORECASE)
-
-
-@dataclass
-class Loader(Event):
-    """A pass gave its first batch."""
-
-    event = "loader"
-    number: int
-    share: list[int]
-    kind: str
-    size: int | None
-    workers: int
-    shuffles: bool
-    replaces: bool
-    subset: bool
-
-
-@dataclass
-class Batch(Event):
-    event = "batch"
-    number: int
-    update: int
-    indices: list[int]
-    rows: list[str]
-    tensors: list[str]
-    at: float = field(default_factory=time.time)
-
-
-@dataclass
-class Epoch(Event):
-    """A pass came to its end."""
-
-    event = "epoch"
-    number: int
-    update: int
-    at: float = field(default_factory=time.time)
 
 
 @dataclass

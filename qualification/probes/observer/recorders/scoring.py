@@ -17,7 +17,7 @@ from .. import tensors
 from ..events import Event
 from ..listener import Listener, guarded
 from ..models import is_layer
-from ..tokens import Layout, Pass, table_size
+from ..tokens import Layout, Pass, spans_vocabulary, table_size
 from ..updates import Step
 from .gradient_marks import (
     HIDDEN,
@@ -165,7 +165,9 @@ class Scoring(Listener):
             self._write(pending, rows, pending.began)
 
     def _are_scores(self, call: ModelCall, module: Any, output: Tensor) -> bool:
-        if output.dim() != 3 or output.shape[2] not in self._widths or module is call.embedding:
+        if output.dim() != 3 or module is call.embedding:
+            return False
+        if not spans_vocabulary(output.shape[2], call.embedding, self._widths):
             return False
         if output.shape[2] == table_size(call.embedding)[1]:  # A small model's hidden states may be as wide.
             heads = [type(sampler.head) for sampler in self._sampling.samplers.values()]

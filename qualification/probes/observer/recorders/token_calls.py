@@ -17,7 +17,7 @@ from torch import Tensor
 from .. import sites
 from ..listener import Listener
 from ..models import is_layer
-from ..tokens import table_size
+from ..tokens import spans_vocabulary, table_size
 from .gradient_marks import can_apply
 from .sampling import Sampling
 
@@ -136,7 +136,7 @@ class TokenCalls(Listener):
     def _are_scores(self, call: TokenCall, output: Output) -> bool:
         words, hidden_width = table_size(call.embedding)
         width = output.tensor.shape[2]
-        if width not in (self._widths or {words}):
+        if not spans_vocabulary(width, call.embedding, self._widths or {words}):
             return False
         # A small model's hidden states may be as wide.
         return width != hidden_width or isinstance(output.module, torch.nn.Linear)

@@ -84,6 +84,8 @@ class Weights(Listener):
         models, stepped = self.observer.models, {slot.model for slot in step.stepped.values()}
         held = [slot.tensor for slot in step.described.values() if slot.model in stepped]
         shards = [models.values(tensor) for tensor in held if models.is_sharded(tensor)]
+        if any(integration.repeats_shards() for integration in self.observer.integrations):
+            shards = []
         return tally(shards), tally(tensor for tensor in held if not models.is_sharded(tensor))
 
     def describe_step(self, step: Step) -> _Before:

@@ -9,6 +9,7 @@ from ..listener import Entry
 
 REGISTRY = (
     Entry("packages:Packages", package=""),
+    Entry("nvml:Nvml", package=""),
     Entry("cuda.runtime:Runtime"),
     Entry("cuda.accelerator:Accelerator"),
     Entry("cuda.tensors:Tensors"),

@@ -11,11 +11,10 @@ import torch
 from ..listener import Listener
 from ..patching import Hook
 from ..settings import DEEPSPEED_KERNELS
-from . import gaps, telling
+from . import adam, gaps, telling
 from .cuda import devices
 
 
-@torch.no_grad()
 def _adam(
     chunk_size: int,
     overflow: Any,
@@ -29,21 +28,10 @@ def _adam(
     corrects_bias: int,
     decay: float,
 ) -> None:
-    """As the fused kernel, it computes in float32 whatever the tensors hold."""
     telling.used(DEEPSPEED_KERNELS)
-    corrections = (1 - beta1**step, 1 - beta2**step) if corrects_bias else (1.0, 1.0)
-    for gradient, weight, first_moment, second_moment in zip(*tensors):
-        slope = gradient.float()
-        if not decouples_decay:
-            slope = slope + decay * weight.float()
-        mean = beta1 * first_moment.float() + (1 - beta1) * slope
-        square = beta2 * second_moment.float() + (1 - beta2) * slope.square()
-        change = (mean / corrections[0]) / ((square / corrections[1]).sqrt() + epsilon)
-        if decouples_decay:
-            change += decay * weight.float()
-        weight.copy_(weight.float() - rate * change)
-        first_moment.copy_(mean)
-        second_moment.copy_(square)
+    taken = adam.Step(rate, beta1, beta2, epsilon, step, bool(decouples_decay), bool(corrects_bias), decay)
+    for of_parameter in zip(*tensors):
+        adam.take(taken, *of_parameter)
 
 
 class _HostAdam:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -20,6 +21,20 @@ def refusal(call: str) -> Callable[..., NoReturn]:
         telling.refuse(call)
 
     return refuse
+
+
+class _Absent(type):
+    def __getattr__(cls, name: str) -> Any:
+        """Programs keep a class's methods, so as to wrap them."""
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return refusal(f"{cls.__name__}.{name}")
+
+
+@functools.cache
+def absent(name: str) -> type:
+    """In place of a class or a function that a program may import, subclass and compare with, but not call."""
+    return _Absent(name.rpartition(".")[2], (), {"__init__": refusal(name)})
 
 
 def refuse_given(function: str, **options: Any) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -32,6 +33,15 @@ def _on_gloo(original: Callable[..., Any], /, *arguments: Any, **named: Any) -> 
 def _start_group(original: Callable[..., Any], /, backend: Any = None, *arguments: Any, **named: Any) -> Any:
     """Without a backend, a torch that was built for CUDA would choose NCCL."""
     return _on_gloo(original, backend or "nccl", *arguments, **named)
+
+
+def _beside_the_default_group(original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+    """Trainers call this helper of torch's themselves, for a group that takes in an engine's processes."""
+    call = inspect.signature(original).bind(*arguments, **named)
+    if "nccl" in str(call.arguments["backend"]).lower():
+        telling.used(NCCL)
+        call.arguments["backend"] = sys.modules["torch.distributed"].Backend("gloo")
+    return original(*call.args, **call.kwargs)
 
 
 def _mesh_on_cpu(original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
@@ -68,6 +78,7 @@ class Nccl(Listener):
         aliases = ("torch.distributed.distributed_c10d",)
         for name in _GROUPS:
             yield Hook(f"torch.distributed:{name}", _start_group if name == "init_process_group" else _on_gloo, aliases)
+        yield Hook("torch.distributed.distributed_c10d:_new_process_group_helper", _beside_the_default_group)
         for name in _IN_ONE_TENSOR:
             yield Hook(f"torch.distributed:{name}", _flattened, aliases, optional=True)
         yield Hook("torch.distributed:is_nccl_available", lambda _: True)

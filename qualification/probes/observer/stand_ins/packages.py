@@ -1,4 +1,4 @@
-"""Makes vLLM and flash-attn importable, in place of any that are installed.
+"""Makes the libraries that need a GPU importable, in place of any that are installed.
 
 Libraries ask for their metadata, and try imports to see what a release has. So each has a version and a table of
 modules, and any other module or name is missing, as it would be in another release.
@@ -15,19 +15,51 @@ from typing import Any, NamedTuple
 from ..listener import Listener
 from . import gaps, telling
 from .flash_attn import modules as flash_attn
+from .sglang import modules as sglang
+from .transformer_engine import modules as transformer_engine
 from .vllm import modules as vllm
 
 
 class Package(NamedTuple):
     version: str
     modules: Mapping[str, Mapping[str, str]]
-    """For each module, its names. A value is the module of this folder that defines the name, or `module:other_name`."""
+    """For each module, its names. A value is the module of this folder that defines the name, or `module:other_name`.
+    An empty one is for a name whose use is refused."""
+    is_announced: bool = False
+    """Libraries that look for it are told of it. Any other is there only for a program that imports it, since most
+    GPU machines lack it, and a library that finds it would take a path that the user never runs."""
 
 
+
+_MEMORY_SAVER = {"torch_memory_saver": "memory_saver", "__file__": "memory_saver:place"}
+_NCCL = dict.fromkeys(
+    ("nccl.core", "nccl.core.communicator", "nccl.core.utils"),
+    dict.fromkeys(("Communicator", "UniqueId", "get_unique_id", "SUM"), "nccl_core"),
+)
 PACKAGES = {
-    "vllm": Package(vllm.VERSION, vllm.MODULES),
-    "flash_attn": Package(flash_attn.VERSION, flash_attn.MODULES),
+    "vllm": Package(vllm.VERSION, vllm.MODULES, is_announced=True),
+    "flash_attn": Package(flash_attn.VERSION, flash_attn.MODULES, is_announced=True),
+    "transformer_engine": Package(transformer_engine.VERSION, transformer_engine.MODULES),
+    "fused_weight_gradient_mlp_cuda": Package("0", transformer_engine.APEX_MODULES),
+    "sglang": Package(sglang.VERSION, sglang.MODULES),
+    "sglang_router": Package(sglang.ROUTER_VERSION, sglang.ROUTER_MODULES),
+    "nccl": Package("0.1", _NCCL),
+    "torch_memory_saver": Package("0.0.9", {"torch_memory_saver": _MEMORY_SAVER}),
 }
+
+
+def _is_known(name: str) -> bool:
+    return PACKAGES[name].is_announced or name in sys.modules
+
+
+def _is_only_looked_for() -> bool:
+    """The frames between a finder and its caller are other finders', and those of the import system."""
+    frame: Any = sys._getframe()
+    while frame and not frame.f_code.co_name.startswith("_find_and_load"):
+        if frame.f_globals.get("__name__") == "importlib.util":
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _has_module(package: Package, name: str) -> bool:
@@ -58,11 +90,13 @@ class _Finder:
         package = PACKAGES.get(name.partition(".")[0])
         if not package or not _has_module(package, name):
             return None
+        if not _is_known(name.partition(".")[0]) and _is_only_looked_for():
+            return None
         return importlib.machinery.ModuleSpec(name, self, origin=__file__, is_package=True)  # type: ignore[arg-type]
 
     def find_distributions(self, context: Any = None) -> Iterator[Any]:
         wanted = getattr(context, "name", None)
-        for name in PACKAGES:
+        for name in filter(_is_known, PACKAGES):
             if wanted is None or wanted.lower().replace("-", "_") == name:
                 yield _distribution(name)
 
@@ -77,6 +111,8 @@ class _Finder:
         places = package.modules.get(module.__name__, {})
 
         def look_up(name: str) -> Any:
+            if places.get(name) == "":
+                return gaps.absent(f"{module.__name__}.{name}")
             if name in places:
                 home, _, other_name = places[name].partition(":")
                 return getattr(importlib.import_module(f"{__package__}.{home}"), other_name or name)

@@ -130,6 +130,8 @@ class Weighing(Listener):
     def _is_of_interest(self, call: TokenCall, output: Output) -> bool:
         if call.site in self.observer.find(Draws).sampler_sites or not self.observer.find(TokenCalls).follows_draws:
             return False
+        if self.observer.passes.is_echo:
+            return False
         return output.tensor.shape[1] > 1 and tensors.local(output.tensor[:0]) is not None
 
     def scores_given(self, call: TokenCall, scores: Output) -> None:

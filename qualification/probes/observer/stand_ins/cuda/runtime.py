@@ -76,6 +76,14 @@ def _is_initialized() -> bool:
     return state.is_initialised and not devices.knows_the_truth(devices.caller())
 
 
+def _lazy_call(original: Callable[..., Any], action: Callable[[], Any], /, **named: Any) -> None:
+    """torch would keep it until a real CUDA has started. Megatron sets its generators this way."""
+    if devices.knows_the_truth(devices.caller(2)):
+        original(action, **named)
+    else:
+        action()
+
+
 def _current_device() -> int:
     state.initialise()
     return state.current
@@ -164,6 +172,7 @@ class Runtime(Listener):
                 patches.set(torch.cuda.memory, name, answer)
         for name in ("_set_allocator_settings", "_record_memory_history"):
             patches.set(torch.cuda.memory, name, _giving(lambda: None))
+        patches.set(torch._C, "_host_emptyCache", _giving(lambda: None))
         torch.version.__class__ = _Versions
         patches.on_undo(functools.partial(setattr, torch.version, "__class__", types.ModuleType))
         patches.set(torch.cuda.nccl, "version", _giving(lambda: NCCL_VERSION))
@@ -171,6 +180,7 @@ class Runtime(Listener):
             patches.set(torch.cuda.nvtx, name, _giving(int))
 
     def hooks(self) -> Iterator[Hook]:
+        yield Hook("torch.cuda:_lazy_call", _lazy_call)
         optimizers = tuple(f"torch.optim.{name}" for name in _OPTIMIZERS)
         yield Hook("torch.optim.adam:_get_capturable_supported_devices", _with_cpu, optimizers, optional=True)
         if hasattr(torch.compiler, "set_stance"):

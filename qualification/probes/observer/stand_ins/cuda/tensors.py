@@ -137,7 +137,9 @@ def _cpu(tensor: Tensor, **named: Any) -> Any:
 def _type(tensor: Tensor, dtype: Any = None, *arguments: Any, **named: Any) -> Any:
     """The name of a type also names a device."""
     if dtype is None:
-        return torch._C.TensorBase.type(tensor)
+        name = torch._C.TensorBase.type(tensor)
+        is_on_gpu = state.is_initialised and not is_on_host(tensor) and not _moves_nothing(devices.caller())
+        return name.replace("torch.", "torch.cuda.", 1) if is_on_gpu and not tensor.is_meta else name
     if isinstance(dtype, str):
         dtype = dtype.replace("torch.cuda.", "torch.")
     cast = torch._C.TensorBase.type(tensor, dtype, *arguments, **named)

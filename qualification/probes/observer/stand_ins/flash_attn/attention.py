@@ -31,7 +31,7 @@ def _check(q: Tensor, k: Tensor, v: Tensor, dropout: float, softcap: float) -> N
         raise RuntimeError("FlashAttention takes a dropout below 1, and none together with a soft cap")
 
 
-def _visible(queries: int, keys: int, causal: bool, window: tuple[int, int]) -> Tensor:
+def visible_keys(queries: int, keys: int, causal: bool, window: tuple[int, int]) -> Tensor:
     """Where the two differ in length, their last places are aligned."""
     distance = torch.arange(keys)[None, :] - torch.arange(keys - queries, keys)[:, None]
     before, after = window[0], 0 if causal else window[1]
@@ -41,6 +41,19 @@ def _visible(queries: int, keys: int, causal: bool, window: tuple[int, int]) -> 
     if after >= 0:
         visible &= distance <= after
     return visible
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, visible: Tensor, scale: float | None, dropout: float, softcap: float = 0.0) -> Tensor:
+    sees_any = visible.any(-1, keepdim=True)
+    with torch.autocast("cpu", enabled=False):
+        queries = q.float().transpose(1, 2)
+        keys, values = (part.float().transpose(1, 2).repeat_interleave(q.shape[2] // k.shape[2], 1) for part in (k, v))
+        scores = queries @ keys.transpose(2, 3) * (q.shape[-1] ** -0.5 if scale is None else scale)
+        if softcap > 0:
+            scores = (scores / softcap).tanh() * softcap
+        # A query that sees no key gives zeros.
+        weights = scores.masked_fill(~visible & sees_any, -torch.inf).softmax(-1) * sees_any
+        return (functional.dropout(weights, dropout) @ values).transpose(1, 2).to(q.dtype).contiguous()
 
 
 def flash_attn_func(
@@ -60,20 +73,10 @@ def flash_attn_func(
     telling.used(FLASH_ATTENTION)
     gaps.refuse_given("flash_attn.flash_attn_func", alibi_slopes=alibi_slopes, return_attn_probs=return_attn_probs)
     _check(q, k, v, dropout_p, softcap)
-    visible = _visible(q.shape[1], k.shape[1], causal, window_size)
-    sees_any = visible.any(1, keepdim=True)
-    with torch.autocast("cpu", enabled=False):
-        queries = q.float().transpose(1, 2)
-        keys, values = (part.float().transpose(1, 2).repeat_interleave(q.shape[2] // k.shape[2], 1) for part in (k, v))
-        scores = queries @ keys.transpose(2, 3) * (q.shape[-1] ** -0.5 if softmax_scale is None else softmax_scale)
-        if softcap > 0:
-            scores = (scores / softcap).tanh() * softcap
-        # A query that sees no key gives zeros.
-        weights = scores.masked_fill(~visible & sees_any, -torch.inf).softmax(-1) * sees_any
-        return (functional.dropout(weights, dropout_p) @ values).transpose(1, 2).to(q.dtype).contiguous()
+    return attend(q, k, v, visible_keys(q.shape[1], k.shape[1], causal, window_size), softmax_scale, dropout_p, softcap)
 
 
-def _sequences(starts: Tensor, tokens: int, longest: int) -> list[slice]:
+def sequences_of(starts: Tensor, tokens: int, longest: int) -> list[slice]:
     """Where a kernel would silently read or leave what it should not, this raises."""
     if starts.dtype != torch.int32:
         raise RuntimeError(f"FlashAttention takes cu_seqlens of int32, and was given {starts.dtype}")
@@ -107,7 +110,7 @@ def flash_attn_varlen_func(
     """Each tensor is of tokens, heads and a head's width, with one sequence after another."""
     options = {"alibi_slopes": alibi_slopes, "return_attn_probs": return_attn_probs, "block_table": block_table}
     gaps.refuse_given("flash_attn.flash_attn_varlen_func", **options)
-    asking, asked = _sequences(cu_seqlens_q, len(q), max_seqlen_q), _sequences(cu_seqlens_k, len(k), max_seqlen_k)
+    asking, asked = sequences_of(cu_seqlens_q, len(q), max_seqlen_q), sequences_of(cu_seqlens_k, len(k), max_seqlen_k)
     if len(asking) != len(asked):
         raise RuntimeError(f"cu_seqlens_q has {len(asking)} sequences, and cu_seqlens_k has {len(asked)}")
     outputs = []

@@ -43,7 +43,7 @@ class LLM(gaps.Partial):
     _refused = (
         *("beam_search", "encode", "embed", "classify", "score", "reward", "enqueue", "wait_for_completion"),
         *("init_weight_transfer_engine", "start_weight_update", "update_weights", "finish_weight_update"),
-        *("start_profile", "stop_profile", "get_metrics"),
+        *("start_profile", "stop_profile"),
     )
 
     def __init__(self, model: str, **options: Any) -> None:
@@ -112,6 +112,10 @@ class LLM(gaps.Partial):
 
     def get_tokenizer(self) -> Any:
         return self._engine.texts.tokenizer
+
+    def get_metrics(self) -> list[Any]:
+        """It keeps none."""
+        return []
 
     def get_default_sampling_params(self) -> SamplingParams:
         return self._engine.default_options()

@@ -1,6 +1,6 @@
-"""The engine behind both of vLLM's clients: its workers, its sleep, and one request at a time.
+"""The engine behind vLLM's clients and SGLang's server: its workers, its sleep, and one request at a time.
 
-Where vLLM would quietly sample from weights that it was never sent, or that sleep discarded, this ends the run.
+Where a real one would quietly sample from weights that it was never sent, or that sleep discarded, this ends the run.
 """
 
 from __future__ import annotations
@@ -43,10 +43,10 @@ class Synced(Event):
 
 
 class Engine:
-    def __init__(self, options: EngineArgs, keys: OwnKeys | SharedKeys) -> None:
-        telling.used(VLLM)
+    def __init__(self, options: EngineArgs, keys: OwnKeys | SharedKeys, name: str = VLLM, sampler: type[Sampler] = Sampler) -> None:
+        telling.used(name)
         devices.state.initialise()
-        self.options, self._keys = options, keys
+        self.options, self._keys, self._sampler = options, keys, sampler
         self.workers = [worker.make(options, rank) for rank in range(options.tensor_parallel_size)]
         self._models: list[Model] = [each.model_runner.model for each in self.workers]
         self._generation = generation_settings(options, self._models[0].config)
@@ -158,7 +158,7 @@ class Engine:
         room = self.options.model_config.max_model_len - len(ids)
         room = min(room, options.max_tokens or room)
         with self._model_for(lora_request) as model, torch.autocast("cpu", enabled=False):
-            sampler = Sampler(model, options, self.options.logprobs_mode, self.texts)
+            sampler = self._sampler(model, options, self.options.logprobs_mode, self.texts)
             of_prompt = sampler.of_prompt(ids)
             replies = [sampler.reply(ids, room, self._generator(ids, options, n), n) for n in range(options.n)]
         text = prompt.get("prompt") if isinstance(prompt, dict) else prompt

@@ -9,6 +9,10 @@ def _from(home: str, *names: str) -> dict[str, str]:
     return dict.fromkeys(names, f"vllm.{home}")
 
 
+def _refused(*names: str) -> dict[str, str]:
+    return dict.fromkeys(names, "")
+
+
 _ARGUMENTS = {"EngineArgs": "vllm.arguments", "AsyncEngineArgs": "vllm.arguments:EngineArgs"}
 _OUTPUTS = _from("outputs", "RequestOutput", "CompletionOutput")
 _PROMPTS = _from("requests", "TokensPrompt", "TextPrompt")
@@ -21,6 +25,16 @@ MODULES = {
     "vllm.v1.engine.async_llm": _ASYNC,
     "vllm.entrypoints.llm": _from("clients", "LLM"),
     "vllm.version": {},
+    "vllm.logger": _from("surroundings", "init_logger"),
+    "vllm.triton_utils": _from("surroundings", "triton", "tl"),
+    "vllm.config": _from("surroundings", "set_current_vllm_config", "CompilationConfig"),
+    "vllm.v1.metrics.reader": {**_from("surroundings", "get_metrics_snapshot"), **_refused("Gauge", "Counter")},
+    "vllm.v1.metrics.loggers": _refused("PrometheusStatLogger"),
+    "vllm.v1.engine.core": _refused("EngineCoreProc"),
+    "vllm.v1.engine.utils": _refused("CoreEngineProcManager"),
+    "vllm.v1.worker.gpu_worker": _refused("Worker"),
+    "vllm.model_executor.layers.fused_moe.routed_experts": _refused("RoutedExperts"),
+    "vllm.model_executor.layers.fused_moe.runner.moe_runner": _refused("MoERunner"),
     "vllm.sampling_params": {
         **_from("requests", "SamplingParams", "RequestOutputKind"),
         **_from("absent", "StructuredOutputsParams", "GuidedDecodingParams"),
@@ -35,7 +49,7 @@ MODULES = {
     "vllm.entrypoints.cli.serve": {**_from("arguments", "cmd_init"), **_from("absent", "run_headless")},
     "vllm.entrypoints.openai.api_server": _from("absent", "build_app", "init_app_state"),
     "vllm.entrypoints.openai.parser.harmony_utils": _from("absent", "get_encoding"),
-    "vllm.distributed.parallel_state": _from("worker", "get_world_group"),
+    "vllm.distributed.parallel_state": {**_from("worker", "get_world_group"), **_refused("get_pp_group")},
     "vllm.distributed.weight_transfer.nccl_engine": _from(
         "absent", "NCCLTrainerSendWeightsArgs", "NCCLWeightTransferEngine"
     ),

@@ -25,21 +25,6 @@ def _penalised(scores: Tensor, prompt: list[int], reply: list[int], options: Sam
     return scores
 
 
-def _cut(scores: Tensor, options: SamplingParams) -> Tensor:
-    """In vLLM's order: by `min_p`, by `top_k`, and then by `top_p` among what is left."""
-    if options.min_p:
-        probabilities = scores.softmax(0)
-        scores = scores.masked_fill(probabilities < options.min_p * probabilities.max(), -torch.inf)
-    if 0 < options.top_k < len(scores):
-        scores = scores.masked_fill(scores < scores.topk(options.top_k).values[-1], -torch.inf)
-    if options.top_p < 1:
-        rising, order = scores.sort()
-        unlikely = rising.softmax(0).cumsum(0) <= 1 - options.top_p
-        unlikely[-1] = False
-        scores = scores.index_fill(0, order[unlikely], -torch.inf)
-    return scores
-
-
 @dataclass
 class Sampler:
     model: Model
@@ -62,7 +47,27 @@ class Sampler:
                 logprob.decoded_token = self.texts.decode([other])
         return found
 
-    def _processed(self, raw: Tensor, prompt: list[int], reply: list[int]) -> Tensor:
+    def _cut(self, scores: Tensor) -> Tensor:
+        """In vLLM's order: by `min_p`, by `top_k`, and then by `top_p` among what is left."""
+        options = self.options
+        if options.min_p:
+            probabilities = scores.softmax(0)
+            scores = scores.masked_fill(probabilities < options.min_p * probabilities.max(), -torch.inf)
+        if 0 < options.top_k < len(scores):
+            scores = scores.masked_fill(scores < scores.topk(options.top_k).values[-1], -torch.inf)
+        if options.top_p < 1:
+            rising, order = scores.sort()
+            unlikely = rising.softmax(0).cumsum(0) <= 1 - options.top_p
+            unlikely[-1] = False
+            scores = scores.index_fill(0, order[unlikely], -torch.inf)
+        return scores
+
+    def _told(self, raw: Tensor, tempered: Tensor, cut: Tensor) -> Tensor:
+        """What a caller gets as log-probabilities."""
+        told = cut if self.logprobs_mode.startswith("processed") else raw
+        return told.log_softmax(0) if self.logprobs_mode.endswith("logprobs") else told
+
+    def _tempered(self, raw: Tensor, prompt: list[int], reply: list[int]) -> Tensor:
         options, scores = self.options, raw.clone()
         if options.allowed_token_ids:
             scores = torch.full_like(raw, -torch.inf)
@@ -73,7 +78,7 @@ class Sampler:
         for token, bias in (options.logit_bias or {}).items():
             scores[token] += bias
         scores = _penalised(scores, prompt, reply, options)
-        return scores if options.is_greedy else _cut(scores / options.temperature, options)
+        return scores if options.is_greedy else scores / options.temperature
 
     def _text(self, prompt: list[int], reply: list[int]) -> str:
         return self.texts.added(prompt, reply, self.options.skip_special_tokens) if self._decodes else ""
@@ -104,15 +109,15 @@ class Sampler:
         while not output.finish_reason:
             computed = self.model(torch.tensor([output.token_ids[-1:] or prompt]), cache)
             cache, raw = computed.past_key_values, self.model.compute_logits(computed.logits[:, -1])[0].float()
-            scores = self._processed(raw, prompt, output.token_ids)
+            tempered = self._tempered(raw, prompt, output.token_ids)
+            scores = tempered if options.is_greedy else self._cut(tempered)
             if options.is_greedy:
                 token = int(scores.argmax())
             else:
                 token = int(torch.multinomial(scores.softmax(0), 1, generator=generator))
             output.token_ids.append(token)
             if output.logprobs is not None:
-                told = scores if self.logprobs_mode.startswith("processed") else raw
-                told = told.log_softmax(0) if self.logprobs_mode.endswith("logprobs") else told
+                told = self._told(raw, tempered, scores)
                 output.logprobs.append(self._listed(told, token, options.logprobs or 0))
                 output.cumulative_logprob = (output.cumulative_logprob or 0.0) + float(told[token])
             self._finish(prompt, output, room)

@@ -24,6 +24,7 @@ class Worker(gaps.Partial):
         model = Model(vllm_config)
         self.model_config.hf_config, self.model_config.dtype = model.config, next(model.parameters()).dtype
         self.model_config.max_model_len = _longest(vllm_config.max_model_len, model.config.get_text_config())
+        self.model_config.architectures = model.config.architectures or []
         self.model_config.get_vocab_size = lambda: model.config.get_text_config().vocab_size
         lora_manager = LRUCacheWorkerLoRAManager(model, vllm_config) if vllm_config.enable_lora else None
         self.model_runner = gaps.Parts(
