@@ -39,6 +39,12 @@ def openrlhf():
 
 
 @pytest.fixture(scope="session")
+def for_checkouts():
+    """An interpreter with what NeMo RL and slime import."""
+    return _set_up(ROOT / ".venv-stacks/bin/python")
+
+
+@pytest.fixture(scope="session")
 def smollm(frameworks):
     """The folder of a real, small checkpoint."""
     fetch = "import sys, huggingface_hub as hub; print(hub.snapshot_download(sys.argv[1], revision=sys.argv[2], allow_patterns=sys.argv[3:]))"

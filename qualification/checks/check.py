@@ -76,6 +76,21 @@ class Evidence:
         """That of the first run, which is the command unchanged."""
         return self.ending(CONTINUOUS).history
 
+    @property
+    def stated_lag(self) -> int:
+        """In updates, as the settings of a stack that trains while it samples allow it."""
+        loop = self.history.loop
+        return loop.lag * loop.period if loop else 0
+
+    @property
+    def allowed_lag(self) -> int:
+        """A plan may hold a stack to less than its own settings do."""
+        return self.request.max_policy_lag or self.stated_lag
+
+    @property
+    def must_repeat(self) -> bool:
+        return self.request.must_repeat and not self.stated_lag
+
     @functools.cached_property
     def joined(self) -> list[Joined]:
         """The first run's draws, joined to its training."""

@@ -56,7 +56,8 @@ def missing_hooks(run: Observed) -> Iterator[Finding]:
 
 def _unchecked(run: Observed) -> Iterator[str]:
     others = [process for process in run.processes if not process.updates]
-    if any(process.loaded_batches and process is not run.driver for process in others):
+    is_read_for_driver = run.driver and run.driver.epochs and not run.driver.loaded_batches
+    if sum(bool(process.loaded_batches) for process in others if process is not run.driver) > bool(is_read_for_driver):
         yield "A process that takes no step reads a DataLoader. Its rows and their order were not checked."
     if any(process.backward for process in others):
         yield "A process computes gradients and takes no step. They were seen only where another process stepped on them."

@@ -57,9 +57,10 @@ def judge(evidence: Evidence) -> Result:
         )
     elif not found.same_length:
         findings.append(NOT_REPEATABLE("", f"a second run did {control.history.done} updates, not {first.done}"))
-    if findings and not evidence.request.must_repeat:
+    if findings and not evidence.must_repeat:
         how = "by rounding alone" if found.is_only_rounding else "by more than rounding"
-        limits = [f"The command does not repeat itself, as the plan allows: a second run differs {how}."]
+        why = "since it trains while it samples" if evidence.request.must_repeat else "as the plan allows"
+        limits = [f"The command does not repeat itself, {why}: a second run differs {how}."]
         if evidence.setup.deterministic:
             limits[0] += " qualify asked torch for deterministic algorithms."
         return Result(not_shown=limits, grids=drawn)

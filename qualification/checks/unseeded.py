@@ -82,7 +82,7 @@ def judge(evidence: Evidence) -> Result:
     if other.problem:
         return skipped("Whether the command repeats without qualify is not known: it did not train with other seeds.")
     if not (parting := noise.of_runs(run, other.history).parting):
-        if setup.started_cold or not evidence.request.must_repeat:
+        if setup.started_cold or not evidence.must_repeat:
             return Result(covered)
         # The very same run was tried as the control first, and was given up because it differed.
         message = (

@@ -101,6 +101,14 @@ def _read_ahead(process: Process) -> list[Epoch]:
     return epochs
 
 
+def _reader_for(driver: _Journal, journals: list[_Journal]) -> _Journal:
+    """A driver that trains while it samples may hand its loader to the process that collects the rollouts."""
+    if driver.epochs or not (driver.process.loop and driver.process.loop.lag):
+        return driver
+    readers = (journal for journal in journals if not journal.step_times)
+    return max(readers, key=lambda journal: sum(map(len, journal.batch_times.values())))
+
+
 def _dated_by(step_times: list[float], driver: _Journal) -> list[Epoch]:
     """A driver takes no step, so its batches are placed among the updates of another process."""
     epochs = []
@@ -363,7 +371,7 @@ class Journals:
             process.batches = anonymiser.batches(journal.tokens)
             process.loaded_batches = sum(len(epoch.batches) for epoch in process.epochs)
             if driver:  # The loaders of its ranks only cut each rollout into mini-batches.
-                process.epochs = _dated_by(step_times, driver) if journal is driver else []
+                process.epochs = _dated_by(step_times, _reader_for(driver, journals)) if journal is driver else []
             else:
                 process.epochs = process.training_epochs or _read_ahead(process)
             process.vanished = _has_vanished(journal, journals)

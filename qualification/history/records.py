@@ -170,6 +170,8 @@ class Loop(msgspec.Struct, frozen=True, omit_defaults=True):
     saves_within_rollouts: bool = False
     fixed: dict[str, str] = {}
     """By what cannot be varied, or `all`, the reason."""
+    lag: int = 0
+    """In an RL stack that trains while it samples, by how many rollouts its settings let the sampler fall behind."""
     flips: dict[str, str] = {}
     """In an RL stack, by the name of each twin that it can make, that twin's label. `batch` is then a rollout's prompts."""
 

@@ -31,6 +31,8 @@ class Control:
         """A control that is equal with other seeds, and warm, shows at once that neither changes anything."""
 
         def is_over(evidence: Evidence) -> bool:
+            if evidence.stated_lag and not evidence.ending(CONTROL).problem:  # Timing decides its rollouts.
+                return True
             return repeatable.repeats(evidence) or (stops_at_rounding and _is_rounding(evidence))
 
         if tries_other_seeds and is_over(evidence := self._try(other_seeds=True)):
@@ -53,6 +55,6 @@ def _is_rounding(evidence: Evidence) -> bool:
 
 def kernels_may_differ(evidence: Evidence) -> bool:
     """Whether deterministic algorithms could make the control equal. On a GPU they decide sampled tokens too."""
-    if evidence.ending(CONTROL).problem or not (parting := evidence.noise.parting):
+    if evidence.stated_lag or evidence.ending(CONTROL).problem or not (parting := evidence.noise.parting):
         return False
     return parting.link in ("gradient", NEW_WEIGHTS) or (parting.link == "batch" and parting.rank.device != "cpu")

@@ -9,12 +9,10 @@ import pytest
 from qualification.core.folder import Folder
 from qualification.history import stored
 from support import stacks
-from support.observed import checks
 from support.project import ROOT, table
-from support.stacks import OPENRLHF, VERL
+from support.stacks import OPENRLHF, SAMPLER, VERL, check, covered, run, twins
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3000)]
-SAMPLER = ("draws joined", "sampler's scores", "sampled tokens", "sampler's weights")
 ACTOR = "actor_rollout_ref.actor"
 PLANTED = ["actor_rollout_ref.model.external_lib=planted", f"{ACTOR}.optim.lr_warmup_steps=4"]
 SAVING = ["trainer.total_training_steps=3", "trainer.save_freq=1", "trainer.default_local_dir=saves"]
@@ -39,28 +37,6 @@ def on_openrlhf(project, inputs, openrlhf):
     shutil.copytree(inputs, project.root, dirs_exist_ok=True)
     with stacks.closed(project, openrlhf):
         yield project
-
-
-def check(project, command, *options, **env):
-    before = sorted(project.root.rglob("*"))
-    options = ("--timeout", 1800, *options)  # Beside other tests, a cold start of a dozen processes takes minutes.
-    ran = project.qualify("check", "--json", "--out", project.bundle, *options, "--", *command, **env)
-    assert sorted(project.root.rglob("*")) == before
-    assert project.verify().trouble == ran.trouble
-    return ran
-
-
-def run(project, plan, **env):
-    return project.run(plan, "--stage", "cpu", "--python", project.python, **env)
-
-
-def covered(ran, *names):
-    """What those checks covered, all of which must have run."""
-    return " | ".join(checks(ran)[name]["covered"] for name in names)
-
-
-def twins(ran):
-    return covered(ran, "derived twins").split("`")[1::2]
 
 
 @pytest.mark.long

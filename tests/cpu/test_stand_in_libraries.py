@@ -1,4 +1,4 @@
-"""The stand-ins for vLLM, flash-attn and DeepSpeed's kernels, beside the real frameworks and through `qualify check`."""
+"""The stand-ins for vLLM, SGLang, flash-attn and DeepSpeed's kernels, beside the real frameworks and through `qualify check`."""
 
 import shutil
 import subprocess
@@ -18,7 +18,7 @@ STALE, NEEDS_GPU = "training.stale-sampler", "training.needs-gpu"
 
 
 @pytest.mark.parametrize(
-    "names", ["vllm_weights", *(pytest.param(names, marks=pytest.mark.long) for names in LONG_ONES)]
+    "names", ["vllm_weights sglang_server", *(pytest.param(names, marks=pytest.mark.long) for names in LONG_ONES)]
 )
 def test_they_agree_with_the_frameworks(project, frameworks, names):
     files = [ROOT / f"tests/in_frameworks/{name}.py" for name in names.split()]

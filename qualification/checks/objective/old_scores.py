@@ -104,7 +104,7 @@ def _late_rows(evidence: Evidence) -> int:
 
 def _lagging_updates(evidence: Evidence) -> set[int]:
     """Those whose sampler held older weights, where that is meant. Otherwise it is a fault of the sampler's."""
-    is_stated = bool(evidence.request.max_policy_lag)
+    is_stated = bool(evidence.allowed_lag)
     return {entry.update for entry in evidence.ledger.entries if entry.lag and (is_stated or entry.overlapped)}
 
 

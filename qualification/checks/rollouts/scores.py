@@ -97,7 +97,7 @@ def judge(evidence: Evidence) -> Result:
             "with `torch.multinomial` or the Gumbel trick."
         )
     entries, is_reinforced = compared(evidence.ledger), reinforces(evidence.ledger)
-    if allowed := evidence.request.max_policy_lag:
+    if allowed := evidence.allowed_lag:
         entries = [entry for entry in entries if entry.lag == 0 or (entry.lag or 0) > allowed or entry.update == 1]
     if not entries:
         return skipped("Log-probabilities were not compared: no token got a gradient at the weights that sampled it.")

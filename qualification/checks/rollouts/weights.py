@@ -213,7 +213,7 @@ def _stale_tensors(evidence: Evidence) -> Iterator[Finding]:
         names = evidence.history.processes[joined.sampler[0]].sampler_names.get(joined.sampler[1], [])
         if not names or len(held) != len(names) + 1 or joined.overlapped:
             continue
-        updates = joined.trainer.updates[: _due(joined, evidence.request.max_policy_lag) + 1]
+        updates = joined.trainer.updates[: _due(joined, evidence.allowed_lag) + 1]
         due = set(updates[-1].weights.values())
         earlier = {digest for update in updates for digest in update.weights.values()} - due
         stale = [name for name, digest in zip(names, held, strict=False) if digest in earlier]
@@ -237,14 +237,14 @@ def judge(evidence: Evidence) -> Result:
         return Result("it samples from the very model that is trained" if is_shared else "", not_shown=limits)
     messages = [
         f"at update {entry.update}{entry.label}, the sampler's weights are {count(lag, 'step')} old"
-        for entry, lag in _lagging(ledger, evidence.request.max_policy_lag)
+        for entry, lag in _lagging(ledger, evidence.allowed_lag)
     ]
-    if copies and copies[-1].update > evidence.request.max_policy_lag + 1:
+    if copies and copies[-1].update > evidence.allowed_lag + 1:
         messages += _unchanging(copies)
     is_dated = any(entry.lag is not None and not entry.overlapped for entry in copies)
     how = "against the trainer's" if is_dated else "for whether they change"
     # A sync may rightly pass over a tensor that has not changed in the engine's type.
-    allowed = evidence.request.max_policy_lag
+    allowed = evidence.allowed_lag
     is_fresh = all(entry.lag is not None and entry.lag <= allowed for entry in copies)
     of_syncs = Result() if is_fresh else _left_out(evidence.history, allowed)
     limits += of_syncs.not_shown

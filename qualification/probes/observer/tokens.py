@@ -123,7 +123,12 @@ class Pass:
         """Keeps only the ids, the mask, and the type and width of each output, so that the program can free the rest."""
         emptied = ((module, output.new_empty(0, *output.shape[-1:])) for module, output in self.outputs)
         self.outputs = collections.deque(emptied)
-        _ = self.given_mask, self._flags, self._positions, self._offsets  # They are cached while the inputs are still here.
+        _ = (
+            self.given_mask,
+            self._flags,
+            self._positions,
+            self._offsets,
+        )  # They are cached while the inputs are still here.
         self.calls = {depth: (module, ()) for depth, (module, _) in self.calls.items()}
 
     @property

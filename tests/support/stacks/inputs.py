@@ -1,4 +1,4 @@
-"""Writes a small random Llama that reads single letters, and twelve sums in the formats of verl and of OpenRLHF."""
+"""Writes a small random Llama that reads single letters, and twelve sums in the formats of the stacks."""
 
 import string
 
@@ -39,3 +39,12 @@ rows = [
     for row in sums
 ]
 datasets.Dataset.from_list(rows).to_parquet("sums.parquet")
+
+# Rollouts as slime saves them, with four replies to each of four prompts.
+for rollout in range(6):
+    samples = []
+    for index in range(16):
+        prompt, reply = tokenizer.encode(sums[(rollout + index // 4) % 12]["question"]), torch.randint(2, 43, [6])
+        sample = {"index": index, "group_index": index // 4, "tokens": prompt + reply.tolist(), "response_length": 6}
+        samples.append(sample | {"reward": float(reply[0] % 3), "status": "truncated"})
+    torch.save({"samples": samples}, f"rollout-{rollout}.pt")

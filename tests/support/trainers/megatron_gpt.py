@@ -43,7 +43,9 @@ def build(split):
         calculate_per_token_loss=True,
         finalize_model_grads_func=finalize_model_grads,
     )
-    return GPTModel(config, get_gpt_layer_with_transformer_engine_spec(), WORDS, 64, position_embedding_type="rope").cuda()
+    return GPTModel(
+        config, get_gpt_layer_with_transformer_engine_spec(), WORDS, 64, position_embedding_type="rope"
+    ).cuda()
 
 
 def state(gpt, optimizer, is_loading=False):

@@ -38,6 +38,7 @@ class Loop(Event):
     saves_within_epochs: bool = True
     saves_within_rollouts: bool = False
     fixed: dict[str, str] = field(default_factory=dict)
+    lag: int = 0
     flips: dict[str, str] = field(default_factory=dict)
 
 

@@ -102,7 +102,9 @@ def of_nemo_rl(options: Options) -> Intention:
     found: Intention = {"reduction": "token-mean" if loss["token_level_loss"] else "sample"}
     if estimator["name"] == "grpo":
         found["group"] = options["grpo.num_generations_per_prompt"]
-        if not (estimator["normalize_rewards"] and estimator["use_leave_one_out_baseline"]):  # Each has its own divisor.
+        if not (
+            estimator["normalize_rewards"] and estimator["use_leave_one_out_baseline"]
+        ):  # Each has its own divisor.
             found["normalise"] = estimator["normalize_rewards"]
     others = ("use_cispo", "disable_ppo_ratio", "force_on_policy_ratio", "sequence_level_importance_ratios")
     if not any(loss[name] for name in others):

@@ -77,7 +77,9 @@ class NemoRl(Stack):
         if self.observer.settings.stand_in:
             yield Hook(f"{_VENVS}:create_local_venv_on_each_node", _built_environment, optional=True)
             # It rewrites files of vLLM's that are about its executors and its own models.
-            yield Hook("nemo_rl.models.generation.vllm.patches:_apply_vllm_patches", lambda *_, **__: None, optional=True)
+            yield Hook(
+                "nemo_rl.models.generation.vllm.patches:_apply_vllm_patches", lambda *_, **__: None, optional=True
+            )
             yield Hook("ray:init", _without_dashboard)
 
     def _read_settings(self, original: Callable[..., Any], config: Any, /, **named: Any) -> None:
@@ -102,13 +104,12 @@ class NemoRl(Stack):
             given["val_dataset"] = rows.first(given["val_dataset"], stack.VALIDATION_ROWS)
         if options["data.use_multiple_dataloader"]:
             fixed["all"] = "it mixes several loaders"
-        elif options["grpo.async_grpo.enabled"]:
-            fixed["all"] = "it trains while it samples, so no two runs get the same rollouts"
         if options["checkpointing.save_optimizer"] is False:
             fixed["resume"] = "NeMo RL is set to save the model alone"
         period = _replies(options) // options["policy.train_global_batch_size"]
         self.observer.journal.write(Intends(self.name, intentions.of_nemo_rl(options)))
-        self.tell_loop(options, options["grpo.num_prompts_per_step"], rows.size(given["dataset"]), period, fixed)
+        lag = options["grpo.async_grpo.max_trajectory_age_steps"] if options["grpo.async_grpo.enabled"] else 0
+        self.tell_loop(options, options["grpo.num_prompts_per_step"], rows.size(given["dataset"]), period, fixed, lag)
         return original(*call.args, **call.kwargs)
 
     def _paying(self, original: Callable[..., Any], /, batch: Any, *arguments: Any, **named: Any) -> Any:

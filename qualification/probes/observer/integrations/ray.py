@@ -39,6 +39,11 @@ class Ray(Integration):
         self._actors: Counter[str] = Counter()
         """By class, how many this process has made."""
 
+    def warm_run_started(self) -> None:
+        """At its import, Ray noted the GPUs that the first run's trainer saw. It would give every actor one of those."""
+        worker = sys.modules["ray._private.worker"].global_worker
+        worker.original_visible_accelerator_ids = sys.modules["ray._private.utils"].get_visible_accelerator_ids()
+
     def check_hooks(self) -> Iterator[Hook]:
         # A Ray that a checked command starts asks no metadata service, and needs no route out of the sandbox.
         importlib.import_module("_qualify_closed_ray").close()

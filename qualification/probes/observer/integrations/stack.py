@@ -151,11 +151,15 @@ class Stack(Integration):
         if isinstance(flip := self.flips(options).get(vary.flip), Flip):
             options.update(flip.changes)
 
-    def tell_loop(self, options: Options, prompts: int, rows: int, period: int, fixed: dict[str, str]) -> None:
+    def tell_loop(
+        self, options: Options, prompts: int, rows: int, period: int, fixed: dict[str, str], lag: int = 0
+    ) -> None:
         """In the process that reads the prompts. `prompts` are those of one rollout."""
         flips = self.flips(options)
+        if lag:
+            flips = dict.fromkeys(flips, "it trains while it samples, so no two runs get the same rollouts")
         loop = Loop(self.name, prompts, 1, rows, period=max(period, 1), means_batches=False, means_ranks=False)
-        loop.owns_schedule, loop.forgets = True, list(self.forgets)
+        loop.owns_schedule, loop.forgets, loop.lag = True, list(self.forgets), lag
         loop.flips = {name: flip.label for name, flip in flips.items() if isinstance(flip, Flip)}
         loop.fixed = {**{name: why for name, why in flips.items() if isinstance(why, str)}, **fixed}
         self.observer.journal.write(loop)

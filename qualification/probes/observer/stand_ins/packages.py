@@ -30,7 +30,6 @@ class Package(NamedTuple):
     GPU machines lack it, and a library that finds it would take a path that the user never runs."""
 
 
-
 _MEMORY_SAVER = {"torch_memory_saver": "memory_saver", "__file__": "memory_saver:place"}
 _NCCL = dict.fromkeys(
     ("nccl.core", "nccl.core.communicator", "nccl.core.utils"),

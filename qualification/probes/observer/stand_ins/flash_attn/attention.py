@@ -43,7 +43,9 @@ def visible_keys(queries: int, keys: int, causal: bool, window: tuple[int, int])
     return visible
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, visible: Tensor, scale: float | None, dropout: float, softcap: float = 0.0) -> Tensor:
+def attend(
+    q: Tensor, k: Tensor, v: Tensor, visible: Tensor, scale: float | None, dropout: float, softcap: float = 0.0
+) -> Tensor:
     sees_any = visible.any(-1, keepdim=True)
     with torch.autocast("cpu", enabled=False):
         queries = q.float().transpose(1, 2)

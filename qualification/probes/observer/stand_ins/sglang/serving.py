@@ -43,7 +43,7 @@ def serve(host: str, port: int, answer: Answer) -> None:
             self.end_headers()
             self.wfile.write(data)
 
-        do_GET = do_POST = do_PUT = do_DELETE = respond  # noqa: N815
+        do_GET = do_POST = do_PUT = do_DELETE = respond
 
         def log_message(self, *_: Any, **__: Any) -> None:
             """A line for each request would bury the trainer's own."""

@@ -26,7 +26,7 @@ def monkey_patch_torch_reductions() -> None:
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Tensor):
-            return torch.multiprocessing.reductions.reduce_tensor(value)  # type: ignore[no-untyped-call]
+            return torch.multiprocessing.reductions.reduce_tensor(value)
         if isinstance(value, (torch.UntypedStorage, torch.TypedStorage)):
             raise TypeError("SGLang's server is sent handles to a GPU's memory, and this tensor is on the host")
         return NotImplemented

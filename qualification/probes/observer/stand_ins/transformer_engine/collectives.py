@@ -30,7 +30,8 @@ def gather(tensor: Tensor, group: Any) -> Tensor:
 def add_up_and_scatter(tensor: Tensor, group: Any) -> Tensor:
     if len(tensor) % group.size():
         raise RuntimeError(f"a sequence of {len(tensor)} tokens cannot be divided among {group.size()} ranks")
-    return add_up(tensor, group).chunk(group.size())[group.rank()].clone()
+    own: Tensor = add_up(tensor, group).chunk(group.size())[group.rank()]
+    return own.clone()
 
 
 class _Exchanged(torch.autograd.Function):
@@ -40,7 +41,7 @@ class _Exchanged(torch.autograd.Function):
         return of_values(tensor, group)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Any:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> Any:
         return context.of_gradient(gradient, context.group), None, None, None
 
 

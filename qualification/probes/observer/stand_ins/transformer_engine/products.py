@@ -33,7 +33,7 @@ class _IntoMainGrad(torch.autograd.Function):
         return functional.linear(inputs, weight.to(inputs.dtype), bias)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Any:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> Any:
         (inputs, weight), parameter = context.saved_tensors, context.parameter
         of_weight = of_bias = None
         if context.needs_input_grad[1]:

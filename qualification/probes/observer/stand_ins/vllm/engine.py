@@ -43,7 +43,9 @@ class Synced(Event):
 
 
 class Engine:
-    def __init__(self, options: EngineArgs, keys: OwnKeys | SharedKeys, name: str = VLLM, sampler: type[Sampler] = Sampler) -> None:
+    def __init__(
+        self, options: EngineArgs, keys: OwnKeys | SharedKeys, name: str = VLLM, sampler: type[Sampler] = Sampler
+    ) -> None:
         telling.used(name)
         devices.state.initialise()
         self.options, self._keys, self._sampler = options, keys, sampler
