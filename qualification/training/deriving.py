@@ -129,13 +129,15 @@ def _of_stack(config: Config, loop: Loop) -> Derivation:
     if "all" in loop.fixed:
         return Derivation(left_out=dict.fromkeys([*loop.flips, RESUME], loop.fixed["all"]))
     whole, rest = divmod(loop.rows, loop.batch)
-    usual = Variation(loop.kind, rows=STACK_EPOCH * loop.batch + rest if whole > LONGEST_EPOCH else 0)
+    # A sampler that works ahead of the trainer may use up a short epoch before the first update.
+    is_cut = whole > LONGEST_EPOCH and not loop.lag
+    usual = Variation(loop.kind, rows=STACK_EPOCH * loop.batch + rest if is_cut else 0)
     base = Variation(loop.kind, rows=usual.rows, in_order=True)
     twins = [
         DerivedTwin(name, label, replace(base, flip=name), STACK_TWIN_UPDATES) for name, label in loop.flips.items()
     ]
     left_out = {name: reason for name, reason in loop.fixed.items() if name != RESUME}
-    rollouts = STACK_ROLLOUTS if usual.rows else max(STACK_ROLLOUTS, whole + STACK_EPOCH)
+    rollouts = STACK_ROLLOUTS if whole > LONGEST_EPOCH else max(STACK_ROLLOUTS, whole + STACK_EPOCH)
     derived = Derivation(rollouts * loop.period, base, twins, None, left_out, STACK_TWIN_UPDATES)
     return _with_resume(config, loop, derived, usual)
 

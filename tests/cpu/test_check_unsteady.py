@@ -209,6 +209,41 @@ ACTORS = """
     """
 
 
+ON_TWO_GPUS = """
+    import os, ray
+
+    @ray.remote(num_gpus=1)
+    class Trainer:
+        def gpu(self):
+            return os.environ["CUDA_VISIBLE_DEVICES"]
+
+        def train(self):
+            import torch
+
+            weight = torch.nn.Parameter(torch.ones(2))
+            optimizer = torch.optim.SGD([weight], 0.1)
+            for _ in range(9):
+                optimizer.zero_grad()
+                weight.square().sum().backward()
+                optimizer.step()
+
+    ray.init()
+    first, second = Trainer.remote(), Trainer.remote()
+    assert ray.get(first.gpu.remote()) != ray.get(second.gpu.remote())
+    ray.get(first.train.remote())
+    """
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_rays_actors_get_gpus_of_their_own_from_a_warm_start(project):
+    with clusters.network() as network:
+        project.prefix, project.env["TMPDIR"] = network.prefix, str(network.folder)
+        options = ["--updates", "2", "--stand-in", "--same=--again"]
+        ran = check(project, project.write("actors.py", ON_TWO_GPUS).name, options=options)
+    assert (ran.status, ran.trouble) == (0, {}) and "cold" not in ran.err, ran
+
+
 @pytest.mark.slow
 @pytest.mark.long
 def test_rays_actors_get_seeds_of_their_own_whichever_worker_takes_them(project):

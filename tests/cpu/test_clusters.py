@@ -203,6 +203,35 @@ def test_an_unchanged_command_whose_trainer_is_an_actor_of_the_campaigns_ray(pro
     assert ran.status == 0 and attempts(project, "training/training-1/workers.json")[0], ran
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("is_chosen", [True, False])
+def test_an_actor_may_have_other_packages_only_if_its_interpreter_was_chosen(project, network, frameworks, is_chosen):
+    python, site = project.bare_environment()
+    (site / "frameworks.pth").write_text(str(next(frameworks.parents[1].glob("lib/*/site-packages"))))
+    project.write(site / "numpy-0.1.dist-info/METADATA", "Name: numpy\nVersion: 0.1\n")
+    runtime = {"py_executable": str(python)} if is_chosen else {}
+    project.write(
+        "train.py",
+        f"""
+        import ray, runpy, sys
+
+        @ray.remote(num_cpus=0)
+        class Trainer:
+            def train(self):
+                sys.path.insert(0, "{site}")
+                sys.argv[1:] = ["plain", "cpu"]
+                runpy.run_path("{ROOT}/tests/gpu/trainer.py")
+
+        ray.init()
+        ray.get(Trainer.options(runtime_env={runtime}).remote().train.remote())
+        """,
+    )
+    plan = observed(project.root / "train.py", launcher="ray", uses_ray=True)
+    ran = project.run(plan, "--stage", "gpu", "--python", frameworks)
+    assert ran.trouble == ({} if is_chosen else {"campaign.other-environment": "fail"}), ran
+    assert any("that the program chose" in limit for limit in ran.json["scope"]["not_shown"]) == is_chosen
+
+
 @pytest.mark.parametrize("strays", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_a_worker_of_a_running_cluster_may_write_temporary_files_and_no_others(project, own_ray, frameworks, strays):
     kept = project.write("../elsewhere/kept.txt", "mine").resolve()

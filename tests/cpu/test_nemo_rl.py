@@ -54,6 +54,7 @@ def test_grpo_passes_with_its_resume_its_twins_its_sampler_and_its_objective(nem
 
 
 def test_asynchronous_grpo_is_held_to_its_own_lag_and_resumed(nemo_rl, command):
+    command = [word.replace("sums.jsonl", "many.jsonl") for word in command]  # It reads its prompts only once.
     ran = check(nemo_rl, [*command, *ASYNCHRONOUS], "--updates", 6)
     assert (ran.status, ran.trouble) == (0, {}), ran
     assert "with the save and load of NeMo RL" in covered(ran, "resume", *SAMPLER, "objective")

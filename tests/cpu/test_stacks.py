@@ -70,6 +70,18 @@ def test_verls_ppo_passes_on_two_ranks_of_the_first_fsdp_and_is_resumed_across_i
 
 
 @pytest.mark.long
+def test_verls_megatron_back_end_passes_with_packed_rows_on_two_tensor_parallel_ranks(on_verl):
+    (packages,) = ROOT.glob(".venv-verl-megatron/lib/*/site-packages")
+    command = [word.replace("path=model", "path=even-model") for word in VERL if "strategy=" not in word]
+    megatron = [f"{ACTOR}.megatron.{setting}" for setting in ("vanilla_mbridge=True", "tensor_model_parallel_size=2")]
+    command += ["model_engine=megatron", *megatron, "trainer.n_gpus_per_node=2", "trainer.total_training_steps=3"]
+    ran = check(on_verl, command, "--stand-in", PYTHONPATH=str(packages))
+    assert (ran.status, ran.trouble) == (0, {}), ran
+    assert "Transformer Engine" in covered(ran, "stand-ins") and "actor (2)" in covered(ran, "processes", *SAMPLER)
+    assert "with the save and load of verl" in covered(ran, "resume", "derived twins", "objective")
+
+
+@pytest.mark.long
 def test_a_weight_that_verls_sync_leaves_out_is_named(on_verl):
     ran = check(on_verl, [*VERL, *PLANTED], "--stand-in", PLANTED="sync", PYTHONPATH=str(on_verl.root))
     assert ran.status == 1 and ran.only("training.stale-sampler")["where"] == "model.layers.0.mlp.up_proj.weight", ran

@@ -30,6 +30,8 @@ transformers.LlamaForCausalLM(config).bfloat16().save_pretrained("model")
 
 sums = [{"question": f"what is {n}+{3**n}?", "sum": str(n + 3**n)} for n in range(12)]
 datasets.Dataset.from_list(sums).to_json("sums.jsonl")
+many = [{"question": f"what is {n}+{n % 7}?", "sum": str(n + n % 7)} for n in range(96)]
+datasets.Dataset.from_list(many).to_json("many.jsonl")
 rows = [
     {
         "data_source": "sums",
@@ -48,3 +50,9 @@ for rollout in range(6):
         sample = {"index": index, "group_index": index // 4, "tokens": prompt + reply.tolist(), "response_length": 6}
         samples.append(sample | {"reward": float(reply[0] % 3), "status": "truncated"})
     torch.save({"samples": samples}, f"rollout-{rollout}.pt")
+
+# Two ranks can divide the words of this one.
+tokenizer.add_tokens(["!"])
+tokenizer.save_pretrained("even-model")
+config.vocab_size = len(tokenizer)
+transformers.LlamaForCausalLM(config).bfloat16().save_pretrained("even-model")
