@@ -21,15 +21,18 @@ class Noise:
     compared: Sequence[Compared]
     parting: Compared | None
     same_length: bool
+    is_timed: bool = False
+    """Timing decides what the command trains on, so two runs of it are equal only by luck."""
 
     @property
     def is_none(self) -> bool:
-        return self.same_length and not self.parting
+        return self.same_length and not (self.parting or self.is_timed)
 
     @property
     def steady(self) -> set[str]:
         """The links that were equal in every update."""
-        return set(LINKS) - {link for step in self.compared if self.parting for link in step.differs}
+        links = {"schedule"} if self.is_timed else set(LINKS)
+        return links - {link for step in self.compared if self.parting for link in step.differs}
 
     def gap(self, link: Measured, update: int) -> float:
         """The largest on any rank."""

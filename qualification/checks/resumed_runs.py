@@ -88,9 +88,14 @@ class Course:
     """Its arguments may do nothing, or make the program wait for ever."""
 
 
+def _noise(evidence: Evidence) -> Noise:
+    return dataclasses.replace(evidence.noise, is_timed=bool(evidence.stated_lag))
+
+
 def runs(evidence: Evidence, course: Course, stops: Chain) -> Iterator[Run]:
     """One up to each stop, and one from the last stop to the end."""
-    parent, experiments = None, () if repeatable.repeats(evidence) else (NEXT_STEP,)
+    is_exact = repeatable.repeats(evidence) and _noise(evidence).is_none
+    parent, experiments = None, () if is_exact else (NEXT_STEP,)
     for start, stop in zip((0, *stops), (*stops, course.updates), strict=True):
         name, varied = phase_name(stops, start, course.prefix), None
         if course.vary:
@@ -216,9 +221,14 @@ def _lost_beside(context: str, update: int, keys: Sequence[str], repeat: str) ->
     )
 
 
+def _misplaced(message: str, repeat: str) -> Finding:
+    hint = "Save the place in the data of the first prompt that has no finished reply, or save those prompts too."
+    return RESUME_DIVERGED("batch: prompts", message, hint=hint, repeat=(repeat,), **lost_state.importance("batch"))
+
+
 def compare(evidence: Evidence, course: Course, stops: Chain) -> Resume:
     unbroken, updates, prefix = evidence.ending(course.unbroken).history, course.updates, course.prefix
-    saving, found = evidence.ending(phase_name(stops, 0, prefix)), evidence.noise
+    saving, found = evidence.ending(phase_name(stops, 0, prefix)), _noise(evidence)
     if saving.problem:
         return Resume([], saving.problem)
     compared: list[Compared] = []
@@ -249,6 +259,8 @@ def compare(evidence: Evidence, course: Course, stops: Chain) -> Resume:
         if position and position != start:
             message = f"ended after its save of update {start}, the trainer resumed from update {position}"
             return Resume(compared, OLDER_CHECKPOINT(arm_name(stops), message, repeat=(resumed.command_line,)))
+        if not found.is_none and (misplaced := stack_resumes.misplaced(unbroken, saving.history, run, start)):
+            return Resume(compared, _misplaced(f"{context}, {misplaced}", resumed.command_line))
         due = min(stop, unbroken.done) - start
         if (run.done != due and (found.same_length or not run.done)) or len(run.ranks) != len(unbroken.ranks):
             return Resume(compared, _other_length(context, run, due, unbroken))
@@ -286,7 +298,7 @@ def summary(evidence: Evidence, unbroken: Observed, resumes: Mapping[Chain, Resu
     if not places:
         return Result("", list(findings.values()))
     covered, limits = f"resumed {some((f'after {place}' for place in places), 8)}", list[str]()
-    if evidence.noise.is_none:
+    if _noise(evidence).is_none:
         covered += f", and compared bit for bit up to update {last}"
     else:
         how, limits = continuation.coverage([step for resume in resumes.values() for step in resume.compared])

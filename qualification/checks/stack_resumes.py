@@ -4,7 +4,11 @@ import msgspec
 from msgspec.structs import replace
 
 from qualification.core.findings import Finding
-from qualification.history.records import Observed
+from qualification.history.records import Batch, Observed
+from qualification.io.messages import count
+
+# Beyond its lag, a driver may hold the prompts that are being sampled, and the next ones.
+_IN_HAND = 2
 
 
 class _Reseeded(msgspec.Struct, frozen=True):
@@ -12,10 +16,13 @@ class _Reseeded(msgspec.Struct, frozen=True):
     state: str
 
 
+def _reads(run: Observed) -> list[Batch]:
+    return [batch for epoch in run.readers[0].epochs for batch in epoch.batches]
+
+
 def _prompts(run: Observed, after: int, before: int) -> list[int]:
     """The rows that the driver read while the count of updates was in that range."""
-    batches = (batch for epoch in run.readers[0].epochs for batch in epoch.batches)
-    return [index for batch in batches if after <= batch.update < before for index in batch.indices]
+    return [index for batch in _reads(run) if after <= batch.update < before for index in batch.indices]
 
 
 def with_prompts(finding: Finding, unbroken: Observed, run: Observed, start: int, update: int) -> Finding:
@@ -30,6 +37,43 @@ def with_prompts(finding: Finding, unbroken: Observed, run: Observed, start: int
         message=f"{finding.message} The driver read the same prompts, so the replies or their order differ.",
         hint="See that the engine is sent the loaded weights, and that the generators which sample and shuffle are saved.",
         matters="Much, if the engine holds other weights. Little, if it only draws other replies, or they are shuffled anew.",
+    )
+
+
+def _leads(reads: list[Batch], period: int, ahead: int = 0) -> set[int]:
+    """How many batches of prompts had been read and not trained on, for each count of updates at which it read."""
+    last = {batch.update: number for number, batch in enumerate(reads, start=1)}
+    return {ahead + number - update // period for update, number in last.items()}
+
+
+def _agree(first: list[Batch], second: list[Batch]) -> bool:
+    return all(ours.indices == theirs.indices for ours, theirs in zip(first, second, strict=False))
+
+
+def misplaced(unbroken: Observed, first_saver: Observed, run: Observed, start: int) -> str:
+    """How a resumed run lost its place in the prompts, if it did. Their order repeats even where the replies do not."""
+    if not (unbroken.loop and unbroken.driver and first_saver.driver and run.driver):
+        return ""
+    loop, due, read = unbroken.loop, _reads(unbroken), _reads(run)
+    usual, trained = _leads(due, loop.period), start // loop.period
+    # A driver that filters its prompts reads as many as chance decides.
+    is_steady = bool(usual) and max(usual) - min(usual) <= min(loop.lag, 1)
+    if not (is_steady and read and _agree(due, _reads(first_saver))):
+        return ""
+    lead = max(usual)
+    most = max(lead, loop.lag + _IN_HAND)
+    places = [place for place in range(len(due)) if _agree(due[place:], read)]
+    leads = {place: min(_leads(read, loop.period, place - trained)) for place in places}
+    if any(place >= trained and leads[place] <= most for place in places):
+        return ""
+    if not places:
+        return "the driver reads other prompts than the unbroken run does there" if len(due) > trained + most else ""
+    if places[-1] < trained:
+        return f"the driver reads {count(trained - places[-1], 'batch', 'batches')} of prompts again that were trained on"
+    ahead = min(leads[place] for place in places if place >= trained)
+    return (
+        f"the driver skips prompts: it stays at least {ahead} batches of them ahead of the trainer, where the unbroken "
+        f"run is never more than {lead} ahead"
     )
 
 

@@ -33,7 +33,7 @@ def _words(arguments: str, option: str) -> list[str]:
 @click.option(
     "--stand-in/--no-stand-in",
     default=None,
-    help="Answer for CUDA, NCCL, flash-attn and vLLM on the CPU. Default: if the command stops for want of them.",
+    help="Answer on the CPU for CUDA and the libraries that need it. Default: if the command stops for want of them.",
 )
 @click.option(
     "--allow", multiple=True, metavar="HOST[:PORT]", help="A place that the command may reach. May be repeated."

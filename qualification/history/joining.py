@@ -65,6 +65,8 @@ class Joined:
     """That sampler was seen to be sent weights, so it is meant to be a copy of a trained model."""
     team: list[Process] = field(default_factory=list)
     """The ranks that train together, among which is the trainer."""
+    drawn_with: set[frozenset[str]] = field(default_factory=set)
+    """The digests of the weights that a copy held as it began each of these rows."""
     rows: list[JoinedRow] = field(default_factory=list)
     pairs: list[tuple[float, Draw]] = field(default_factory=list)
     """The trainer's log-probability and the draw, for tokens that were drawn since the model's last step."""
@@ -219,7 +221,11 @@ class _Joiner:
                     _, best = matches[-1]
                     if (batch.update, best.sampler) not in found:
                         found[batch.update, best.sampler] = self._start(place, batch, best)
-                    self._count(found[batch.update, best.sampler], batch, row, matches)
+                    joined = found[batch.update, best.sampler]
+                    self._count(joined, batch, row, matches)
+                    if joined.scored.by_copy and best.rollout.weights is not None:
+                        home = self._run.processes[best.sampler[0]]
+                        joined.drawn_with.add(frozenset(home.sampler_weights[best.rollout.weights]))
                 else:
                     unmatched[batch.update] += len(_marks(row))
         overlaps = {sampler: self._overlaps(place, sampler) for sampler in {sampler for _, sampler in found}}

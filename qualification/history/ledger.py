@@ -32,6 +32,8 @@ class Entry:
     """The update changed a weight."""
     overlapped: bool = False
     """The sampler was seen to draw while the trainer worked, so some lag is meant."""
+    age: int | None = None
+    """The lag of the oldest weights that drew one of its rows. Where they overlap, `lag` is only that of the newest."""
 
 
 @dataclass(frozen=True)
@@ -65,9 +67,9 @@ def ages(joined: Joined) -> Iterator[tuple[int, int]]:
         yield index, lag
 
 
-def _lag(joined: Joined) -> int | None:
+def _lag(joined: Joined, held: frozenset[str]) -> int | None:
     """None if the sampler's copy equals none of the states that the trained model has had."""
-    updates, held = joined.trainer.updates, set(joined.scored.sampler_weights)
+    updates = joined.trainer.updates
     trained = updates[joined.update - 1].after
     for index, lag in ages(joined) if held else ():
         digests = [digest for place, digest in updates[index].weights.items() if place in trained]
@@ -80,7 +82,10 @@ def _entry(joined: Joined) -> Entry:
     update = joined.trainer.updates[joined.update - 1]
     scored = replace(joined.scored, precision=max(joined.scored.precision, update.precision))
     pair = (id(joined.trainer), joined.sampler)
-    return Entry(joined.update, scored, joined.trainer.label, _lag(joined), pair, update.moves, joined.overlapped)
+    lag = _lag(joined, frozenset(joined.scored.sampler_weights))
+    lags = (_lag(joined, held) for held in joined.drawn_with)
+    age = max((each for each in lags if each is not None), default=None)
+    return Entry(joined.update, scored, joined.trainer.label, lag, pair, update.moves, joined.overlapped, age)
 
 
 def of_observed(joined: Sequence[Joined]) -> Ledger:

@@ -53,11 +53,12 @@ def test_grpo_passes_with_its_resume_its_twins_its_sampler_and_its_objective(nem
     assert twins(ran) == ["packing off", "activation checkpointing on", "2 ranks", "offload on"]
 
 
-def test_asynchronous_grpo_is_held_to_its_own_lag_and_resumed(nemo_rl, command):
+def test_asynchronous_grpo_is_held_to_its_own_lag_and_its_resume_skips_prompts(nemo_rl, command):
     command = [word.replace("sums.jsonl", "many.jsonl") for word in command]  # It reads its prompts only once.
     ran = check(nemo_rl, [*command, *ASYNCHRONOUS], "--updates", 6)
-    assert (ran.status, ran.trouble) == (0, {}), ran
-    assert "with the save and load of NeMo RL" in covered(ran, "resume", *SAMPLER, "objective")
+    assert ran.trouble == {"training.resume-diverged": "fail"}, ran
+    assert "the driver skips prompts" in ran.only("training.resume-diverged")["message"]
+    assert "with a lag of at most 2" in covered(ran, *SAMPLER) and "capped at 5" in covered(ran, "objective")
 
 
 def planted(project, command, fault, **keys):

@@ -1,7 +1,9 @@
 """slime itself, unchanged, from a checkout and on stand-ins."""
 
 import json
+import os
 import shutil
+import subprocess
 
 import pytest
 
@@ -45,9 +47,21 @@ def test_grpo_passes_with_its_resume_its_twins_its_sampler_and_its_objective(sli
     assert len(twins(ran)) == 5
 
 
+def converted(project, inputs):
+    """A critic starts only from a checkpoint in Megatron's format, which slime's own tool makes."""
+    script, folder = (inputs / "slime.sh").read_text(), project.tmp / "converted"
+    sizes = script[script.index("--vocab-size") : script.index("--prompt-data")].replace("\\", "").split()
+    tool = [project.python, stacks.HERE / "on_stand_ins.py", "tools/convert_hf_to_torch_dist.py", *sizes]
+    paths = os.pathsep.join(map(str, (ROOT, project.root, stacks.checkout("MEGATRON_CHECKOUT"))))
+    env = project.env | {"PYTHONPATH": paths, "PYTHONDONTWRITEBYTECODE": "1"}
+    command = [*project.prefix, *tool, "--hf-checkpoint", inputs / "model", "--save", folder]
+    subprocess.run(command, cwd=project.root, env=env, check=True, timeout=600)
+    return folder
+
+
 def test_ppo_passes_on_two_tensor_parallel_ranks_that_broadcast_to_an_engine(slime, inputs):
     ppo = ["--advantage-estimator", "ppo", "--normalize-advantages", "--rollout-num-gpus", "1"]
-    ran = launched(slime, inputs, *ppo, *TWO_RANKS)
+    ran = launched(slime, inputs, *ppo, *TWO_RANKS, "--ref-load", converted(slime, inputs))
     assert (ran.status, ran.trouble) == (0, {}), ran
     assert "actor (2), critic (2)" in covered(ran, "processes", *SAMPLER, "resume", "derived twins", "ratio")
 
@@ -75,17 +89,18 @@ def test_advantages_over_the_wrong_groups_are_named(slime, inputs):
     assert ran.status == 1 and ran.trouble["training.wrong-group"] == "fail", ran
 
 
-def test_the_template_shrinks_a_recipe_for_eight_gpus(slime, inputs, tmp_path):
+def test_the_template_shrinks_a_recipe_with_a_critic_for_eight_gpus(slime, inputs, tmp_path):
     own = shutil.copytree(inputs, tmp_path / "inputs")
     (own / "model/model.safetensors").unlink()
     config = own / "model/config.json"
     sizes = {"num_hidden_layers": 24, "hidden_size": 1024, "num_attention_heads": 16, "head_dim": 64}
     config.write_text(json.dumps(json.loads(config.read_text()) | sizes))
     large = "--num-layers 24 --hidden-size 1024 --num-attention-heads 16 --actor-num-gpus-per-node 8 --colocate"
+    large += " --advantage-estimator ppo"
     large += " --rollout-batch-size 32 --global-batch-size 64 --use-dynamic-batch-size --max-tokens-per-gpu 9216"
     plan = (ROOT / "examples/templates/slime.toml").read_text()
     plan = plan.replace('["bash", "run.sh"]', json.dumps(["bash", str(own / "slime.sh"), *large.split()]))
     ran = by_plan(slime, plan.replace("miniature = true", "miniature = true\nderive = false\nupdates = 4"))
     (changed,) = (line for line in ran.json["scope"]["not_shown"] if line.startswith("The recipe at its real size"))
     assert "actor_num_gpus_per_node=2" in changed and "rollout_batch_size=4" in changed
-    assert ran.status == 0 and "actor (2)" in covered(ran, "processes", *SAMPLER, "objective"), ran
+    assert ran.status == 0 and "actor (2), critic (2)" in covered(ran, "processes", *SAMPLER, "objective"), ran

@@ -153,7 +153,8 @@ def read_correction(responses: Responses, ratio: Ratio, precision: float) -> Rat
     follows = _near(moved.factors, np.exp(moved.shifts), precision)
     if follows.mean() >= NEARLY_ALL and follows.sum() >= len(moved) - 1:
         return Ratio(Shape.FOLLOWS, len(moved))
-    if (follows | (np.abs(moved.factors) < 0.02)).mean() >= NEARLY_ALL:
+    is_lost = ~follows & (np.abs(moved.factors) < 0.02)
+    if is_lost.any() and (follows | is_lost).mean() >= NEARLY_ALL:
         return Ratio(Shape.GATED, len(moved))
     if caps := _caps(moved, follows, precision):
         return Ratio(Shape.CAPPED, len(moved), low=caps[0], high=caps[1])

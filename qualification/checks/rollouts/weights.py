@@ -71,10 +71,18 @@ _SEND_ALL = (
 )
 
 
+def _bounded_lag(entry: Entry, allowed: int) -> int | None:
+    """A sampler that draws while the trainer works is meant to lag, so only a stated bound holds for it."""
+    if not entry.overlapped:
+        return entry.lag
+    return entry.age if allowed else None
+
+
 def _lagging(ledger: Ledger, allowed: int) -> Iterator[tuple[Entry, int]]:
     for entry in ledger.entries:
-        if entry.lag is not None and not entry.overlapped and not 0 <= entry.lag <= allowed:
-            yield entry, entry.lag
+        lag = _bounded_lag(entry, allowed)
+        if lag is not None and not 0 <= lag <= allowed:
+            yield entry, lag
 
 
 def _publications(ledger: Ledger, arm: str) -> Iterator[Finding]:
@@ -227,31 +235,32 @@ def _stale_tensors(evidence: Evidence) -> Iterator[Finding]:
 
 
 def judge(evidence: Evidence) -> Result:
-    ledger, limits = evidence.ledger, []
-    if any(entry.overlapped for entry in ledger.entries):
+    ledger, allowed, limits = evidence.ledger, evidence.allowed_lag, []
+    if any(entry.overlapped and _bounded_lag(entry, allowed) is None for entry in ledger.entries):
         limits.append("The sampler draws while the trainer works, so the age of its weights was held to no bound.")
     copies = [entry for entry in ledger.entries if entry.scored.sampler_weights]
+    dated = [entry for entry in ledger.entries if entry.scored.by_copy and _bounded_lag(entry, allowed) is not None]
     named = [*_stale_tensors(evidence)]
-    if not copies and not named:
+    if not (copies or dated or named):
         is_shared = ledger.entries and not any(entry.scored.by_copy for entry in ledger.entries)
         return Result("it samples from the very model that is trained" if is_shared else "", not_shown=limits)
     messages = [
         f"at update {entry.update}{entry.label}, the sampler's weights are {count(lag, 'step')} old"
-        for entry, lag in _lagging(ledger, evidence.allowed_lag)
+        for entry, lag in _lagging(ledger, allowed)
     ]
-    if copies and copies[-1].update > evidence.allowed_lag + 1:
+    if copies and copies[-1].update > allowed + 1:
         messages += _unchanging(copies)
-    is_dated = any(entry.lag is not None and not entry.overlapped for entry in copies)
-    how = "against the trainer's" if is_dated else "for whether they change"
+    how = "against the trainer's" if dated else "for whether they change"
+    if dated and allowed:
+        how += f" with a lag of at most {allowed}"
     # A sync may rightly pass over a tensor that has not changed in the engine's type.
-    allowed = evidence.allowed_lag
     is_fresh = all(entry.lag is not None and entry.lag <= allowed for entry in copies)
     of_syncs = Result() if is_fresh else _left_out(evidence.history, allowed)
     limits += of_syncs.not_shown
     findings = of_syncs.findings or named or [STALE_SAMPLER("weights", message) for message in messages[:1]]
     if any(process.syncs for process in evidence.history.processes):
         how += ", and whether each sync sent all of them"
-    rollouts = {(entry.update, entry.pair[1]) for entry in copies}  # Several ranks may train on one.
+    rollouts = {(entry.update, entry.pair[1]) for entry in (*copies, *dated)}  # Several ranks may train on one.
     return Result(f"the weights of {count(len(rollouts), 'rollout')}, {how}", findings, limits)
 
 

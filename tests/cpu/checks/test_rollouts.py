@@ -134,6 +134,22 @@ def test_a_sampler_that_draws_while_the_trainer_works_may_lag_but_must_follow(ru
     assert bool(rounds(run, held, 6, overlapping=True)) is is_stale
 
 
+@pytest.mark.parametrize(("waits", "words"), [(2, ""), (3, "at update 4, the sampler's weights are 3 steps old")])
+def test_replies_that_wait_in_a_buffer_are_held_to_the_stated_lag(run, waits, words):
+    """The sampler always has the newest weights, so only the replies are old."""
+    for early in range(waits):
+        run.sampler.sample([700 + early], REPLY)
+    for step in range(5):
+        run.sampler.sample([700 + step + waits], REPLY, steps=step)
+        run.actor.train([700 + step, *REPLY], "rlr")
+        run.sampler.draw(5)
+        run.actor.step()
+    result = weights.judge(evidence(run.history(), max_policy_lag=2))
+    assert said(result) == words and "with a lag of at most 2" in result.covered and not result.not_shown
+    unbounded = weights.judge(evidence(run.history()))
+    assert not unbounded.findings and "held to no bound" in unbounded.not_shown[0]
+
+
 @pytest.mark.parametrize(
     ("body", "head", "allowed", "named"),
     [(1, 1, 1, ""), (1, 1, 2, ""), (2, 2, 1, "body"), (1, 9, 1, "head"), (0, 1, 1, "head")],

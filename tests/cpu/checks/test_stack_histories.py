@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from qualification.checks import derived_twins, resume, stand_ins
 from qualification.checks.layout import Derivation, DerivedTwin, Setup
 from qualification.checks.rollouts import weights
-from qualification.history.records import Loop, Process, Role
+from qualification.history.records import Batch, Loop, Process, Role, Write
 from qualification.history.sketches import pack
 from qualification.probes.observer.settings import Variation
 from qualification.training import deriving
@@ -149,6 +149,40 @@ def test_a_resume_tells_other_prompts_from_other_replies_and_from_a_lost_shuffle
     result = resumed(**change)
     assert "resumed after 1" in result.covered and words in said(result)
     assert trouble(result).get("resume-diverged") == verdict
+
+
+def ahead_by(lead, first, updates, order=range(40)):
+    """A driver that reads a batch of one prompt for each update, and begins with `lead` of them."""
+    stamps = [0] * lead + list(range(1, updates + 1))
+    batches = [Batch(stamp, [order[first + number]], [], []) for number, stamp in enumerate(stamps)]
+    return Process([Role.DRIVER], loop=replace(LOOP, lag=1, rows=40), epochs=[replace(epoch([], 40), batches=batches)])
+
+
+@pytest.mark.parametrize(
+    ("driver", "words"),
+    [
+        (ahead_by(3, 2, 2), ""),
+        (ahead_by(1, 4, 2), ""),
+        (ahead_by(2, 2, 2), ""),
+        (ahead_by(1, 5, 2), "skips prompts: it stays at least 4 batches of them ahead"),
+        (ahead_by(3, 0, 2), "reads 2 batches of prompts again"),
+        (ahead_by(3, 2, 2, range(39, 0, -1)), "reads other prompts"),
+    ],
+    ids=["samples them again", "saved its buffer", "slower", "drops those in hand", "starts over", "another order"],
+)
+def test_a_stack_that_trains_while_it_samples_is_held_to_its_place_in_the_prompts_and_not_to_its_replies(driver, words):
+    saver, later = trainer(2), trainer(4, 2)
+    saver.next_update, saver.writes = trainer(3).updates[2], [Write(2, ["optimizer"], 0, 1000)]
+    for update in later.updates:
+        update.batch = ["other replies"]
+    unbroken = history(trainer(4), ahead_by(3, 0, 4))
+    others = {
+        "split-2/from-0": history(saver, ahead_by(3, 0, 2)),
+        "split-2/from-2": history(scaled(later, 2), driver),
+    }
+    result = resume.judge(evidence(unbroken, others, Setup(True, chains=[(2,)], allows_noise=True), resume=("train", "--resume")))
+    assert "compared with the process that saved" in result.covered and words in said(result)
+    assert trouble(result) == ({"resume-diverged": "fail"} if words else {})
 
 
 def regrouped(name, gradient=None, weights=(1, 1)):

@@ -21,6 +21,7 @@ from .slime_prompts import Prompts
 from .stack import Batching, Changes, Flip, Options, Stack
 
 _ROLLOUT, _SOURCE = "slime.rollout.sglang_rollout", "slime.rollout.data_source:RolloutDataSource"
+_MEGATRON = "slime.backends.megatron_utils"
 _SPLITS = ("tensor_model_parallel_size", "pipeline_model_parallel_size", "context_parallel_size")
 _PAID = "_qualify_paid"
 # A miniature's sizes, by Megatron's names and by those of Transformers.
@@ -89,7 +90,8 @@ class Slime(Stack):
         if self.variation:
             yield Hook("slime.ray.placement_group:allocate_train_group", before(self._place_saves))
         if self.is_miniature:
-            yield Hook("slime.backends.megatron_utils.arguments:_hf_validate_args", before(self._shrink_model))
+            yield Hook(f"{_MEGATRON}.arguments:_hf_validate_args", before(self._shrink_model))
+            yield Hook(f"{_MEGATRON}.hf_to_megatron.common:load_model_hf_weights", _with_value_bias, optional=True)
         if self.observer.settings.stand_in:
             yield Hook(f"{_ROLLOUT}:GenerateState.__init__", _one_request_at_a_time, optional=True)
             yield Hook("slime.backends.sglang_utils.arguments:sglang_parse_args", _knowing_all_options)
@@ -212,6 +214,16 @@ def _offloads(options: Options) -> bool:
     """Before slime has settled it, too."""
     asked = options["offload"] or options["offload_train"]
     return bool(options["colocate"] if asked is None else asked)
+
+
+def _with_value_bias(original: Callable[..., None], /, *arguments: Any) -> None:
+    """A critic's head has a bias, which slime can find in a checkpoint of Megatron's but not in a miniature's folder."""
+    *others, read = arguments
+
+    def read_or_zero(name: str, *place: Any) -> Any:
+        return sys.modules["torch"].zeros(1) if name.endswith("output_layer.bias") else read(name, *place)
+
+    original(*others, read_or_zero)
 
 
 def _one_request_at_a_time(original: Callable[..., Any], state: Any, /, *arguments: Any) -> None:
