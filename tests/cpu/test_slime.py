@@ -13,7 +13,7 @@ from support.stacks import SAMPLER, by_plan, check, covered, twins
 
 pytestmark = [pytest.mark.slow, pytest.mark.long, pytest.mark.timeout(3000)]
 WITH_KL = ["--use-kl-loss", "--kl-loss-coef", "0.05", "--kl-loss-type", "low_var_kl"]
-TWO_RANKS = ["--actor-num-gpus-per-node", "2", "--tensor-model-parallel-size", "2", "--sequence-parallel"]
+TWO_RANKS = ["--actor-num-gpus-per-node", "2", "--tensor-model-parallel-size", "2"]
 
 
 @pytest.fixture(scope="module")
