@@ -80,7 +80,9 @@ class Evidence:
     def stated_lag(self) -> int:
         """In updates, as the settings of a stack that trains while it samples allow it."""
         loop = self.history.loop
-        return loop.lag * loop.period if loop else 0
+        if not (loop and loop.lag):
+            return 0
+        return (loop.lag + 1) * loop.period - 1  # A rollout grows older with each of its own updates too.
 
     @property
     def allowed_lag(self) -> int:

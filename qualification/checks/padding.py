@@ -41,7 +41,9 @@ def runs(evidence: Evidence) -> Iterator[Run]:
 
 def judge(evidence: Evidence) -> Result:
     if not _first_padded_update(evidence.history):
-        return inapplicable("Padding was not checked: no padded or packed rows of tokens were seen to reach a model that qualify can call again.")
+        return inapplicable(
+            "Padding was not checked: no padded or packed rows of tokens were seen to reach a model that qualify can call again."
+        )
     probes = [probe for rank in evidence.ending(layout.PADDING).history.ranks for probe in rank.padding]
     if not probes:
         return skipped(

@@ -69,7 +69,9 @@ def misplaced(unbroken: Observed, first_saver: Observed, run: Observed, start: i
     if not places:
         return "the driver reads other prompts than the unbroken run does there" if len(due) > trained + most else ""
     if places[-1] < trained:
-        return f"the driver reads {count(trained - places[-1], 'batch', 'batches')} of prompts again that were trained on"
+        return (
+            f"the driver reads {count(trained - places[-1], 'batch', 'batches')} of prompts again that were trained on"
+        )
     ahead = min(leads[place] for place in places if place >= trained)
     return (
         f"the driver skips prompts: it stays at least {ahead} batches of them ahead of the trainer, where the unbroken "

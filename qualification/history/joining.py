@@ -66,7 +66,7 @@ class Joined:
     team: list[Process] = field(default_factory=list)
     """The ranks that train together, among which is the trainer."""
     drawn_with: set[frozenset[str]] = field(default_factory=set)
-    """The digests of the weights that a copy held as it began each of these rows."""
+    """The digests of the weights that a copy held as it began each of these rows, unless an earlier update had that rollout."""
     rows: list[JoinedRow] = field(default_factory=list)
     pairs: list[tuple[float, Draw]] = field(default_factory=list)
     """The trainer's log-probability and the draw, for tokens that were drawn since the model's last step."""
@@ -215,6 +215,7 @@ class _Joiner:
         trainer = self._run.processes[place]
         found: dict[tuple[int, Sampler], Joined] = {}
         unmatched: dict[int, int] = defaultdict(int)
+        first_uses: dict[int, int] = {}
         for batch in (batch for batch in trainer.batches if batch.update <= len(trainer.updates)):
             for row in batch.rows:
                 if matches := self._matches(place, batch, row):
@@ -223,7 +224,8 @@ class _Joiner:
                         found[batch.update, best.sampler] = self._start(place, batch, best)
                     joined = found[batch.update, best.sampler]
                     self._count(joined, batch, row, matches)
-                    if joined.scored.by_copy and best.rollout.weights is not None:
+                    is_new = first_uses.setdefault(id(best.rollout), batch.update) == batch.update
+                    if is_new and joined.scored.by_copy and best.rollout.weights is not None:
                         home = self._run.processes[best.sampler[0]]
                         joined.drawn_with.add(frozenset(home.sampler_weights[best.rollout.weights]))
                 else:

@@ -151,6 +151,11 @@ def test_a_resume_tells_other_prompts_from_other_replies_and_from_a_lost_shuffle
     assert trouble(result).get("resume-diverged") == verdict
 
 
+@pytest.mark.parametrize(("lag", "period", "updates"), [(0, 2, 0), (2, 1, 2), (2, 2, 5)])
+def test_a_stacks_lag_in_rollouts_allows_for_the_updates_that_share_one(lag, period, updates):
+    assert evidence(stack(trainer(), loop=replace(LOOP, lag=lag, period=period))).allowed_lag == updates
+
+
 def ahead_by(lead, first, updates, order=range(40)):
     """A driver that reads a batch of one prompt for each update, and begins with `lead` of them."""
     stamps = [0] * lead + list(range(1, updates + 1))
@@ -180,7 +185,9 @@ def test_a_stack_that_trains_while_it_samples_is_held_to_its_place_in_the_prompt
         "split-2/from-0": history(saver, ahead_by(3, 0, 2)),
         "split-2/from-2": history(scaled(later, 2), driver),
     }
-    result = resume.judge(evidence(unbroken, others, Setup(True, chains=[(2,)], allows_noise=True), resume=("train", "--resume")))
+    result = resume.judge(
+        evidence(unbroken, others, Setup(True, chains=[(2,)], allows_noise=True), resume=("train", "--resume"))
+    )
     assert "compared with the process that saved" in result.covered and words in said(result)
     assert trouble(result) == ({"resume-diverged": "fail"} if words else {})
 

@@ -48,6 +48,7 @@ for rollout in range(6):
     for index in range(16):
         prompt, reply = tokenizer.encode(sums[(rollout + index // 4) % 12]["question"]), torch.randint(2, 43, [6])
         sample = {"index": index, "group_index": index // 4, "tokens": prompt + reply.tolist(), "response_length": 6}
+        sample["rollout_log_probs"] = [-3.8] * 6
         samples.append(sample | {"reward": float(reply[0] % 3), "status": "truncated"})
     torch.save({"samples": samples}, f"rollout-{rollout}.pt")
 
