@@ -66,11 +66,12 @@ def test_ppo_passes_on_two_tensor_parallel_ranks_that_broadcast_to_an_engine(sli
     assert "actor (2), critic (2)" in covered(ran, "processes", *SAMPLER, "resume", "derived twins", "ratio")
 
 
-def test_its_training_half_runs_from_saved_rollouts(slime, inputs):
+def test_its_training_half_runs_from_saved_rollouts_on_a_ray_with_one_gpu(slime, inputs):
+    slime.env["GPUS"] = "1"
     saved = ["--load-debug-rollout-data", f"{inputs}/rollout-{{rollout_id}}.pt", "--num-rollout", "3"]
     ran = launched(slime, inputs, *saved)
     assert (ran.status, ran.trouble) == (0, {}), ran
-    assert "with the save and load of slime" in covered(ran, "resume", "derived twins")
+    assert "with the save and load of slime" in covered(ran, "resume") and "2 ranks" in twins(ran)
     assert "SGLang" not in covered(ran, "stand-ins")
 
 
@@ -93,10 +94,12 @@ def test_the_template_shrinks_a_recipe_with_a_critic_for_eight_gpus(slime, input
     own = shutil.copytree(inputs, tmp_path / "inputs")
     (own / "model/model.safetensors").unlink()
     config = own / "model/config.json"
+    qwen = {"model_type": "qwen3", "architectures": ["Qwen3ForCausalLM"]}
     sizes = {"num_hidden_layers": 24, "hidden_size": 1024, "num_attention_heads": 16, "head_dim": 64}
-    config.write_text(json.dumps(json.loads(config.read_text()) | sizes))
+    config.write_text(json.dumps(json.loads(config.read_text()) | qwen | sizes))
     large = "--num-layers 24 --hidden-size 1024 --num-attention-heads 16 --actor-num-gpus-per-node 8 --colocate"
-    large += " --advantage-estimator ppo"
+    large += " --qk-layernorm --advantage-estimator ppo --balance-data --rollout-num-gpus-per-engine 2"
+    large += " --tensor-model-parallel-size 2 --sequence-parallel --custom-megatron-init-path planted_in_slime.for_newer_torch"
     large += " --rollout-batch-size 32 --global-batch-size 64 --use-dynamic-batch-size --max-tokens-per-gpu 9216"
     plan = (ROOT / "examples/templates/slime.toml").read_text()
     plan = plan.replace('["bash", "run.sh"]', json.dumps(["bash", str(own / "slime.sh"), *large.split()]))

@@ -1,4 +1,4 @@
-"""Faults for slime, which calls these by its own options for custom functions."""
+"""Faults and an adaptation for slime, which calls these by its own options for custom functions."""
 
 import torch
 
@@ -10,6 +10,13 @@ def leave_out_a_weight(args):
 
     convert = sync.convert_to_hf
     sync.convert_to_hf = lambda *given, **named: [pair for pair in convert(*given, **named) if pair[0] != LEFT_OUT]
+
+
+def for_newer_torch(args):
+    """slime's wrapper of a process group knows these two only by their names in an older torch."""
+    from slime.utils.reloadable_process_group import ReloadableProcessGroup as Group
+
+    Group.all_gather_single, Group.reduce_scatter_single = Group._allgather_base, Group._reduce_scatter_base
 
 
 def mix_the_groups(args, samples):

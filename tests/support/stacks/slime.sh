@@ -6,7 +6,7 @@ pkill -9 python
 set -e
 here=$(dirname "$(readlink -f "$0")")
 
-ray start --head --node-ip-address 127.0.0.1 --num-gpus 8 --disable-usage-stats
+ray start --head --node-ip-address 127.0.0.1 --num-gpus "${GPUS:-8}" --disable-usage-stats
 ray job submit --address=http://127.0.0.1:8265 \
   --runtime-env-json="{\"env_vars\": {\"PYTHONPATH\": \"$MEGATRON_CHECKOUT:$PWD:$here\", \"CUDA_DEVICE_MAX_CONNECTIONS\": \"1\"}}" \
   -- python3 train.py --actor-num-nodes 1 --actor-num-gpus-per-node 1 \

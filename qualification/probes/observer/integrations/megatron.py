@@ -51,18 +51,39 @@ def _groups() -> Any:
     return state if state and state.model_parallel_is_initialized() else None
 
 
+def _gathered(part: Any, group: Any) -> Any:
+    """Megatron's own gather bypasses `torch.distributed`'s names, by which slime unwraps its groups."""
+    parts = [torch.empty_like(part, memory_format=torch.contiguous_format) for _ in range(group.size())]
+    torch.distributed.all_gather(parts, part.detach().contiguous(), group=group)
+    parts[group.rank()] = part
+    return torch.cat(parts, -1)
+
+
+class _OwnPart(torch.autograd.Function):
+    """Its gradient is that of all ranks' parts."""
+
+    @staticmethod
+    def forward(context: Any, whole: Any, group: Any) -> Any:
+        context.group = group
+        return whole.chunk(group.size(), -1)[group.rank()].clone(memory_format=torch.contiguous_format)
+
+    @staticmethod
+    def backward(context: Any, gradient: Any) -> Any:
+        return _gathered(gradient, context.group), None
+
+
 def _to_rows(group: Any, output: Any) -> Any:
     """A layer gives its result, with the positions first, and then a bias."""
     values = output[0]
     if group is not None:
-        values = sys.modules["megatron.core.tensor_parallel"].gather_from_tensor_model_parallel_region(values, group)
+        values = _gathered(values, group)
     return values.transpose(0, 1)
 
 
 def _from_rows(group: Any, rows: Any, output: Any) -> Any:
     values = rows.transpose(0, 1)
     if group is not None:
-        values = sys.modules["megatron.core.tensor_parallel"].scatter_to_tensor_model_parallel_region(values, group)
+        values = _OwnPart.apply(values, group)
     return values, *output[1:]
 
 

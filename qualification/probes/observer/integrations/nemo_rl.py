@@ -22,6 +22,7 @@ DTENSOR, GENERATION, PACKED, DYNAMIC = (
     f"policy.{part}" for part in ("dtensor_cfg", "generation", "sequence_packing", "dynamic_batching")
 )
 _GRPO, _VENVS = "nemo_rl.algorithms.grpo", "nemo_rl.utils.venvs"
+_VLLM = "nemo_rl.models.generation.vllm"
 _REPORTERS = ("wandb_enabled", "mlflow_enabled", "swanlab_enabled")
 
 
@@ -74,13 +75,15 @@ class NemoRl(Stack):
         yield Hook(f"{_GRPO}:MasterConfig.__init__", self._read_settings)
         yield Hook(f"{_GRPO}:setup", self._set_up)
         yield Hook("nemo_rl.experience.rollouts:calculate_rewards", self._paying, optional=True)
+        if self.needs_two_micro_batches:
+            yield Hook("nemo_rl.data.packing.algorithms:SequencePacker.pack", _in_two_at_least, optional=True)
         if self.observer.settings.stand_in:
             yield Hook(f"{_VENVS}:create_local_venv_on_each_node", _built_environment, optional=True)
             # It rewrites files of vLLM's that are about its executors and its own models.
-            yield Hook(
-                "nemo_rl.models.generation.vllm.patches:_apply_vllm_patches", lambda *_, **__: None, optional=True
-            )
+            yield Hook(f"{_VLLM}.patches:_apply_vllm_patches", lambda *_, **__: None, optional=True)
             yield Hook("ray:init", _without_dashboard)
+            if self.observer.settings.vary.in_order:
+                yield Hook(f"{_VLLM}.vllm_worker:BaseVllmGenerationWorker._load_model", _with_one_seed, optional=True)
 
     def _read_settings(self, original: Callable[..., Any], config: Any, /, **named: Any) -> None:
         original(config, **named)
@@ -109,7 +112,8 @@ class NemoRl(Stack):
         period = _replies(options) // options["policy.train_global_batch_size"]
         self.observer.journal.write(Intends(self.name, intentions.of_nemo_rl(options)))
         lag = options["grpo.async_grpo.max_trajectory_age_steps"] if options["grpo.async_grpo.enabled"] else 0
-        self.tell_loop(options, options["grpo.num_prompts_per_step"], rows.size(given["dataset"]), period, fixed, lag)
+        prompts = int(options["grpo.num_prompts_per_step"] * (options["grpo.batch_multiplier"] or 1))
+        self.tell_loop(options, prompts, rows.size(given["dataset"]), period, fixed, lag)
         return original(*call.args, **call.kwargs)
 
     def _paying(self, original: Callable[..., Any], /, batch: Any, *arguments: Any, **named: Any) -> Any:
@@ -132,6 +136,9 @@ class NemoRl(Stack):
         has_several = _replies(options) > options["policy.train_global_batch_size"]
         split = min(options[f"{DTENSOR}.tensor_parallel_size"] or 1, ranks)
         return {
+            "checkpointing.checkpoint_dir": os.path.join(
+                options["checkpointing.checkpoint_dir"], stack.MINIATURE_SAVES
+            ),
             **_on_ranks(options, ranks),
             **_micro_batches(stack.largest_part(prompts * group * split // ranks)),
             **_token_budget(options),
@@ -173,6 +180,14 @@ class NemoRl(Stack):
         }
 
 
+def _in_two_at_least(original: Callable[..., Any], packer: Any, /, sequence_lengths: list[int]) -> Any:
+    """For each rank."""
+    bins = 2 * (packer.bin_count_multiple or 1)
+    if len(sequence_lengths) > bins:
+        packer.min_bin_count = max(packer.min_bin_count or 1, bins)
+    return original(packer, sequence_lengths)
+
+
 def _built_environment(original: Callable[..., Any], py_executable: str, venv_name: str) -> str:
     """One that is missing would be downloaded, for the sake of the very packages that stand-ins answer for."""
     folder = os.environ.get("NEMO_RL_VENV_DIR") or importlib.import_module(_VENVS).DEFAULT_VENV_DIR
@@ -181,6 +196,11 @@ def _built_environment(original: Callable[..., Any], py_executable: str, venv_na
         return python
     telling.used(WORKER_ENVIRONMENTS)
     return sys.executable
+
+
+def _with_one_seed(original: Callable[..., Any], worker: Any, /, bundle_indices: Any, seed: Any) -> Any:
+    """A twin with other ranks has other engines, and must get the same replies from whichever it asks."""
+    return original(worker, bundle_indices, 0)
 
 
 def _without_dashboard(original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:

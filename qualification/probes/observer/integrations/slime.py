@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import importlib
+import numbers
 import os
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from typing import Any
 
 from ..events import NeedsGpu
 from ..experiments.ledger import rewards
+from ..listener import guarded
 from ..patching import Hook, before
 from ..settings import ACCUMULATION, CHECKPOINTING, DYNAMIC_BATCHING, OFFLOAD, PACKING, RANKS
 from ..stand_ins import telling
@@ -24,6 +26,8 @@ _ROLLOUT, _SOURCE = "slime.rollout.sglang_rollout", "slime.rollout.data_source:R
 _MEGATRON = "slime.backends.megatron_utils"
 _SPLITS = ("tensor_model_parallel_size", "pipeline_model_parallel_size", "context_parallel_size")
 _PAID = "_qualify_paid"
+_LEAST_ROW = 512
+_ENGINE_LAYOUTS = ("sglang_config", "prefill_num_servers")
 # A miniature's sizes, by Megatron's names and by those of Transformers.
 _SIZES = {
     **{"num_layers": "num_hidden_layers", "hidden_size": "hidden_size", "ffn_hidden_size": "intermediate_size"},
@@ -60,9 +64,11 @@ def _micro_batches(rows: int) -> Changes:
     return {"micro_batch_size": rows}
 
 
-def _token_budget(reply: int) -> Changes:
-    """A row that is longer gets a micro-batch of its own."""
-    return dict.fromkeys(("max_tokens_per_gpu", "log_probs_max_tokens_per_gpu"), 8 * reply)
+def _token_budget(options: Options) -> Changes:
+    """About what a micro-batch of the command may hold."""
+    row = max(options["rollout_max_response_len"] or 0, _LEAST_ROW)
+    tokens = row * (options["micro_batch_size"] or 1)
+    return dict.fromkeys(("max_tokens_per_gpu", "log_probs_max_tokens_per_gpu"), tokens)
 
 
 def _holds_checkpoint(folder: str) -> bool:
@@ -92,6 +98,8 @@ class Slime(Stack):
         if self.is_miniature:
             yield Hook(f"{_MEGATRON}.arguments:_hf_validate_args", before(self._shrink_model))
             yield Hook(f"{_MEGATRON}.hf_to_megatron.common:load_model_hf_weights", _with_value_bias, optional=True)
+        if self.needs_two_micro_batches:
+            yield Hook("slime.utils.dp_schedule:_pack_step_into_mbs", _in_several, optional=True)
         if self.observer.settings.stand_in:
             yield Hook(f"{_ROLLOUT}:GenerateState.__init__", _one_request_at_a_time, optional=True)
             yield Hook("slime.backends.sglang_utils.arguments:sglang_parse_args", _knowing_all_options)
@@ -114,13 +122,19 @@ class Slime(Stack):
         if _holds_checkpoint(folder):
             args.load = folder
 
+    @guarded
     def _shrink_model(self, arguments: Any, config: Any) -> None:
         """Megatron takes its sizes from the command, and its weights from a folder."""
+        if arguments.num_experts or hasattr(config, "text_config"):
+            raise ValueError("qualify cannot shrink a model with experts or images for slime")
         sizes = {"head_dim": config.hidden_size // config.num_attention_heads, **vars(config)}
         Options(arguments).update({ours: sizes[theirs] for ours, theirs in _SIZES.items()})
         model = importlib.import_module("transformers").AutoModelForCausalLM.from_pretrained(arguments.hf_checkpoint)
-        arguments.load = arguments.ref_load = tempfile.mkdtemp()
-        model.save_pretrained(arguments.load)
+        arguments.ref_load = tempfile.mkdtemp()
+        model.save_pretrained(arguments.ref_load)
+        saved = arguments.load and os.path.join(arguments.load, stack.MINIATURE_SAVES)
+        arguments.load = saved if saved and _holds_checkpoint(saved) else arguments.ref_load
+        arguments.save = arguments.save and os.path.join(arguments.save, stack.MINIATURE_SAVES)
 
     def _make_source(self, original: Callable[..., Any], source: Any, /, args: Any) -> None:
         original(source, args)
@@ -135,7 +149,7 @@ class Slime(Stack):
             prompts, rows = 1, options["num_rollout"]
         else:
             self._prompts.keep_first(source, self.variation.rows if self.variation else 0)
-            prompts, rows = options["rollout_batch_size"], len(source)
+            prompts, rows = options["over_sampling_batch_size"] or options["rollout_batch_size"], len(source)
         self.observer.journal.write(Intends(self.name, intentions.of_slime(options)))
         self.tell_loop(options, prompts, rows, _updates_per_rollout(options), fixed)
 
@@ -143,7 +157,7 @@ class Slime(Stack):
         """Before any filter sees the group. One prompt's reply may have been split into several samples."""
         group = await original(args, *others, **named)
         for sample in (sample for reply in group for sample in (reply if isinstance(reply, list) else [reply])):
-            if sample.reward is not None and not getattr(sample, _PAID, False) and not named.get("evaluation"):
+            if _has_number(sample, args) and not getattr(sample, _PAID, False) and not named.get("evaluation"):
                 setattr(sample, _PAID, True)
                 real = float(sample.get_reward_value(args))
                 total = real + rewards.planted_for(self.observer, sample.tokens, real)
@@ -163,7 +177,7 @@ class Slime(Stack):
             **{"rollout_num_gpus": engine, **_on_ranks(options, ranks)},
             **dict.fromkeys((*_SPLITS, "expert_model_parallel_size", "sglang_dp_size", "sglang_ep_size"), 1),
             **_micro_batches(stack.largest_part(prompts * group * split // ranks)),
-            **_token_budget(reply),
+            **dict.fromkeys(_ENGINE_LAYOUTS),
             **{"tensor_model_parallel_size": split, "rollout_batch_size": rollout, "over_sampling_batch_size": None},
             **{"global_batch_size": prompts * group, "num_steps_per_rollout": None},
             **{"rollout_max_response_len": reply, "eval_interval": None},
@@ -184,7 +198,7 @@ class Slime(Stack):
     def flips(self, options: Options) -> dict[str, Flip | str]:
         is_dynamic, ranks = options["use_dynamic_batch_size"], _gpus(options) // _gpus_per_copy(options)
         usual = Batching(_replies(options), ranks, options["micro_batch_size"] or 1, is_dynamic)
-        grouping = _micro_batches(1) if is_dynamic else _token_budget(options["rollout_max_response_len"] or 1)
+        grouping = _micro_batches(1) if is_dynamic else _token_budget(options)
         recomputes, offloads = not options["recompute_granularity"], not _offloads(options)
         recomputing = {"recompute_granularity": "full", "recompute_method": "uniform", "recompute_num_layers": 1}
         found: dict[str, Flip | str] = {
@@ -203,6 +217,8 @@ class Slime(Stack):
         }
         if _gpus_per_copy(options) > 1:
             found[RANKS] = "its ranks divide the model"
+        elif any(options[name] for name in _ENGINE_LAYOUTS):
+            found[RANKS] = "its engines have a layout of their own"
         if options["advantage_estimator"] == "ppo":
             found[OFFLOAD] = "slime always offloads beside a critic"
         elif not (offloads or self.observer.settings.stand_in):
@@ -214,6 +230,18 @@ def _offloads(options: Options) -> bool:
     """Before slime has settled it, too."""
     asked = options["offload"] or options["offload_train"]
     return bool(options["colocate"] if asked is None else asked)
+
+
+def _has_number(sample: Any, args: Any) -> bool:
+    """In distillation, a sample's reward is the teacher's whole answer."""
+    return sample.reward is not None and isinstance(sample.get_reward_value(args), numbers.Real)
+
+
+def _in_several(original: Callable[..., Any], lengths: list[int], /, **named: Any) -> Any:
+    """Rows are still packed, however long the prompts are."""
+    if named.get("max_per_bin"):
+        named["max_per_bin"] = min(named["max_per_bin"], max(sum(lengths) // 4, 2 * max(lengths)))
+    return original(lengths, **named)
 
 
 def _with_value_bias(original: Callable[..., None], /, *arguments: Any) -> None:
@@ -236,6 +264,6 @@ def _knowing_all_options(original: Callable[..., Any]) -> Any:
     """slime passes over an option that the engine's parser lacks, and the stand-in's lacks what is not implemented."""
     parsed = original()
     for flag in (word.partition("=")[0] for word in sys.argv if word.startswith("--sglang-")):
-        if flag[2:].replace("-", "_") not in parsed and not flag.endswith("-parallel-size"):
+        if flag[2:].replace("-", "_") not in parsed and not flag.endswith(("-parallel-size", "-trust-remote-code")):
             telling.refuse(f"SGLang's option {flag}")
     return parsed

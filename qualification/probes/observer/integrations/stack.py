@@ -13,6 +13,8 @@ from .base import Integration, Loop
 
 MINIATURE_TOKENS = 16
 """The longest reply of a miniature."""
+MINIATURE_SAVES = "miniature"
+"""Within the recipe's folder for checkpoints, whose own are of the real size."""
 VALIDATION_ROWS = 4
 Changes = Mapping[str, Any]
 

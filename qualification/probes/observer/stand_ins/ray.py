@@ -9,7 +9,7 @@ from typing import Any
 
 from ..listener import Listener
 from ..patching import Hook
-from ..settings import GPUS_VARIABLE, RAY_GPUS
+from ..settings import GPUS_VARIABLE, RANKS, RAY_GPUS
 from . import telling
 
 GPUS, CPUS, OBJECT_STORE_BYTES = 8, 128, 1 << 30
@@ -27,6 +27,8 @@ def _start_node(original: Callable[..., Any], node: Any, /, ray_params: Any, *ar
     if not named.get("connect_only"):
         telling.used(RAY_GPUS)
         listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+        if not listed and telling.observer().settings.vary.flip == RANKS:  # The command may have asked for just one.
+            ray_params.num_gpus = max(ray_params.num_gpus or 0, GPUS)
         ray_params.update_if_absent(num_gpus=len(listed.split(",")) if listed else GPUS)
         ray_params.update_if_absent(num_cpus=CPUS, object_store_memory=OBJECT_STORE_BYTES)
         ray_params.no_monitor = True

@@ -28,6 +28,7 @@ _WITHOUT_EFFECT: dict[str, Any] = {
     **dict.fromkeys(("skip_server_warmup", "enable_metrics", "enable_draft_weights_cpu_backup"), False),
     **dict.fromkeys(("disable_radix_cache", "disable_cuda_graph", "disable_overlap_schedule"), False),
     **dict.fromkeys(("disable_custom_all_reduce", "enable_dp_attention", "enable_dp_lm_head"), False),
+    **dict.fromkeys(("disable_piecewise_cuda_graph", "disable_prefill_cuda_graph"), False),
     **{"dp_size": 1, "ep_size": 1, "moe_dp_size": 1, "cuda_graph_bs": list},
 }
 # These are accepted only at their defaults.

@@ -50,7 +50,7 @@ class Server:
         self._groups: dict[tuple[str, int], Any] = {}
         """By their name and the rank of the worker."""
         self._routes: dict[str, Callable[[Request], Any]] = {
-            **dict.fromkeys(("/health", "/health_generate", "/flush_cache", "/abort_request"), lambda _: _DONE),
+            **dict.fromkeys(("/flush_cache", "/abort_request"), lambda _: _DONE),
             **dict.fromkeys(("/get_server_info", "/server_info"), lambda _: dataclasses.asdict(options)),
             "/v1/loads": lambda _: {"loads": [{"num_running_reqs": 0, "num_waiting_reqs": 0}]},
             "/get_weight_version": lambda _: {"weight_version": self._version},
@@ -67,6 +67,8 @@ class Server:
         }
 
     def answer(self, method: str, route: str, request: Request) -> tuple[int, Any]:
+        if route in ("/health", "/health_generate"):  # At once, or a long reply would get the engine killed.
+            return 200, _DONE
         if route not in self._routes:
             telling.refuse(f"SGLang's route {route}")
         if route == "/generate":
