@@ -22,7 +22,6 @@ DTENSOR, GENERATION, PACKED, DYNAMIC = (
     f"policy.{part}" for part in ("dtensor_cfg", "generation", "sequence_packing", "dynamic_batching")
 )
 _GRPO, _VENVS = "nemo_rl.algorithms.grpo", "nemo_rl.utils.venvs"
-_VLLM = "nemo_rl.models.generation.vllm"
 _REPORTERS = ("wandb_enabled", "mlflow_enabled", "swanlab_enabled")
 
 
@@ -80,10 +79,12 @@ class NemoRl(Stack):
         if self.observer.settings.stand_in:
             yield Hook(f"{_VENVS}:create_local_venv_on_each_node", _built_environment, optional=True)
             # It rewrites files of vLLM's that are about its executors and its own models.
-            yield Hook(f"{_VLLM}.patches:_apply_vllm_patches", lambda *_, **__: None, optional=True)
+            yield Hook(
+                "nemo_rl.models.generation.vllm.patches:_apply_vllm_patches", lambda *_, **__: None, optional=True
+            )
             yield Hook("ray:init", _without_dashboard)
             if self.observer.settings.vary.in_order:
-                yield Hook(f"{_VLLM}.vllm_worker:BaseVllmGenerationWorker._load_model", _with_one_seed, optional=True)
+                yield Hook("vllm:LLM.__init__", _with_one_seed)
 
     def _read_settings(self, original: Callable[..., Any], config: Any, /, **named: Any) -> None:
         original(config, **named)
@@ -198,9 +199,9 @@ def _built_environment(original: Callable[..., Any], py_executable: str, venv_na
     return sys.executable
 
 
-def _with_one_seed(original: Callable[..., Any], worker: Any, /, bundle_indices: Any, seed: Any) -> Any:
+def _with_one_seed(original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
     """A twin with other ranks has other engines, and must get the same replies from whichever it asks."""
-    return original(worker, bundle_indices, 0)
+    return original(*arguments, **{**named, "seed": 0})
 
 
 def _without_dashboard(original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
