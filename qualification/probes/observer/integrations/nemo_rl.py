@@ -14,6 +14,7 @@ from ..experiments.ledger import rewards
 from ..patching import Hook
 from ..settings import ACCUMULATION, CHECKPOINTING, OFFLOAD, PACKING, RANKS, WORKER_ENVIRONMENTS
 from ..stand_ins import telling
+from ..stand_ins.vllm import keys
 from . import intentions, stack
 from .base import Intends
 from .stack import Batching, Changes, Flip, Options, Stack
@@ -84,7 +85,7 @@ class NemoRl(Stack):
             )
             yield Hook("ray:init", _without_dashboard)
             if self.observer.settings.vary.in_order:
-                yield Hook("vllm:LLM.__init__", _with_one_seed)
+                yield Hook(f"{keys.__name__}:OwnKeys.__init__", _with_one_seed)
 
     def _read_settings(self, original: Callable[..., Any], config: Any, /, **named: Any) -> None:
         original(config, **named)
@@ -199,9 +200,9 @@ def _built_environment(original: Callable[..., Any], py_executable: str, venv_na
     return sys.executable
 
 
-def _with_one_seed(original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+def _with_one_seed(original: Callable[..., None], own: keys.OwnKeys, /, seed: int) -> None:
     """A twin with other ranks has other engines, and must get the same replies from whichever it asks."""
-    return original(*arguments, **{**named, "seed": 0})
+    original(own, 0)
 
 
 def _without_dashboard(original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
