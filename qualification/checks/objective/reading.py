@@ -328,8 +328,11 @@ class Reading:
 
     @functools.cached_property
     def disturbed(self) -> Comparison:
+        """Other random numbers may bring other prompts together, which moves misplaced rewards as if they were random."""
+        again = self._sheet(self.disturbed_run.name)
         rounds = range(max(self.sheet.weighings.whole_rounds, 1))
-        return self._untouched(compare(self.sheet, self._sheet(self.disturbed_run.name), rounds))
+        alike = [number for number in rounds if _prompts(self.sheet, number) == _prompts(again, number)]
+        return self._untouched(compare(self.sheet, again, alike))
 
     def runs(self) -> Iterator[Run]:
         if not self.can_experiment:
@@ -338,6 +341,10 @@ class Reading:
         if self.displaced or self.moved_beside or self.moved_later:  # A reward that is random would look the same.
             yield self.disturbed_run
             yield from self.unreversed_runs.values()
+
+
+def _prompts(sheet: Sheet, round_number: int) -> set[int]:
+    return {line.row.prompt for line in sheet.of_round(round_number)}
 
 
 def of(evidence: Evidence) -> Reading | None:

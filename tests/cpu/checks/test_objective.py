@@ -83,6 +83,12 @@ def test_a_fault_is_found_by_its_own_rule(tmp_path, style, kind):
     assert trouble(found).keys() & set(KINDS[style][kind]["rules"]), said(found)
 
 
+@pytest.mark.parametrize(("kind", "expected"), [("sound", []), ("mixed", [("training.wrong-group", "fail")])])
+def test_prompts_that_are_shuffled_anew_do_not_make_the_rewards_seem_random(tmp_path, kind, expected):
+    result = judged(tmp_path, "reshuffled", kind)["rewards and groups"]
+    assert result.covered and [(finding.rule, finding.verdict) for finding in result.findings] == expected
+
+
 @pytest.fixture(scope="module")
 def grpo(tmp_path_factory):
     return examined(tmp_path_factory.mktemp("grpo"), TRAINERS / "rl/grouped.py", "grpo")
