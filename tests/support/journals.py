@@ -74,9 +74,10 @@ class WrittenProcess:
         if discards:
             self.write("discarded", rollout=self.rollout, rows=[0], filler=PAD)
 
-    def draw(self, token, raw=-1.0, sharpness=1.0, cut=0.0, processing=0.0):
+    def draw(self, token, raw=-1.0, sharpness=1.0, cut=0.0, processing=0.0, stream=""):
         measures = [[raw, sharpness, cut, processing]]
-        self.write("drew", rollout=self.rollout, time=next(self.run.clock), rows=[0], tokens=[token], measures=measures)
+        drawn = {"rows": [0], "tokens": [token], "measures": measures, "stream": stream}
+        self.write("drew", rollout=self.rollout, time=next(self.run.clock), **drawn)
 
     def train(self, tokens, marks, logprob=-1.0, outputs=WORDS, masked=True, samplers=()):
         """`marks` are those of the last tokens, or None if the gradient of the scores is not seen."""

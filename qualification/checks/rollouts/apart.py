@@ -45,13 +45,16 @@ def _shared_streams(evidence: Evidence) -> Iterator[Finding]:
     steps = sorted({batch.last_step for joined in evidence.joined for batch in joined.trainer.batches})
     rollouts = {id(turn.rollout) for joined in evidence.joined for row in joined.rows for turn in row.turns}
     trained = {tuple(turn.reply.tokens) for joined in evidence.joined for row in joined.rows for turn in row.turns}
-    for rollout in (rollout for process in evidence.history.processes for rollout in process.rollouts):
+    for process, rollout in ((each, rollout) for each in evidence.history.processes for rollout in each.rollouts):
         # A row is joined to only one of several equal replies.
         if id(rollout) in rollouts or 2 * sum(tuple(reply.tokens) in trained for reply in rollout.replies) > len(
             rollout.replies
         ):
+            # A sampler that works ahead may be sent other weights between two rollouts that no step divides.
+            held = () if rollout.weights is None else tuple(process.sampler_weights[rollout.weights])
+            weights = (sum(step < rollout.began for step in steps), held)
             for reply in (reply for reply in rollout.replies if reply.stream):
-                streams[reply.stream].append((sum(step < rollout.began for step in steps), reply))
+                streams[reply.stream].append((weights, reply))
     copies = others = 0
     for replies in streams.values():
         alike = Counter((weights, _prompt(reply)) for weights, reply in replies)

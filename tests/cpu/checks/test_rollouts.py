@@ -134,6 +134,17 @@ def test_a_sampler_that_draws_while_the_trainer_works_may_lag_but_must_follow(ru
     assert bool(rounds(run, held, 6, overlapping=True)) is is_stale
 
 
+@pytest.mark.parametrize(("synced", "verdicts"), [(0, ["fail"]), (1, [])])
+def test_replies_from_one_generator_state_are_copies_only_at_equal_weights(run, synced, verdicts):
+    replies = (REPLY, [REPLY[0] + 1, *REPLY[1:]])
+    for steps, reply in zip((0, synced), replies, strict=True):
+        run.sampler.sample(PROMPT, reply, steps=steps, stream="one state")
+    for reply in replies:
+        run.actor.train(PROMPT + reply, "rlr")
+    run.actor.step()
+    assert [finding.verdict for finding in run.results()["replies drawn apart"].findings] == verdicts
+
+
 @pytest.mark.parametrize(("waits", "words"), [(2, ""), (3, "at update 4, the sampler's weights are 3 steps old")])
 def test_replies_that_wait_in_a_buffer_are_held_to_the_stated_lag(run, waits, words):
     """The sampler always has the newest weights, so only the replies are old."""

@@ -83,7 +83,7 @@ def _to_rows(group: Any, output: Any) -> Any:
 def _from_rows(group: Any, rows: Any, output: Any) -> Any:
     values = rows.transpose(0, 1)
     if group is not None:
-        values = _OwnPart.apply(values, group)
+        values = _OwnPart.apply(values, group)  # type: ignore[no-untyped-call]
     return values, *output[1:]
 
 
