@@ -104,6 +104,13 @@ def _is_most(flags: list[bool]) -> bool:
     return bool(flags) and sum(flags) >= MAJORITY * len(flags)
 
 
+def is_in_reward(moved: list[Raised]) -> bool:
+    """A token counts by how far it moved, since rounding may hide whether a small change spreads."""
+    later = [each for each in moved if each.index]
+    spreading = sum(abs(each.response) for each in later if each.spreads)
+    return bool(later) and spreading >= MAJORITY * sum(abs(each.response) for each in later)
+
+
 def use_of(changes: list[tuple[float, float]]) -> Use:
     """From pairs of a weight and how it changed."""
     up, down = ([change > 0 for weight, change in changes if weight * sign > 0] for sign in (1, -1))
@@ -171,7 +178,7 @@ def read(base: Sheet, comparison: Comparison | None, shares: Shares) -> Scorers:
             continue
         scorer.use = use_of([(each.base, each.response) for each in scorer.moved])
         if scorer.use in (Use.RAISES, Use.LOWERS):
-            scorer.in_reward = _is_most([each.spreads for each in scorer.moved if each.index])
+            scorer.in_reward = is_in_reward(scorer.moved)
             scorer.penalty = None if scorer.in_reward else _penalty(scorer.moved, shares, base.precision)
     explained = {each.pair for scorer in scorers if scorer.use is not Use.NONE for each in scorer.raised}
     least = max(1e-4, 2 * base.precision) * size
