@@ -33,7 +33,7 @@ class Entry:
     overlapped: bool = False
     """The sampler was seen to draw while the trainer worked, so some lag is meant."""
     age: int | None = None
-    """The lag of the oldest weights that drew one of its rows. Where they overlap, `lag` is only that of the newest."""
+    """Where they overlap, the lag of the oldest weights that drew one of its rows. `lag` is only that of the newest."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def _entry(joined: Joined) -> Entry:
     scored = replace(joined.scored, precision=max(joined.scored.precision, update.precision))
     pair = (id(joined.trainer), joined.sampler)
     lag = _lag(joined, frozenset(joined.scored.sampler_weights))
-    lags = (_lag(joined, held) for held in joined.drawn_with)
+    lags = [_lag(joined, held) for held in joined.drawn_with] if joined.overlapped else []
     age = max((each for each in lags if each is not None), default=None)
     return Entry(joined.update, scored, joined.trainer.label, lag, pair, update.moves, joined.overlapped, age)
 

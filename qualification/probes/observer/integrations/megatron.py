@@ -122,8 +122,8 @@ class Megatron(Integration):
         group = groups.get_tensor_model_parallel_group()
         is_gathered = named.get("runtime_gather_output") or getattr(head, "gather_output", True)
         divided_by = None if is_gathered or group.size() == 1 else group
-        ways = (functools.partial(way, divided_by) for way in (_to_rows, _from_rows))
-        self.observer.passes.heads[head] = Head(next(ways), next(ways), is_echo=group.rank() > 0)
+        to_rows, from_rows = functools.partial(_to_rows, divided_by), functools.partial(_from_rows, divided_by)
+        self.observer.passes.heads[head] = Head(to_rows, from_rows, is_echo=group.rank() > 0)
 
     def is_whole(self, parameter: Any) -> bool:
         """Its layers mark their weights as divided, also among a single rank."""

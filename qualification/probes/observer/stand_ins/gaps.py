@@ -37,6 +37,11 @@ def absent(name: str) -> type:
     return _Absent(name.rpartition(".")[2], (), {"__init__": refusal(name)})
 
 
+def refused(*names: str) -> dict[str, str]:
+    """For a table of a package's modules: the names that are `absent`."""
+    return dict.fromkeys(names, "")
+
+
 def refuse_given(function: str, **options: Any) -> None:
     """For options that are off unless they are given."""
     for name, value in options.items():

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
+from ..gaps import refused
+
 VERSION = "0.24.0"
 
 
 def _from(home: str, *names: str) -> dict[str, str]:
     return dict.fromkeys(names, f"vllm.{home}")
-
-
-def _refused(*names: str) -> dict[str, str]:
-    return dict.fromkeys(names, "")
 
 
 _ARGUMENTS = {"EngineArgs": "vllm.arguments", "AsyncEngineArgs": "vllm.arguments:EngineArgs"}
@@ -28,13 +26,13 @@ MODULES = {
     "vllm.logger": _from("surroundings", "init_logger"),
     "vllm.triton_utils": _from("surroundings", "triton", "tl"),
     "vllm.config": _from("surroundings", "set_current_vllm_config", "CompilationConfig"),
-    "vllm.v1.metrics.reader": {**_from("surroundings", "get_metrics_snapshot"), **_refused("Gauge", "Counter")},
-    "vllm.v1.metrics.loggers": _refused("PrometheusStatLogger"),
-    "vllm.v1.engine.core": _refused("EngineCoreProc"),
-    "vllm.v1.engine.utils": _refused("CoreEngineProcManager"),
-    "vllm.v1.worker.gpu_worker": _refused("Worker"),
-    "vllm.model_executor.layers.fused_moe.routed_experts": _refused("RoutedExperts"),
-    "vllm.model_executor.layers.fused_moe.runner.moe_runner": _refused("MoERunner"),
+    "vllm.v1.metrics.reader": {**_from("surroundings", "get_metrics_snapshot"), **refused("Gauge", "Counter")},
+    "vllm.v1.metrics.loggers": refused("PrometheusStatLogger"),
+    "vllm.v1.engine.core": refused("EngineCoreProc"),
+    "vllm.v1.engine.utils": refused("CoreEngineProcManager"),
+    "vllm.v1.worker.gpu_worker": refused("Worker"),
+    "vllm.model_executor.layers.fused_moe.routed_experts": refused("RoutedExperts"),
+    "vllm.model_executor.layers.fused_moe.runner.moe_runner": refused("MoERunner"),
     "vllm.sampling_params": {
         **_from("requests", "SamplingParams", "RequestOutputKind"),
         **_from("absent", "StructuredOutputsParams", "GuidedDecodingParams"),
@@ -49,7 +47,7 @@ MODULES = {
     "vllm.entrypoints.cli.serve": {**_from("arguments", "cmd_init"), **_from("absent", "run_headless")},
     "vllm.entrypoints.openai.api_server": _from("absent", "build_app", "init_app_state"),
     "vllm.entrypoints.openai.parser.harmony_utils": _from("absent", "get_encoding"),
-    "vllm.distributed.parallel_state": {**_from("worker", "get_world_group"), **_refused("get_pp_group")},
+    "vllm.distributed.parallel_state": {**_from("worker", "get_world_group"), **refused("get_pp_group")},
     "vllm.distributed.weight_transfer.nccl_engine": _from(
         "absent", "NCCLTrainerSendWeightsArgs", "NCCLWeightTransferEngine"
     ),
